@@ -1,0 +1,19 @@
+"""A kazoo client for the length of a `with` block."""
+
+import contextlib
+from collections.abc import Iterator
+
+from kazoo.client import KazooClient
+
+from servers import PATIENCE_S
+
+
+@contextlib.contextmanager
+def connected(hosts: str) -> Iterator[KazooClient]:
+    client = KazooClient(hosts, timeout=20)
+    client.start(PATIENCE_S)
+    try:
+        yield client
+    finally:
+        client.stop()
+        client.close()
