@@ -2,7 +2,7 @@
 //!
 //! ```ignore
 //! let mut server = Setup::new().set("cores", 4).standalone();
-//! connect(&server.connect_string());
+//! server.client().ok(&op::create("/a", b"data"));
 //! server.kill();
 //! server.start();
 //!
@@ -19,7 +19,9 @@
 //! | `RINGKEEPER_BIN` | The server binary to run, in place of this workspace's |
 //! | `RINGKEEPER_TEST_ZOOKEEPER` | A class path: run Apache ZooKeeper, to check the tests themselves |
 
+mod client;
 mod ensemble;
+pub mod op;
 mod port;
 mod process;
 mod program;
@@ -28,6 +30,7 @@ mod server;
 mod setup;
 mod wait;
 
+pub use client::{Client, Connection, Event, Reply};
 pub use ensemble::Ensemble;
 pub use port::Port;
 pub use process::Process;

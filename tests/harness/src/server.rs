@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::{PATIENCE, Port, Process, Setup, wait_for, wait_until};
+use crate::{Client, PATIENCE, Port, Process, Setup, wait_for, wait_until};
 
 /// How long a server may take to say its mode before it counts as not serving.
 const MODE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -56,6 +56,12 @@ impl Server {
 
     pub fn connect_string(&self) -> String {
         self.address().to_string()
+    }
+
+    /// A raw client with a new session.
+    #[track_caller]
+    pub fn client(&self) -> Client {
+        Client::connect(self.address())
     }
 
     /// Holds the configuration, the log and the data directory, and whatever a test adds.

@@ -1,0 +1,289 @@
+//! A blocking client that hides nothing: no retries, no pings, no reconnecting.
+
+use std::collections::VecDeque;
+use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use ringkeeper_protocol::codes::xid;
+use ringkeeper_protocol::{
+    ConnectRequest, ConnectResponse, ErrorCode, EventType, OpCode, Put, Reader, ReplyHeader,
+    Request, RequestHeader, SessionId, Stat, WatchEvent, Zxid,
+};
+
+use crate::PATIENCE;
+
+/// A socket that speaks in frames, before or without any handshake.
+#[derive(Debug)]
+pub struct Connection(BufReader<TcpStream>);
+
+impl Connection {
+    pub fn open(address: SocketAddr) -> io::Result<Connection> {
+        let stream = TcpStream::connect(address)?;
+        stream.set_nodelay(true)?;
+        let connection = Connection(BufReader::new(stream));
+        connection.set_timeout(PATIENCE);
+        Ok(connection)
+    }
+
+    pub fn socket(&self) -> &TcpStream {
+        self.0.get_ref()
+    }
+
+    pub fn set_timeout(&self, timeout: Duration) {
+        self.socket().set_read_timeout(Some(timeout)).expect("a timeout above zero");
+        self.socket().set_write_timeout(Some(timeout)).expect("a timeout above zero");
+    }
+
+    pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.socket().write_all(bytes)
+    }
+
+    /// The next frame's content.
+    pub fn receive(&mut self) -> io::Result<Vec<u8>> {
+        let mut prefix = [0; 4];
+        self.0.read_exact(&mut prefix)?;
+        let mut content = vec![0; u32::from_be_bytes(prefix) as usize];
+        self.0.read_exact(&mut content)?;
+        Ok(content)
+    }
+
+    /// Reads until the server closes, and returns what it sent first.
+    #[track_caller]
+    pub fn until_closed(&mut self) -> Vec<u8> {
+        let mut rest = Vec::new();
+        match self.0.read_to_end(&mut rest) {
+            Err(error) if error.kind() != ErrorKind::ConnectionReset => {
+                panic!("the connection was not closed: {error}")
+            }
+            _ => rest,
+        }
+    }
+}
+
+/// A connection with a session. It panics if replies come out of order or their zxids go back.
+#[derive(Debug)]
+pub struct Client {
+    pub connection: Connection,
+    /// The server's answer to the handshake.
+    pub session: ConnectResponse,
+    pub last_zxid: Zxid,
+    /// The notifications that have come so far, for the caller to take.
+    pub events: Vec<Event>,
+    next_xid: i32,
+    awaited: VecDeque<(i32, i32)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub kind: EventType,
+    pub path: String,
+    pub zxid: Zxid,
+}
+
+/// Sessions.
+impl Client {
+    /// A new session that outlasts a test without pings.
+    #[track_caller]
+    pub fn connect(address: SocketAddr) -> Client {
+        Client::with_timeout(address, 2 * PATIENCE).expect("a new session")
+    }
+
+    pub fn with_timeout(address: SocketAddr, timeout: Duration) -> io::Result<Client> {
+        let timeout_ms = timeout.as_millis() as i32;
+        let request = ConnectRequest { timeout_ms, read_only: Some(false), ..Default::default() };
+        Client::handshake(address, &request)
+    }
+
+    /// Succeeds with any answer, even one that says that the session has expired.
+    pub fn handshake(address: SocketAddr, request: &ConnectRequest) -> io::Result<Client> {
+        Client::handshake_on(Connection::open(address)?, request)
+    }
+
+    pub fn handshake_on(mut connection: Connection, hello: &ConnectRequest) -> io::Result<Client> {
+        let mut frame = Vec::new();
+        frame.put_frame(|out| hello.encode(out));
+        connection.send(&frame)?;
+        let session = ConnectResponse::decode(&mut Reader::new(&connection.receive()?));
+        Ok(Client {
+            connection,
+            session: session.expect("a connect reply"),
+            last_zxid: hello.last_zxid_seen,
+            events: Vec::new(),
+            next_xid: 1,
+            awaited: VecDeque::new(),
+        })
+    }
+
+    /// The handshake that carries on this session.
+    pub fn resume_request(&self) -> ConnectRequest<'_> {
+        ConnectRequest {
+            last_zxid_seen: self.last_zxid,
+            timeout_ms: self.session.timeout_ms,
+            session: self.session.session,
+            password: &self.session.password,
+            read_only: Some(false),
+        }
+    }
+
+    /// This session on a second connection. The first is left as it is.
+    pub fn resume(&self, address: SocketAddr) -> io::Result<Client> {
+        Client::handshake(address, &self.resume_request())
+    }
+
+    pub fn id(&self) -> SessionId {
+        self.session.session
+    }
+
+    /// Whether the handshake was answered with "expired".
+    pub fn is_expired(&self) -> bool {
+        self.id() == SessionId::NONE
+    }
+}
+
+/// Requests.
+impl Client {
+    pub fn send(&mut self, request: &Request) -> io::Result<()> {
+        self.send_all(std::slice::from_ref(request))
+    }
+
+    /// Sends the requests in one write.
+    pub fn send_all(&mut self, requests: &[Request]) -> io::Result<()> {
+        let mut frames = Vec::new();
+        for request in requests {
+            request.encode_frame(self.await_reply(request.opcode().code()), &mut frames);
+        }
+        self.connection.send(&frames)
+    }
+
+    /// Sends a request that need not make sense.
+    pub fn send_raw(&mut self, opcode: i32, body: &[u8]) -> io::Result<()> {
+        let header = RequestHeader { xid: self.await_reply(opcode), opcode };
+        let mut frame = Vec::new();
+        frame.put_frame(|out| {
+            header.encode(out);
+            out.extend(body);
+        });
+        self.connection.send(&frame)
+    }
+
+    fn await_reply(&mut self, opcode: i32) -> i32 {
+        let sent = self.next_xid;
+        self.next_xid += 1;
+        let echoed = if opcode == OpCode::Ping.code() { xid::PING } else { sent };
+        self.awaited.push_back((echoed, opcode));
+        sent
+    }
+
+    /// The reply to the oldest unanswered request.
+    pub fn receive(&mut self) -> io::Result<Reply> {
+        loop {
+            if let Some(reply) = self.read_frame()? {
+                return Ok(reply);
+            }
+        }
+    }
+
+    /// Takes the oldest notification, and waits for one if there is none.
+    pub fn next_event(&mut self) -> io::Result<Event> {
+        while self.events.is_empty() {
+            assert!(self.read_frame()?.is_none(), "a reply came in place of an event");
+        }
+        Ok(self.events.remove(0))
+    }
+
+    fn read_frame(&mut self) -> io::Result<Option<Reply>> {
+        let frame = self.connection.receive()?;
+        let mut reader = Reader::new(&frame);
+        let header = ReplyHeader::decode(&mut reader).expect("a reply header");
+        if header.xid == xid::NOTIFICATION {
+            let WatchEvent { kind, path } = WatchEvent::decode(&mut reader).expect("an event");
+            self.events.push(Event { kind, path: path.into_owned(), zxid: header.zxid });
+            return Ok(None);
+        }
+        let (xid, opcode) = self.awaited.pop_front().expect("no reply without a request");
+        assert_eq!(header.xid, xid, "replies keep the order of their requests");
+        if header.zxid.0 > 0 {
+            assert!(header.zxid >= self.last_zxid, "{} follows {}", header.zxid, self.last_zxid);
+            self.last_zxid = header.zxid;
+        }
+        Ok(Some(Reply { opcode, header, body: reader.rest().to_vec() }))
+    }
+
+    pub fn call(&mut self, request: &Request) -> io::Result<Reply> {
+        self.send(request)?;
+        self.receive()
+    }
+
+    /// Makes a request that must succeed.
+    #[track_caller]
+    pub fn ok(&mut self, request: &Request) -> Reply {
+        let reply = self.call(request).expect("a reply");
+        assert_eq!(reply.error(), None, "{:?} failed", request.opcode());
+        reply
+    }
+
+    /// Pipelines requests that must all succeed.
+    #[track_caller]
+    pub fn all_ok(&mut self, requests: &[Request]) -> Vec<Reply> {
+        let mut replies = Vec::new();
+        // In batches, as a server stops reading from a client that is not reading from it.
+        for batch in requests.chunks(256) {
+            self.send_all(batch).expect("an open connection");
+            for request in batch {
+                let reply = self.receive().expect("a reply");
+                assert_eq!(reply.error(), None, "{:?} failed", request.opcode());
+                replies.push(reply);
+            }
+        }
+        replies
+    }
+
+    /// The error of a request that must be answered.
+    #[track_caller]
+    pub fn error(&mut self, request: &Request) -> Option<ErrorCode> {
+        self.call(request).expect("a reply").error()
+    }
+}
+
+/// The accessors panic on a reply that lacks what they ask for.
+#[derive(Clone, Debug)]
+pub struct Reply {
+    /// That of the request.
+    pub opcode: i32,
+    pub header: ReplyHeader,
+    pub body: Vec<u8>,
+}
+
+impl Reply {
+    pub fn error(&self) -> Option<ErrorCode> {
+        (self.header.err != 0).then(|| ErrorCode::from_code(self.header.err).expect("a known code"))
+    }
+
+    /// The data or path that the body starts with. Null is empty.
+    #[track_caller]
+    pub fn bytes(&self) -> &[u8] {
+        Reader::new(&self.body).buffer().expect("data or a path").unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(self.bytes()).into_owned()
+    }
+
+    /// The list that the body starts with, sorted.
+    #[track_caller]
+    pub fn names(&self) -> Vec<String> {
+        let list = Reader::new(&self.body).list(Reader::text).expect("a list");
+        let mut names: Vec<String> = list.into_iter().flatten().flatten().map(Into::into).collect();
+        names.sort();
+        names
+    }
+
+    /// The `Stat` that the body ends with.
+    #[track_caller]
+    pub fn stat(&self) -> Stat {
+        let stat = self.body.last_chunk::<{ Stat::SIZE }>().expect("a Stat");
+        Stat::decode(&mut Reader::new(stat)).expect("a Stat")
+    }
+}
