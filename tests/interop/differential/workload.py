@@ -153,7 +153,9 @@ class Workload:
         flags = self._pick(usual_flags, range(-1, 8))
         path = self._pick([self._child()], [*ODD_PATHS, self._existing() + "/"], 0.1)
         request = (opcode, path, self._data(), self._acl(0.25), flags)
-        ttl = Long(self._pick([3_600_000], [-1, 0, 1, 2**40 - 1, 2**40], 0.2))
+        # A negative ttl with another flag than these passes ZooKeeper's checks and then kills it.
+        least = -1 if flags in (5, 6) else 0
+        ttl = Long(self._pick([3_600_000], [least, 0, 1, 2**40 - 1, 2**40], 0.2))
         return (*request, ttl) if opcode == Op.CREATE_TTL else request
 
     def _delete(self) -> Record:
