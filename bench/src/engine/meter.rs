@@ -1,0 +1,164 @@
+//! Counting and timing operations.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+/// Latencies in nanoseconds, to three significant figures.
+pub type Histogram = hdrhistogram::Histogram<u64>;
+
+pub fn histogram() -> Histogram {
+    Histogram::new(3).expect("three significant figures are supported")
+}
+
+/// When the load begins, and the part of it that is measured.
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    pub warmup_start: Instant,
+    pub start: Instant,
+    pub end: Instant,
+}
+
+/// What all of a load's threads add to.
+#[derive(Default)]
+pub struct Totals {
+    /// Includes the warm-up, as do `errors` and `reconnects`.
+    pub operations: AtomicU64,
+    pub errors: Mutex<BTreeMap<String, u64>>,
+    pub reconnects: AtomicU64,
+    /// Counted from the window's start.
+    pub last_operation_ns: AtomicU64,
+    pub longest_gap_ns: AtomicU64,
+    /// While this is set, latencies are left out.
+    pub muted: AtomicBool,
+}
+
+/// One second of one thread's measurements.
+pub struct Interval {
+    pub second: u64,
+    pub operations: u64,
+    pub latencies: Histogram,
+}
+
+impl Interval {
+    pub fn new(second: u64) -> Interval {
+        Interval { second, operations: 0, latencies: histogram() }
+    }
+}
+
+/// One thread's view of the measurements. Time only moves when [`Meter::advance`] is called.
+pub struct Meter {
+    totals: Arc<Totals>,
+    window: Option<Window>,
+    now: Instant,
+    measuring: bool,
+    /// Operations that finished at `now` and are in no count yet.
+    fresh: u64,
+    interval: Interval,
+    pub finished: Vec<Interval>,
+}
+
+impl Meter {
+    pub fn new(totals: Arc<Totals>, now: Instant) -> Meter {
+        let (interval, finished) = (Interval::new(0), Vec::new());
+        Meter { totals, window: None, now, measuring: false, fresh: 0, interval, finished }
+    }
+
+    pub fn open(&mut self, window: Window) {
+        self.window = Some(window);
+    }
+
+    pub fn now(&self) -> Instant {
+        self.now
+    }
+
+    pub fn advance(&mut self, now: Instant) {
+        self.count_fresh();
+        self.now = now;
+        let Some(window) = self.window.filter(|window| now >= window.start) else { return };
+        self.measuring = !self.totals.muted.load(Relaxed);
+        // Whatever ends after the window belongs to its last second.
+        let elapsed = now.min(window.end - Duration::from_nanos(1)) - window.start;
+        while self.interval.second < elapsed.as_secs() {
+            self.finish_interval();
+        }
+    }
+
+    pub fn finish_interval(&mut self) {
+        self.count_fresh();
+        let next = Interval::new(self.interval.second + 1);
+        self.finished.push(std::mem::replace(&mut self.interval, next));
+    }
+
+    fn count_fresh(&mut self) {
+        let fresh = std::mem::take(&mut self.fresh);
+        if fresh == 0 {
+            return;
+        }
+        self.totals.operations.fetch_add(fresh, Relaxed);
+        let Some(window) = self.window.filter(|window| self.now >= window.start) else { return };
+        if self.now < window.end {
+            self.interval.operations += fresh;
+        }
+        let offset_ns = (self.now - window.start).as_nanos() as u64;
+        let previous_ns = self.totals.last_operation_ns.fetch_max(offset_ns, Relaxed);
+        self.totals.longest_gap_ns.fetch_max(offset_ns.saturating_sub(previous_ns), Relaxed);
+    }
+
+    /// Counts an operation that began at `started` and has just succeeded.
+    pub fn complete(&mut self, started: Instant) {
+        self.count();
+        self.time(started);
+    }
+
+    /// Counts an operation whose latency is taken apart, by [`Meter::time`].
+    pub fn count(&mut self) {
+        self.fresh += 1;
+    }
+
+    pub fn time(&mut self, started: Instant) {
+        self.time_many(started, 1);
+    }
+
+    pub fn time_many(&mut self, started: Instant, count: u64) {
+        if self.measuring {
+            let latency_ns = (self.now - started).as_nanos() as u64;
+            self.interval.latencies.record_n(latency_ns, count).expect("the histogram grows");
+        }
+    }
+
+    pub fn error(&mut self, name: &str, count: u64) {
+        if count > 0 {
+            *self.totals.errors.lock().unwrap().entry(name.to_owned()).or_default() += count;
+        }
+    }
+
+    pub fn reconnect(&mut self) {
+        self.totals.reconnects.fetch_add(1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn warm_up_is_left_out_and_stragglers_add_latency_but_no_throughput() {
+        let origin = Instant::now();
+        let at = |ms| origin + Duration::from_millis(ms);
+        let totals = Arc::new(Totals::default());
+        let mut meter = Meter::new(totals.clone(), origin);
+        meter.open(Window { warmup_start: origin, start: at(1000), end: at(4000) });
+        for (started, ended) in [(0, 900), (1000, 1100), (1100, 3500), (3900, 4200)] {
+            meter.advance(at(ended));
+            meter.complete(at(started));
+        }
+        meter.finish_interval();
+
+        let seconds = meter.finished.iter().map(|it| (it.operations, it.latencies.len()));
+        assert_eq!(seconds.collect::<Vec<_>>(), [(1, 1), (0, 0), (1, 2)]);
+        assert_eq!(totals.longest_gap_ns.load(Relaxed), 2_400_000_000);
+        assert_eq!(totals.operations.load(Relaxed), 4);
+    }
+}

@@ -1,0 +1,280 @@
+//! Runs sessions on threads, and gathers what they measure.
+
+mod meter;
+mod recording;
+mod schedule;
+mod socket;
+mod worker;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use mio::Waker;
+
+use self::meter::{Totals, Window};
+use self::recording::Recording;
+pub use self::socket::Socket;
+pub use self::worker::Context;
+use self::worker::{Ending, Message, Worker};
+use crate::failure::stop_if_interrupted;
+use crate::report::{Metric, Round};
+use crate::spec::Spec;
+use crate::target::Target;
+use crate::{host, progress};
+
+/// How often the thread that waits for a load looks up.
+const TICK: Duration = Duration::from_millis(20);
+const STATUS_PERIOD: Duration = Duration::from_millis(500);
+/// The window of a load that ends by itself, or when dropped.
+pub const ENDLESS: Duration = Duration::from_secs(7 * 24 * 3600);
+/// Descriptors kept for everything but the sessions.
+const SPARE_FILES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Preparing,
+    /// This thread waits for the others to prepare.
+    Prepared,
+    Running,
+    /// Operations in flight finish, and no others start.
+    Draining,
+    Closing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Preparing,
+    Idle,
+    Busy,
+    /// Has done all of a finite workload.
+    Finished,
+    Closed,
+}
+
+impl Activity {
+    const COUNT: usize = Activity::Closed as usize + 1;
+
+    pub fn busy_if(busy: bool) -> Activity {
+        if busy { Activity::Busy } else { Activity::Idle }
+    }
+}
+
+/// One client of the server.
+pub trait Driver: Send {
+    fn socket(&mut self) -> Option<&mut Socket>;
+
+    /// Reads once, handles what came, starts what may start and writes once.
+    fn turn(&mut self, cx: &mut Context) -> Result<Activity>;
+}
+
+struct Shared {
+    spec: Spec,
+    totals: Arc<Totals>,
+    window: OnceLock<Window>,
+    aborted: AtomicBool,
+}
+
+/// A load in progress. Dropping it stops it and closes its sessions.
+pub struct Load {
+    label: String,
+    pids: Vec<u32>,
+    shared: Arc<Shared>,
+    threads: Vec<(JoinHandle<()>, Waker)>,
+    messages: Receiver<Message>,
+    preparing: usize,
+    preparation: Duration,
+    recording: Recording,
+    endings: Vec<Ending>,
+    /// When the status line was last drawn, and the operations done by then.
+    shown: (Instant, u64),
+}
+
+impl Load {
+    /// Returns once every session is prepared and the warm-up has begun.
+    pub fn start(
+        label: &str,
+        spec: &Spec,
+        target: &Target,
+        drivers: Vec<Box<dyn Driver>>,
+    ) -> Result<Load> {
+        let began = Instant::now();
+        let mut load = Load::spawn(label, spec, target, drivers)?;
+        progress::status(&format!("{label}: preparing {} sessions", spec.sessions));
+        while load.preparing > 0 {
+            load.receive(TICK)?;
+        }
+        load.preparation = began.elapsed();
+        let (warmup, duration) = match spec.workload.is_finite() {
+            true => (Duration::ZERO, ENDLESS),
+            false => (spec.warmup, spec.duration),
+        };
+        let warmup_start = Instant::now();
+        let start = warmup_start + warmup;
+        load.shared.window.get_or_init(|| Window { warmup_start, start, end: start + duration });
+        load.threads.iter().try_for_each(|(_, waker)| waker.wake())?;
+        Ok(load)
+    }
+
+    fn spawn(
+        label: &str,
+        spec: &Spec,
+        target: &Target,
+        drivers: Vec<Box<dyn Driver>>,
+    ) -> Result<Load> {
+        let thread_count = spec.threads_used();
+        let (limit, needed) = (host::raise_file_limit()?, spec.sessions + 3 * thread_count);
+        ensure!(
+            (needed + SPARE_FILES) as u64 <= limit,
+            "{} sessions need more than the {limit} open files allowed; raise `ulimit -Hn`",
+            spec.sessions
+        );
+        let shared = Arc::new(Shared {
+            spec: spec.clone(),
+            totals: Arc::default(),
+            window: OnceLock::new(),
+            aborted: AtomicBool::new(false),
+        });
+        let (sender, messages) = mpsc::channel();
+        let mut load = Load {
+            label: label.to_owned(),
+            pids: target.pids.clone(),
+            shared,
+            threads: Vec::new(),
+            messages,
+            preparing: thread_count,
+            preparation: Duration::ZERO,
+            recording: Recording::new(thread_count),
+            endings: Vec::new(),
+            shown: (Instant::now(), 0),
+        };
+        let mut shares: Vec<Vec<_>> = (0..thread_count).map(|_| Vec::new()).collect();
+        for (number, driver) in drivers.into_iter().enumerate() {
+            shares[number % thread_count].push((number, driver));
+        }
+        for sessions in shares {
+            let (worker, waker) = Worker::new(sessions, load.shared.clone(), sender.clone())?;
+            let thread = thread::Builder::new().name("sessions".to_owned());
+            load.threads.push((thread.spawn(|| worker.run())?, waker));
+        }
+        Ok(load)
+    }
+
+    /// Leaves latencies out, or takes them in again.
+    pub fn mute(&self, muted: bool) {
+        self.shared.totals.muted.store(muted, Relaxed);
+    }
+
+    /// Operations so far, or the error that has ended the load.
+    pub fn operations(&mut self) -> Result<u64> {
+        while self.receive(Duration::ZERO)? {}
+        Ok(self.shared.totals.operations.load(Relaxed))
+    }
+
+    pub fn finish(self) -> Result<Round> {
+        self.finish_with(|_, _| Ok(()))
+    }
+
+    /// Waits for the end, calling `tick` now and then with the time measured so far.
+    pub fn finish_with(
+        mut self,
+        mut tick: impl FnMut(&Load, Duration) -> Result<()>,
+    ) -> Result<Round> {
+        let window = *self.shared.window.get().expect("start opens the window");
+        self.wait_until(window.start, &mut |_| Ok(()))?;
+        let (cpu_before, resident_before) =
+            (host::cpu_time(&self.pids), host::resident_mib(&self.pids));
+        self.wait_until(window.end, &mut |load| tick(load, window.start.elapsed()))?;
+        let (cpu_after, resident) = (host::cpu_time(&self.pids), host::resident_mib(&self.pids));
+        self.wait_until(window.end + ENDLESS, &mut |_| Ok(()))?;
+
+        let measured = self.endings.iter().map(|ending| ending.measured).max().unwrap_or_default();
+        let mut round = self.recording.finish(measured)?;
+        let totals = &self.shared.totals;
+        let last_operation = Duration::from_nanos(totals.last_operation_ns.load(Relaxed));
+        let inner_gap = Duration::from_nanos(totals.longest_gap_ns.load(Relaxed));
+        round.final_silence = measured.saturating_sub(last_operation);
+        round.set_time(Metric::LongestGap, inner_gap.max(round.final_silence));
+        round.set_time(Metric::Preparation, self.preparation);
+        round.set_cpu(Metric::GeneratorCpu, self.endings.iter().map(|it| it.cpu_time).sum());
+        if let Some((before, after)) = cpu_before.zip(cpu_after) {
+            round.set_cpu(Metric::ServerCpu, after.saturating_sub(before));
+        }
+        round.metrics.extend(resident_before.map(|mib| (Metric::ResidentBefore, mib)));
+        round.metrics.extend(resident.map(|mib| (Metric::Resident, mib)));
+        round.offered_rate = self.shared.spec.rate;
+        round.unsent = self.endings.iter().map(|ending| ending.unsent).sum();
+        round.errors = totals.errors.lock().unwrap().clone();
+        round.reconnects = totals.reconnects.load(Relaxed);
+        Ok(round)
+    }
+
+    /// Returns early if every thread has ended.
+    fn wait_until(
+        &mut self,
+        time: Instant,
+        tick: &mut dyn FnMut(&Load) -> Result<()>,
+    ) -> Result<()> {
+        while self.endings.len() < self.threads.len() && Instant::now() < time {
+            tick(self)?;
+            self.receive(TICK.min(time - Instant::now()))?;
+            self.show_status();
+        }
+        Ok(())
+    }
+
+    /// Says whether a message came.
+    fn receive(&mut self, timeout: Duration) -> Result<bool> {
+        stop_if_interrupted()?;
+        match self.messages.recv_timeout(timeout) {
+            Ok(Message::Prepared) => self.preparing -= 1,
+            Ok(Message::Interval(interval)) => self.recording.add(interval)?,
+            Ok(Message::Ended(ending)) => self.endings.push(ending?),
+            Err(RecvTimeoutError::Timeout) => return Ok(false),
+            Err(RecvTimeoutError::Disconnected) => bail!("the generator's threads have stopped"),
+        }
+        Ok(true)
+    }
+
+    fn show_status(&mut self) {
+        let (shown_at, shown_operations) = self.shown;
+        let Some(window) = self.shared.window.get().filter(|_| shown_at.elapsed() >= STATUS_PERIOD)
+        else {
+            return;
+        };
+        let (now, totals) = (Instant::now(), &self.shared.totals);
+        let operations = totals.operations.load(Relaxed);
+        self.shown = (now, operations);
+        let rate = (operations - shown_operations) as f64 / (now - shown_at).as_secs_f64();
+        let stage = if self.shared.spec.workload.is_finite() {
+            format!("{operations} done")
+        } else if now < window.start {
+            format!("warming up, {:.0} s left", (window.start - now).as_secs_f64())
+        } else {
+            format!("{:.0} s left", (window.end - now).as_secs_f64())
+        };
+        let p99 =
+            self.recording.latest_p99_us().map(|us| format!(", p99 {}", Metric::P99.show(us)));
+        progress::status(&format!(
+            "{}: {stage}, {}{}, {} errors, {} reconnects",
+            self.label,
+            Metric::Throughput.show(rate),
+            p99.unwrap_or_default(),
+            totals.errors.lock().unwrap().values().sum::<u64>(),
+            totals.reconnects.load(Relaxed),
+        ));
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.shared.aborted.store(true, Relaxed);
+        // A thread that misses its wake-up sees the flag on its next patrol.
+        self.threads.iter().for_each(|(_, waker)| drop(waker.wake()));
+        self.threads.drain(..).for_each(|(thread, _waker)| drop(thread.join()));
+        progress::status("");
+    }
+}

@@ -1,0 +1,122 @@
+//! Merges the threads' intervals into one round.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use hdrhistogram::serialization::V2DeflateSerializer;
+use hdrhistogram::serialization::interval_log::IntervalLogWriterBuilder;
+
+use super::meter::{Histogram, Interval, histogram};
+use crate::report::{Metric, Round, Second};
+
+const PERCENTILES: [(Metric, f64); 6] = [
+    (Metric::P50, 50.0),
+    (Metric::P90, 90.0),
+    (Metric::P99, 99.0),
+    (Metric::P999, 99.9),
+    (Metric::P9999, 99.99),
+    (Metric::Max, 100.0),
+];
+/// The percentile curve has this many points for each further nine, up to five nines.
+const CURVE_POINTS_PER_NINE: u32 = 10;
+const CURVE_NINES: u32 = 5;
+/// HdrHistogram logs give each interval's maximum in milliseconds.
+const NANOS_PER_MILLI: f64 = 1e6;
+
+pub struct Recording {
+    threads: usize,
+    /// Seconds that some threads have yet to report, with how many have.
+    open: BTreeMap<u64, (usize, Interval)>,
+    latencies: Histogram,
+    timeline: Vec<Second>,
+    log_lines: Vec<u8>,
+}
+
+impl Recording {
+    pub fn new(threads: usize) -> Recording {
+        let (timeline, log_lines) = (Vec::new(), Vec::new());
+        Recording { threads, open: BTreeMap::new(), latencies: histogram(), timeline, log_lines }
+    }
+
+    pub fn add(&mut self, part: Interval) -> Result<()> {
+        let (reported, whole) =
+            self.open.entry(part.second).or_insert_with(|| (0, Interval::new(part.second)));
+        *reported += 1;
+        whole.operations += part.operations;
+        whole.latencies.add(&part.latencies)?;
+        if *reported == self.threads {
+            self.close_first()?;
+        }
+        Ok(())
+    }
+
+    fn close_first(&mut self) -> Result<()> {
+        let Some((second, (_, interval))) = self.open.pop_first() else { return Ok(()) };
+        let Interval { operations, latencies, .. } = interval;
+        self.latencies.add(&latencies)?;
+        let p99_us = (!latencies.is_empty()).then(|| micros(&latencies, 99.0));
+        self.timeline.push(Second { operations, p99_us });
+        let (mut text, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
+        IntervalLogWriterBuilder::new()
+            .with_max_value_divisor(NANOS_PER_MILLI)
+            .begin_log_with(&mut text, &mut serializer)?
+            .write_histogram(
+                &latencies,
+                Duration::from_secs(second),
+                Duration::from_secs(1),
+                None,
+            )?;
+        // The writer begins with comments, which the log needs only once.
+        let lines = text.split_inclusive(|&byte| byte == b'\n');
+        self.log_lines.extend(lines.filter(|line| !line.starts_with(b"#")).flatten());
+        Ok(())
+    }
+
+    pub fn latest_p99_us(&self) -> Option<f64> {
+        self.timeline.last()?.p99_us
+    }
+
+    pub fn finish(&mut self, measured: Duration) -> Result<Round> {
+        while !self.open.is_empty() {
+            self.close_first()?;
+        }
+        let mut round = Round {
+            operations: self.timeline.iter().map(|second| second.operations).sum(),
+            seconds: measured.as_secs_f64(),
+            latency_samples: self.latencies.len(),
+            timeline: std::mem::take(&mut self.timeline),
+            ..Round::default()
+        };
+        if round.seconds > 0.0 {
+            round.metrics.insert(Metric::Throughput, round.operations as f64 / round.seconds);
+        }
+        if !self.latencies.is_empty() {
+            round
+                .metrics
+                .extend(PERCENTILES.map(|(metric, at)| (metric, micros(&self.latencies, at))));
+            round.percentiles = self.curve();
+        }
+        IntervalLogWriterBuilder::new()
+            .add_comment("Latencies in nanoseconds, from rkbench")
+            .with_start_time(SystemTime::now() - measured)
+            .begin_log_with(&mut round.histogram_log, &mut V2DeflateSerializer::new())?;
+        round.histogram_log.append(&mut self.log_lines);
+        Ok(round)
+    }
+
+    /// Stops where the samples run out, so that the tail is not drawn flat.
+    fn curve(&self) -> Vec<(f64, f64)> {
+        let nines = (0..=CURVE_NINES * CURVE_POINTS_PER_NINE).map(f64::from);
+        let one_in = nines.map(|point| 10f64.powf(point / f64::from(CURVE_POINTS_PER_NINE)));
+        one_in
+            .take_while(|&one_in| one_in <= self.latencies.len() as f64)
+            .map(|one_in| 100.0 - 100.0 / one_in)
+            .map(|percentile| (percentile, micros(&self.latencies, percentile)))
+            .collect()
+    }
+}
+
+fn micros(latencies: &Histogram, percentile: f64) -> f64 {
+    latencies.value_at_percentile(percentile) as f64 / 1e3
+}

@@ -1,0 +1,259 @@
+//! Plots, as SVG.
+
+use anyhow::Result;
+use plotters::coord::Shift;
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
+use super::metric::three_figures;
+use super::{Case, Metric, Report, Round, Series};
+
+/// Distinct with the common kinds of colour blindness too.
+const COLORS: [RGBColor; 6] = [
+    RGBColor(213, 94, 0),
+    RGBColor(0, 114, 178),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(86, 180, 233),
+    RGBColor(90, 90, 90),
+];
+const GRID: RGBColor = RGBColor(225, 225, 225);
+const FONT: (&str, u32) = ("sans-serif", 15);
+const CAPTION_FONT: (&str, u32) = ("sans-serif", 18);
+const CHART_SIZE: (u32, u32) = (540, 340);
+const MAX_LEGEND_CHARS: usize = 32;
+
+pub struct Plot {
+    pub name: String,
+    /// The index of the case that it shows, unless it shows all.
+    pub case: Option<usize>,
+    pub svg: String,
+}
+
+pub fn draw(report: &Report) -> Result<Vec<Plot>> {
+    let mut plots = Vec::new();
+    plots.extend(advantages(report)?.map(|svg| Plot {
+        name: "summary".to_owned(),
+        case: None,
+        svg,
+    }));
+    for (index, case) in report.cases.iter().enumerate() {
+        let charts = match case.is_sweep() {
+            true => [sweep(case, Metric::P50), sweep(case, Metric::P99)],
+            false => [percentiles(case), timeline(case)],
+        };
+        for chart in charts.iter().filter(|chart| chart.lines.iter().any(|it| it.1.len() > 1)) {
+            let name = format!("{}-{}", case.name, chart.name);
+            plots.push(Plot {
+                name,
+                case: Some(index),
+                svg: svg(CHART_SIZE, |it| chart.draw(it))?,
+            });
+        }
+    }
+    Ok(plots)
+}
+
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+
+fn svg(size: (u32, u32), draw: impl FnOnce(&Area) -> Result<()>) -> Result<String> {
+    let mut text = String::new();
+    let area = SVGBackend::with_string(&mut text, size).into_drawing_area();
+    area.fill(&WHITE)?;
+    draw(&area)?;
+    area.present()?;
+    drop(area);
+    Ok(text)
+}
+
+fn color(target: usize) -> RGBColor {
+    COLORS[target % COLORS.len()]
+}
+
+#[derive(Clone, Copy)]
+enum Axis {
+    Linear(fn(f64) -> String),
+    /// Covers whole powers of ten, and labels them.
+    Log(fn(f64) -> String),
+}
+
+impl Axis {
+    fn place(self, value: f64) -> f64 {
+        if let Axis::Log(_) = self { value.max(1e-3).log10() } else { value }
+    }
+
+    fn label(self, place: f64) -> String {
+        match self {
+            Axis::Linear(show) => show(place),
+            Axis::Log(show) if (place - place.round()).abs() < 1e-6 => show(10f64.powf(place)),
+            Axis::Log(_) => String::new(),
+        }
+    }
+
+    fn range(self, values: impl Iterator<Item = f64> + Clone) -> std::ops::Range<f64> {
+        let places = values.map(|value| self.place(value));
+        let (low, high) =
+            (places.clone().fold(f64::MAX, f64::min), places.fold(f64::MIN, f64::max));
+        match self {
+            Axis::Linear(_) => 0.0..(high * 1.05).max(1.0),
+            Axis::Log(_) => low.floor()..(high - 1e-6).ceil().max(low.floor() + 1.0) + 0.01,
+        }
+    }
+}
+
+const LATENCY: Axis = Axis::Log(|us| Metric::P50.show(us));
+const THROUGHPUT: Axis = Axis::Linear(|rate| Metric::Throughput.show(rate));
+
+/// A target's name and its points.
+type Line<'a> = (&'a str, Vec<(f64, f64)>);
+
+struct Chart<'a> {
+    name: &'static str,
+    caption: String,
+    axes: (Axis, Axis),
+    lines: Vec<Line<'a>>,
+}
+
+impl Chart<'_> {
+    fn draw(&self, area: &Area) -> Result<()> {
+        let (x, y) = self.axes;
+        let points = self.lines.iter().flat_map(|(_, points)| points);
+        let mut chart = ChartBuilder::on(area)
+            .caption(&self.caption, CAPTION_FONT)
+            .margin(12)
+            .margin_right(30)
+            .x_label_area_size(24)
+            .y_label_area_size(64)
+            .build_cartesian_2d(
+                x.range(points.clone().map(|it| it.0)),
+                y.range(points.map(|it| it.1)),
+            )?;
+        chart
+            .configure_mesh()
+            .x_labels(8)
+            .y_labels(9)
+            .max_light_lines(0)
+            .bold_line_style(GRID)
+            .label_style(FONT)
+            .x_label_formatter(&|&place| x.label(place))
+            .y_label_formatter(&|&place| y.label(place))
+            .draw()?;
+        for (target, (name, points)) in self.lines.iter().enumerate() {
+            let style = color(target).filled().stroke_width(2);
+            let places = points.iter().map(|point| (x.place(point.0), y.place(point.1)));
+            chart
+                .draw_series(LineSeries::new(places, style).point_size(2))?
+                .label(name.chars().take(MAX_LEGEND_CHARS).collect::<String>())
+                .legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], style));
+        }
+        let corner = if let Axis::Log(_) = y {
+            SeriesLabelPosition::UpperLeft
+        } else {
+            SeriesLabelPosition::MiddleRight
+        };
+        let mut legend = chart.configure_series_labels();
+        Ok(legend.position(corner).label_font(FONT).background_style(WHITE.mix(0.8)).draw()?)
+    }
+}
+
+fn lines(case: &Case, points: impl Fn(&Series) -> Vec<(f64, f64)>) -> Vec<Line<'_>> {
+    case.targets.iter().map(|series| (series.name.as_str(), points(series))).collect()
+}
+
+fn typical_lines(case: &Case, points: impl Fn(&Round) -> Vec<(f64, f64)>) -> Vec<Line<'_>> {
+    lines(case, |series| series.typical_round(case.headline[0]).map(&points).unwrap_or_default())
+}
+
+fn percentiles(case: &Case) -> Chart<'_> {
+    let percentile = |one_in: f64| {
+        let decimals = (one_in.log10().round() as usize).saturating_sub(2);
+        format!("{:.decimals$}%", 100.0 - 100.0 / one_in)
+    };
+    let point = |&(percentile, us): &(f64, f64)| (100.0 / (100.0 - percentile), us);
+    Chart {
+        name: "percentiles",
+        caption: "Latency by percentile".to_owned(),
+        axes: (Axis::Log(percentile), LATENCY),
+        lines: typical_lines(case, |round| round.percentiles.iter().map(point).collect()),
+    }
+}
+
+fn timeline(case: &Case) -> Chart<'_> {
+    let whole_seconds = |round: &Round| {
+        let seconds = round.timeline.iter().take(round.seconds as usize).zip(1..);
+        seconds.map(|(second, end)| (f64::from(end), second.operations as f64)).collect()
+    };
+    Chart {
+        name: "timeline",
+        caption: "Throughput in each second".to_owned(),
+        axes: (
+            Axis::Linear(|seconds| format!("{} s", (seconds * 10.0).round() / 10.0)),
+            THROUGHPUT,
+        ),
+        lines: typical_lines(case, whole_seconds),
+    }
+}
+
+fn sweep(case: &Case, metric: Metric) -> Chart<'_> {
+    let point = |round: &Round| round.get(Metric::Throughput).zip(round.get(metric));
+    Chart {
+        name: metric.label(),
+        caption: format!("{} latency against achieved load", metric.label()),
+        axes: (THROUGHPUT, LATENCY),
+        lines: lines(case, |series| series.rounds.iter().filter_map(point).collect()),
+    }
+}
+
+/// A bar for each headline, from 1× on a logarithmic scale: wins go right and losses go left.
+fn advantages(report: &Report) -> Result<Option<String>> {
+    const ROW: i32 = 24;
+    const TOP: i32 = 44;
+    const LABELS: i32 = 560;
+    const BARS: f64 = 420.0;
+    let mut bars = Vec::new();
+    for case in &report.cases {
+        for &metric in &case.headline {
+            for (target, series) in case.targets.iter().enumerate() {
+                let label = format!("{}: {}, {}", case.title, metric.label(), series.name);
+                bars.extend(series.advantage.get(&metric).map(|&ratio| (label, ratio, target)));
+            }
+        }
+    }
+    let Some(baseline) = report.cases.iter().find(|it| it.targets.len() > 1) else {
+        return Ok(None);
+    };
+    if bars.is_empty() {
+        return Ok(None);
+    }
+    let (low, high) =
+        bars.iter().fold((1f64, 2f64), |(low, high), bar| (low.min(bar.1), high.max(bar.1)));
+    let x = |ratio: f64| LABELS + 12 + (BARS * (ratio / low).ln() / (high / low).ln()) as i32;
+    let bottom = TOP + ROW * bars.len() as i32;
+    let text = |side| TextStyle::from(FONT.into_font()).pos(Pos::new(side, VPos::Center));
+    let draw = |area: &Area| {
+        let same = report
+            .cases
+            .iter()
+            .filter(|it| it.targets.len() > 1)
+            .all(|it| it.targets[0].name == baseline.targets[0].name);
+        let rival =
+            if same { baseline.targets[0].name.as_str() } else { "each case's first target" };
+        area.draw(&Text::new(
+            format!("Times better than {rival} (log scale)"),
+            (12, 12),
+            CAPTION_FONT,
+        ))?;
+        for ((label, ratio, target), row) in bars.iter().zip(0..) {
+            let y = TOP + ROW * row + ROW / 2;
+            area.draw(&Text::new(label.as_str(), (LABELS, y), text(HPos::Right)))?;
+            area.draw(&Rectangle::new(
+                [(x(1.0), y - 8), (x(*ratio), y + 8)],
+                color(*target).filled(),
+            ))?;
+            let value = format!("{}×", three_figures(*ratio));
+            area.draw(&Text::new(value, (x(ratio.max(1.0)) + 6, y), text(HPos::Left)))?;
+        }
+        Ok(area.draw(&PathElement::new([(x(1.0), TOP), (x(1.0), bottom)], BLACK))?)
+    };
+    svg((2 * CHART_SIZE.0, bottom as u32 + 12), draw).map(Some)
+}

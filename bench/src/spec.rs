@@ -1,0 +1,114 @@
+//! What load to make.
+
+use std::fmt;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Workload {
+    /// Each session reads a node of its own
+    Read,
+    /// Each session writes a node of its own
+    Write,
+    /// Each session reads and writes a node of its own, as --read-percent says
+    Mixed,
+    /// Each session takes and releases a lock of its own
+    Lock,
+    /// All sessions queue on one lock
+    Handoff,
+    /// One session writes a node and the others watch it
+    Fanout,
+    /// The sessions create --count nodes in all
+    Fill,
+    /// Each session opens, closes and opens again
+    Churn,
+    /// Writes while --kill-command ends the leader
+    Failover,
+    /// Each session lists one parent of --count children
+    List,
+    /// The sessions set --count watches in all, then fire them
+    Watches,
+    /// The sessions create --count ephemeral nodes in all, then close
+    Close,
+}
+
+impl Workload {
+    /// Whether it ends when its work is done, rather than after a set time.
+    pub fn is_finite(self) -> bool {
+        matches!(self, Workload::Fill | Workload::Watches | Workload::Close)
+    }
+
+    pub fn is_counted(self) -> bool {
+        self.is_finite() || self == Workload::List
+    }
+
+    /// Whether a session can have several operations in flight.
+    pub fn is_pipelined(self) -> bool {
+        !matches!(self, Workload::Lock | Workload::Handoff | Workload::Fanout | Workload::Churn)
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().expect("no workload is hidden").get_name())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    pub workload: Workload,
+    pub sessions: usize,
+    pub depth: usize,
+    pub threads: usize,
+    pub value_bytes: usize,
+    pub read_percent: u32,
+    /// Nodes or watches over all sessions, for the workloads that are counted.
+    pub count: usize,
+    pub hold: Duration,
+    /// Operations a second over all sessions. Without it the loop is closed.
+    pub rate: Option<u64>,
+    pub warmup: Duration,
+    pub duration: Duration,
+    pub session_timeout: Duration,
+}
+
+impl Spec {
+    /// A fan-out round passes from session to session, and would time the hop between threads.
+    pub fn threads_used(&self) -> usize {
+        if self.workload == Workload::Fanout { 1 } else { self.threads.min(self.sessions) }
+    }
+
+    /// How many sessions start operations, and so share the rate.
+    pub fn paced_sessions(&self) -> usize {
+        if self.workload == Workload::Fanout { 1 } else { self.sessions }
+    }
+
+    /// Tells cases apart in file names and joined reports.
+    pub fn name(&self) -> String {
+        let rate = self.rate.map(|rate| format!("-at-{rate}")).unwrap_or_default();
+        format!("{}-{}x{}{rate}", self.workload, self.sessions, self.depth)
+    }
+
+    /// One session's part of `count`.
+    pub fn share(&self, session: usize) -> usize {
+        self.count / self.sessions + usize::from(session < self.count % self.sessions)
+    }
+}
+
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Spec { workload, sessions, depth, .. } = *self;
+        match sessions {
+            _ if workload.is_pipelined() => write!(f, "{workload} {sessions}×{depth}")?,
+            1 => write!(f, "{workload}, 1 session")?,
+            _ => write!(f, "{workload}, {sessions} sessions")?,
+        }
+        if workload.is_counted() {
+            write!(f, ", count {}", self.count)?;
+        }
+        self.rate.map_or(Ok(()), |rate| write!(f, " at {rate}/s"))
+    }
+}

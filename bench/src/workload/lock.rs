@@ -1,0 +1,203 @@
+//! The usual lock recipe: create an ephemeral sequential node, list, watch the one ahead, delete.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ringkeeper_protocol::{CreateMode, ErrorCode, EventType, WatchEvent};
+
+use super::ledger::Ledger;
+use super::number_in;
+use crate::client::{Call, Outbox, Reply, Script};
+use crate::engine::{Activity, Context};
+use crate::failure::{check, violation};
+use crate::spec::{Spec, Workload};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Step {
+    Create,
+    List,
+    Watch,
+    Release,
+    DeleteOrphan,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Idle,
+    Due(Step),
+    Sent,
+    Waiting,
+    Holding { until: Instant },
+}
+
+pub struct Lock {
+    parent: String,
+    /// Names the session, so that it knows its nodes after a create goes unanswered.
+    prefix: String,
+    node: String,
+    predecessor: String,
+    ticket: Option<u64>,
+    state: State,
+    started: Instant,
+    hold: Duration,
+    shared: bool,
+    /// An open loop times the acquire instead, since only that has a planned start.
+    times_handoff: bool,
+    ledger: Arc<Mutex<Ledger>>,
+    was_disconnected: bool,
+    /// This session's nodes from before a disconnect.
+    orphans: Vec<String>,
+}
+
+impl Lock {
+    pub fn new(spec: &Spec, session: usize, parent: String, ledger: Arc<Mutex<Ledger>>) -> Lock {
+        let shared = spec.workload == Workload::Handoff;
+        Lock {
+            prefix: format!("{parent}/{session}-"),
+            parent,
+            node: String::new(),
+            predecessor: String::new(),
+            ticket: None,
+            state: State::Idle,
+            started: Instant::now(),
+            hold: spec.hold,
+            shared,
+            times_handoff: shared && spec.rate.is_none(),
+            ledger,
+            was_disconnected: false,
+            orphans: Vec::new(),
+        }
+    }
+
+    fn handle_created(&mut self, mut reply: Reply) -> Result<State> {
+        reply.succeeded(&self.prefix)?;
+        let path = reply.bytes()?;
+        let suffix = path.strip_prefix(self.prefix.as_bytes()).filter(|suffix| suffix.len() == 10);
+        let path = String::from_utf8_lossy(path);
+        let Some(ticket) = suffix.and_then(number_in) else {
+            violation!("a sequential create of {} made {path:?}", self.prefix);
+        };
+        self.node.replace_range(.., &path);
+        self.ledger.lock().unwrap().enter(ticket)?;
+        self.ticket = Some(ticket);
+        Ok(State::Due(Step::List))
+    }
+
+    fn handle_listed(&mut self, mut reply: Reply, cx: &mut Context) -> Result<State> {
+        reply.succeeded(&self.parent)?;
+        let ticket = self.ticket.expect("a list follows a create");
+        let (parent, own_prefix) = (&self.parent, &self.prefix.as_bytes()[self.parent.len() + 1..]);
+        let (mut found, mut ahead) = (false, None);
+        for _ in 0..reply.count()? {
+            let name = reply.bytes()?;
+            let path = || format!("{parent}/{}", String::from_utf8_lossy(name));
+            match (number_in(name), name.starts_with(own_prefix)) {
+                (Some(number), true) if number == ticket => found = true,
+                (Some(_), true) if self.was_disconnected => self.orphans.push(path()),
+                (Some(number), false) if self.shared => {
+                    ahead = ahead.max((number < ticket).then_some((number, name)));
+                }
+                _ => violation!("{:?} is listed, and should not exist", path()),
+            }
+        }
+        check!(found, "{} was created, and is not listed", self.node);
+        let Some((_, name)) = ahead else { return self.acquire(ticket, cx) };
+        self.predecessor.clear();
+        self.predecessor.extend([parent, "/", &String::from_utf8_lossy(name)]);
+        Ok(State::Due(Step::Watch))
+    }
+
+    fn acquire(&mut self, ticket: u64, cx: &mut Context) -> Result<State> {
+        let released_at = self.ledger.lock().unwrap().grant(ticket)?;
+        if !self.times_handoff {
+            cx.meter.time(self.started);
+        } else if let Some(released_at) = released_at.filter(|&time| time >= self.started) {
+            cx.meter.time(released_at);
+        }
+        Ok(State::Holding { until: cx.now() + self.hold })
+    }
+}
+
+impl Script for Lock {
+    type Step = Step;
+
+    fn poll(&mut self, out: &mut Outbox<Step>, cx: &mut Context) {
+        for path in self.orphans.drain(..) {
+            out.send(Step::DeleteOrphan, Call::Delete { path: &path });
+        }
+        let step = match self.state {
+            State::Idle => {
+                let Some(started) = cx.admit() else { return };
+                self.started = started;
+                Step::Create
+            }
+            State::Holding { until } if cx.now() < until => return cx.wake_at(until),
+            State::Holding { .. } => {
+                let ticket = self.ticket.take().expect("a holder has a ticket");
+                cx.read_clock();
+                self.ledger.lock().unwrap().release(ticket, cx.now());
+                Step::Release
+            }
+            State::Due(step) => step,
+            State::Sent | State::Waiting => return,
+        };
+        let call = match step {
+            Step::Create => Call::Create {
+                path: &self.prefix,
+                data: b"",
+                mode: CreateMode::EphemeralSequential,
+            },
+            Step::List => Call::GetChildren { path: &self.parent },
+            // Unlike exists, getData leaves no watch on a node that has gone already.
+            Step::Watch => Call::GetData { path: &self.predecessor, watch: true },
+            Step::Release | Step::DeleteOrphan => Call::Delete { path: &self.node },
+        };
+        out.send(step, call);
+        self.state = State::Sent;
+    }
+
+    fn handle_reply(&mut self, step: Step, reply: Reply, cx: &mut Context) -> Result<()> {
+        let gone = reply.error == Some(ErrorCode::NoNode);
+        self.state = match step {
+            Step::Create => self.handle_created(reply)?,
+            Step::List => self.handle_listed(reply, cx)?,
+            Step::Watch if gone => State::Due(Step::List),
+            Step::Watch => reply.succeeded(&self.predecessor).map(|()| State::Waiting)?,
+            Step::Release => {
+                reply.succeeded(&self.node)?;
+                cx.meter.count();
+                State::Idle
+            }
+            Step::DeleteOrphan if gone => self.state,
+            Step::DeleteOrphan => reply.succeeded(&self.prefix).map(|()| self.state)?,
+        };
+        Ok(())
+    }
+
+    fn handle_event(&mut self, event: WatchEvent, _: &mut Context) -> Result<()> {
+        let WatchEvent { kind, path } = event;
+        let awaited = kind == EventType::NodeDeleted && path == self.predecessor;
+        check!(awaited && self.state == State::Waiting, "{kind:?} came unasked for {path:?}");
+        self.state = State::Due(Step::List);
+        Ok(())
+    }
+
+    /// Gives up any place in the queue and joins it again, even when draining: the list that
+    /// follows finds the old node, which would otherwise block the others.
+    fn handle_disconnect(&mut self, _: &[Step], _: &mut Context) -> Result<()> {
+        if let Some(ticket) = self.ticket.take() {
+            self.ledger.lock().unwrap().strike_out(ticket);
+        }
+        self.was_disconnected = true;
+        self.orphans.clear();
+        if self.state != State::Idle {
+            self.state = State::Due(Step::Create);
+        }
+        Ok(())
+    }
+
+    fn activity(&self, _: usize) -> Activity {
+        Activity::busy_if(self.state != State::Idle)
+    }
+}
