@@ -1,0 +1,43 @@
+//! `rkcli`: the shell, and the operator's tools.
+//!
+//! There are two kinds of command. Those in [`commands`] share a session, and work in the shell
+//! too. A program, listed in [`run`], has the process to itself and connects only if it wants to.
+
+mod commands;
+mod connect;
+mod failure;
+mod lock;
+mod options;
+mod output;
+mod shell;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use failure::Outcome;
+use options::Options;
+use output::Output;
+
+fn main() -> ExitCode {
+    let mut options = Options::from_env();
+    let outcome =
+        options.parse(std::env::args_os().skip(1)).and_then(|command| run(&options, &command));
+    ExitCode::from(outcome.unwrap_or_else(|failure| Output::new(options.json).failure(&failure)))
+}
+
+/// Returns the exit status.
+fn run(options: &Options, command: &[OsString]) -> Outcome<u8> {
+    match command.first().and_then(|name| name.to_str()) {
+        Some("lock") => block_on(lock::main(options, &command[1..])),
+        Some(lock::supervisor::NAME) => lock::supervisor::main(&command[1..]),
+        _ => block_on(shell::main(options, command)),
+    }
+}
+
+fn block_on(program: impl Future<Output = Outcome<u8>>) -> Outcome<u8> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(program);
+    // A name lookup that hangs must not delay the exit.
+    runtime.shutdown_background();
+    outcome
+}

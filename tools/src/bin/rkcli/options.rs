@@ -1,0 +1,145 @@
+//! The options that apply to every command.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::BufReader;
+use std::time::Duration;
+
+use crate::failure::{Failure, Outcome};
+use crate::output::Output;
+
+pub const USAGE: &str = "\
+Usage: rkcli [options] [command]
+
+Without a command, rkcli reads commands from the terminal or from a pipe.
+
+Options, with one dash or two:
+  -server host:port,...[/chroot]  default: $RKCLI_SERVER, or localhost:2181
+  -timeout ms                     session timeout, default 30000
+  -waitforconnection              keep trying to connect for that long
+  -r                              accept a read-only server
+  -auth scheme:credential         as addauth; default: $RKCLI_AUTH
+  -json                           answer each command with one line of JSON
+  -client-configuration file      zkCli's properties file; TLS and SASL are refused
+";
+
+/// These may also follow the command, since no command has an option of the same name.
+const ANYWHERE: [&str; 3] = ["server", "auth", "json"];
+
+#[derive(Clone)]
+pub struct Options {
+    pub servers: String,
+    pub session_timeout: Duration,
+    pub read_only: bool,
+    pub wait_for_connection: bool,
+    /// Each is `scheme:credential`.
+    pub auth: Vec<String>,
+    pub json: bool,
+}
+
+impl Options {
+    pub fn from_env() -> Self {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        Self {
+            servers: variable("RKCLI_SERVER").unwrap_or_else(|| "localhost:2181".to_owned()),
+            session_timeout: Duration::from_secs(30),
+            read_only: false,
+            wait_for_connection: false,
+            auth: variable("RKCLI_AUTH").into_iter().collect(),
+            json: false,
+        }
+    }
+
+    /// Takes the options out of `arguments`, and returns the command that is left.
+    pub fn parse(
+        &mut self,
+        mut arguments: impl Iterator<Item = OsString>,
+    ) -> Outcome<Vec<OsString>> {
+        let mut command = Vec::new();
+        while let Some(argument) = arguments.next() {
+            let option = argument
+                .to_str()
+                .and_then(|text| text.strip_prefix("--").or(text.strip_prefix('-')));
+            let (name, attached) = split_option(option.unwrap_or_default());
+            if argument == "--" {
+                command.extend((!command.is_empty()).then_some(argument));
+                command.extend(arguments);
+                break;
+            } else if option.is_none() || !(command.is_empty() || ANYWHERE.contains(&name)) {
+                command.push(argument);
+            } else if let "h" | "help" | "V" | "version" = name {
+                command.push(if matches!(name, "h" | "help") { "help" } else { "version" }.into());
+            } else {
+                self.set(name, || match attached {
+                    Some(value) => Ok(value.to_owned()),
+                    None => text(
+                        &arguments
+                            .next()
+                            .ok_or_else(|| Failure::new(format!("-{name} needs a value")))?,
+                    ),
+                })?;
+            }
+        }
+        Ok(command)
+    }
+
+    fn set(&mut self, name: &str, mut value: impl FnMut() -> Outcome<String>) -> Outcome<()> {
+        match name {
+            "server" => self.servers = value()?,
+            "timeout" => {
+                let millis = value()?.parse::<i32>().ok().filter(|millis| *millis > 0);
+                let millis = millis
+                    .ok_or_else(|| Failure::new("-timeout takes milliseconds, such as 30000"))?;
+                self.session_timeout = Duration::from_millis(millis.unsigned_abs().into());
+            }
+            "r" => self.read_only = true,
+            "waitforconnection" => self.wait_for_connection = true,
+            "auth" => self.auth.push(value()?),
+            "json" => self.json = true,
+            "client-configuration" => check_client_configuration(&value()?)?,
+            _ => {
+                return Err(Failure::new(format!(
+                    "Unrecognized option: -{name}\n{}",
+                    USAGE.trim_end()
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Splits `name=value`.
+pub fn split_option(option: &str) -> (&str, Option<&str>) {
+    option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value)))
+}
+
+pub fn text(argument: &OsString) -> Outcome<String> {
+    let refusal =
+        || Failure::new(format!("{argument:?} is not UTF-8; pass binary data with -f FILE"));
+    argument.to_str().map(str::to_owned).ok_or_else(refusal)
+}
+
+pub fn read_properties(path: &str) -> Outcome<BTreeMap<String, String>> {
+    let unreadable =
+        |error: &dyn std::error::Error| Failure::new(format!("Cannot read {path}: {error}"));
+    let file = File::open(path).map_err(|error| unreadable(&error))?;
+    let properties =
+        java_properties::read(BufReader::new(file)).map_err(|error| unreadable(&error))?;
+    Ok(properties.into_iter().map(|(key, value)| (key, value.trim().to_owned())).collect())
+}
+
+/// The file tunes the Java client. Going on in plain text when it asks for protection would be wrong.
+fn check_client_configuration(path: &str) -> Outcome<()> {
+    for (key, value) in read_properties(path)? {
+        if matches!(key.as_str(), "zookeeper.client.secure" | "zookeeper.sasl.client")
+            && value.eq_ignore_ascii_case("true")
+        {
+            return Err(Failure::new(format!(
+                "{path} sets {key}, but rkcli has neither TLS nor SASL; use zkCli"
+            )));
+        }
+        Output::new(false).note(&format!("{path}: ignoring {key}, which only the Java client has"));
+    }
+    Ok(())
+}
