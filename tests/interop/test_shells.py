@@ -1,4 +1,7 @@
-"""zkCli prints the same on Ringkeeper as on ZooKeeper, and rkcli prints what zkCli does."""
+"""zkCli prints the same on Ringkeeper as on ZooKeeper, and rkcli prints what zkCli does.
+
+The script reads no node with null data, which rkcli's client library cannot tell from empty data.
+"""
 
 import re
 import subprocess
