@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::codes::{ErrorCode, EventType, xid};
 use crate::ids::{SessionId, Zxid};
-use crate::wire::{DecodeError, Put, Reader};
+use crate::wire::{DecodeError, LENGTH_PREFIX, Put, Reader};
 
 /// The C client reads the connect reply at fixed offsets, so this cannot vary.
 pub const PASSWORD_LENGTH: usize = 16;
@@ -118,6 +118,16 @@ impl ReplyHeader {
         out.put_int(self.xid);
         out.put_long(self.zxid.0);
         out.put_int(self.err);
+    }
+
+    /// Writes the length prefix and this header into the room left for them at a frame's start.
+    #[inline]
+    pub fn fill_frame(&self, frame: &mut [u8]) {
+        let length = (frame.len() - LENGTH_PREFIX) as i32;
+        frame[..4].copy_from_slice(&length.to_be_bytes());
+        frame[4..8].copy_from_slice(&self.xid.to_be_bytes());
+        frame[8..16].copy_from_slice(&self.zxid.0.to_be_bytes());
+        frame[16..20].copy_from_slice(&self.err.to_be_bytes());
     }
 }
 

@@ -271,6 +271,16 @@ impl<'a> Read<'a> {
 }
 
 impl<'a> Write<'a> {
+    pub fn path(&self) -> &Text<'a> {
+        match self {
+            Write::Create(Create { path, .. })
+            | Write::Delete { path, .. }
+            | Write::SetData { path, .. }
+            | Write::SetAcl { path, .. }
+            | Write::Check { path, .. } => path,
+        }
+    }
+
     pub fn opcode(&self) -> OpCode {
         match self {
             Write::Create(create) => create.opcode,

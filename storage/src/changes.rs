@@ -1,0 +1,65 @@
+//! What applying one entry did, in the order in which clients must learn of it.
+
+use ringkeeper_protocol::{SessionId, Zxid};
+
+use crate::command::{ConnectionId, Origin};
+use crate::tree::NodeRef;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// The changes that follow belong to this zxid.
+    Begin(Zxid),
+    Created(NodeRef),
+    DataSet(NodeRef),
+    /// The node as it was.
+    Deleted(NodeRef),
+    /// A new version of a node that fires no watch of its own: its ACL or its children changed.
+    Updated(NodeRef),
+    SessionEnded(SessionId),
+    /// The session was resumed, so a connection that had it must close.
+    SessionMoved(SessionId),
+    /// The next `length` bytes of [`ChangeList::replies`] answer the connection's oldest write.
+    Reply {
+        connection: ConnectionId,
+        length: u32,
+    },
+    Attached {
+        connection: ConnectionId,
+        session: SessionId,
+        generation: u64,
+    },
+    Refused {
+        connection: ConnectionId,
+        why: Refusal,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The session has ended, never existed or has another password.
+    NoSuchSession,
+    /// The client has seen a zxid that this cluster has not reached.
+    AheadOfServer,
+}
+
+#[derive(Debug, Default)]
+pub struct ChangeList {
+    /// The batch's origin, if it is this process. Only that shard heeds the changes that name a
+    /// connection.
+    pub origin: Option<Origin>,
+    pub changes: Vec<Change>,
+    /// Whole frames, one after another.
+    pub replies: Vec<u8>,
+    /// Some request was skipped because an earlier one is missing, so the origin must send again.
+    pub has_gap: bool,
+    /// Some session began, moved or ended.
+    pub touches_sessions: bool,
+    pub is_audit: bool,
+}
+
+impl ChangeList {
+    /// How many zxids the entry took.
+    pub fn transactions(&self) -> u64 {
+        self.changes.iter().filter(|change| matches!(change, Change::Begin(_))).count() as u64
+    }
+}

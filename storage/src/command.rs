@@ -1,0 +1,195 @@
+//! What the log holds: requests as they were made, stamped by the leader.
+//!
+//! An entry carries everything that its outcome depends on, so it applies alike on every member
+//! and in every later replay. The layouts here are part of the disk and peer formats.
+
+use bytes::Bytes;
+use rkyv::{Archive, Deserialize, Serialize};
+
+use crate::access::Identity;
+use crate::archive;
+use crate::membership::{Member, MemberId};
+
+/// The newest version of the apply rules that this build knows.
+pub const RULES_VERSION: u32 = 1;
+
+/// The SHA-256 of a session's password, which itself is never stored.
+pub type PasswordHash = [u8; 32];
+
+/// One Raft entry.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
+pub struct Entry {
+    pub index: u64,
+    pub term: u64,
+    /// Raft holds back elections and further changes until such an entry is applied.
+    pub changes_voters: bool,
+    /// An archived [`Stamp`], or nothing in the entry with which a leader opens its term.
+    pub stamp: Bytes,
+    /// An archived [`Batch`], or nothing in an entry of the leader's own.
+    pub batch: Bytes,
+}
+
+impl Entry {
+    /// Roughly what the entry costs in memory or on disk.
+    pub fn size(&self) -> usize {
+        64 + self.stamp.len() + self.batch.len()
+    }
+}
+
+/// The leader's part of an entry.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    /// The leader's wall clock, which may go backwards.
+    pub time_ms: i64,
+    pub directive: Directive,
+}
+
+impl Stamp {
+    pub fn encode(&self) -> Bytes {
+        archive::append(self, Vec::with_capacity(64)).into()
+    }
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub enum Directive {
+    None,
+    /// Ends sessions, each named with its generation, that the leader of `term` found silent.
+    Expire {
+        term: u64,
+        sessions: Vec<(i64, u64)>,
+    },
+    Reap(Vec<Reap>),
+    /// The leader's answer to the batch's reconfig request: the new members, or an error code.
+    Reconfig(Result<Vec<Member>, i32>),
+    /// Ends the period in which the outgoing voters count too.
+    Settle,
+    /// Gives a participant that has caught up its vote.
+    Promote(MemberId),
+    /// Makes members compare their digests.
+    Audit,
+    RaiseRules(u32),
+    /// Starts a new cluster from this state, with one voter and no sessions.
+    Seed {
+        members: Vec<Member>,
+        voter: MemberId,
+    },
+}
+
+/// A container or TTL node to delete, unless it has changed since the leader chose it.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Reap {
+    pub path: String,
+    pub mzxid: i64,
+    pub pzxid: i64,
+}
+
+/// The configuration that changes what a request does. Bits, so that it can grow in place.
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Switches(u32);
+
+impl Switches {
+    pub const SKIP_ACL: Switches = Switches(1);
+    pub const TTL_NODES: Switches = Switches(2);
+    pub const RECONFIG: Switches = Switches(4);
+
+    #[must_use]
+    pub fn with(self, switch: Switches, on: bool) -> Switches {
+        if on { Switches(self.0 | switch.0) } else { self }
+    }
+
+    pub fn has(self, switch: Switches) -> bool {
+        self.0 & switch.0 != 0
+    }
+}
+
+/// Names one run of one server, so that replies go only where somebody waits for them.
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProcessId(pub u64);
+
+/// Names a connection within its shard, and is never used twice.
+#[derive(
+    Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash,
+)]
+pub struct ConnectionId(pub u64);
+
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub member: MemberId,
+    pub process: ProcessId,
+    pub shard: u16,
+    /// Counts the shard's batches.
+    pub number: u64,
+}
+
+/// What one shard gathered in one turn.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Batch {
+    pub origin: Origin,
+    pub switches: Switches,
+    pub callers: Vec<Caller>,
+    pub handshakes: Vec<Handshake>,
+    pub requests: Vec<Submission>,
+    /// The requests one after another, each as the client sent it but for the length prefix.
+    pub bodies: Vec<u8>,
+}
+
+impl Batch {
+    pub fn new(origin: Origin, switches: Switches) -> Self {
+        let (callers, handshakes, requests, bodies) = Default::default();
+        Batch { origin, switches, callers, handshakes, requests, bodies }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.handshakes.is_empty() && self.requests.is_empty()
+    }
+
+    /// Adds a request on behalf of the caller added last.
+    pub fn push(&mut self, sequence: u64, body: &[u8]) {
+        let caller = self.callers.len() as u32 - 1;
+        self.requests.push(Submission { caller, length: body.len() as u32, sequence });
+        self.bodies.extend_from_slice(body);
+    }
+
+    /// Returns the archived batch, and makes this one the shard's next.
+    pub fn take(&mut self) -> Bytes {
+        let fixed = 128 + 64 * self.callers.len() + 96 * self.handshakes.len();
+        let capacity = fixed + 16 * self.requests.len() + self.bodies.len();
+        let bytes = archive::append(self, Vec::with_capacity(capacity));
+        self.origin.number += 1;
+        self.callers.clear();
+        self.handshakes.clear();
+        self.requests.clear();
+        self.bodies.clear();
+        bytes.into()
+    }
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Caller {
+    pub connection: ConnectionId,
+    pub session: i64,
+    /// Rises with each resume, which fences the connection that the session had before.
+    pub generation: u64,
+    pub identity: Identity,
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Submission {
+    pub caller: u32,
+    pub length: u32,
+    /// Counts from 0 in each generation, so that apply can skip repeats and gaps.
+    pub sequence: u64,
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Handshake {
+    pub connection: ConnectionId,
+    /// The session to resume, or 0 for a new one.
+    pub session: i64,
+    pub password: PasswordHash,
+    /// Already clamped to the server's limits.
+    pub timeout_ms: u32,
+    pub last_zxid_seen: i64,
+    /// Random, so that apply knows a handshake that was sent twice.
+    pub nonce: u64,
+}

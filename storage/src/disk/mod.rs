@@ -1,0 +1,41 @@
+//! The narrow interface to files, so that tests can cut the power.
+
+mod memory;
+mod os;
+
+use std::io::{self, Read};
+use std::path::Path;
+
+pub use memory::MemoryDisk;
+pub use os::{OsDisk, open_direct};
+
+/// The unit of the log. A write within one block may damage no other.
+pub const BLOCK: usize = 4096;
+
+/// Memory that `O_DIRECT` accepts.
+pub type Blocks = rkyv::util::AlignedVec<BLOCK>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caching {
+    Buffered,
+    /// Past the page cache where the file system allows. Every write must be of whole [`Blocks`].
+    Direct,
+}
+
+/// Nothing done here survives a power cut until the file, or for a name its directory, is synced.
+pub trait Disk: Send + Sync {
+    /// The names in a directory, in any order.
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
+    fn read(&self, path: &Path) -> io::Result<Box<dyn Read>>;
+    /// Makes an empty file, replacing one of that name.
+    fn create(&self, path: &Path, caching: Caching) -> io::Result<Box<dyn DiskFile>>;
+    fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+}
+
+pub trait DiskFile {
+    fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    fn sync(&mut self) -> io::Result<()>;
+}

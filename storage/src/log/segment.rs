@@ -1,0 +1,183 @@
+//! One file of the log: a header block, then groups of records, each on blocks of its own.
+
+use std::io::Read;
+use std::path::PathBuf;
+
+use super::{Record, Summary};
+use crate::archive;
+use crate::disk::{BLOCK, Blocks, Caching};
+use crate::error::{Doing, StoreError};
+use crate::files::{Files, Header, read_u32, read_u64};
+
+const MAGIC: [u8; 8] = *b"RKEEPLOG";
+/// A checksum, the payload's length and the group's number within its segment.
+const GROUP_HEADER: usize = 16;
+/// Small, so that a commit never queues behind much of it.
+const ZERO_FILL_STEP: usize = 256 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    pub id: u64,
+    /// Random, so that a client cannot store data that would pass for a group.
+    pub salt: u64,
+    /// How much was filled with zeros. The last group may run past it.
+    pub size: u64,
+}
+
+/// A segment to prepare, away from the commit path.
+#[derive(Debug)]
+pub struct SpareRequest(pub(crate) Segment);
+
+impl SpareRequest {
+    /// Really writes the zeros, so that a commit's flush has no file metadata to update.
+    pub fn prepare(self, files: &Files) -> Result<Segment, StoreError> {
+        let segment = self.0;
+        let header = Header { magic: MAGIC, number: segment.id, salt: segment.salt }.encode();
+        let mut blocks = Blocks::new();
+        blocks.resize(ZERO_FILL_STEP.min(segment.size as usize), 0);
+        files.publish(&files.segment(segment.id), Caching::Direct, |file| {
+            blocks[..header.len()].copy_from_slice(&header);
+            for offset in (0..segment.size).step_by(ZERO_FILL_STEP) {
+                let length = blocks.len().min((segment.size - offset) as usize);
+                file.write_at(&blocks[..length], offset)?;
+                blocks[..header.len()].fill(0);
+            }
+            Ok(segment)
+        })
+    }
+}
+
+impl Segment {
+    fn checksum(&self, length_number_and_payload: &[u8]) -> u32 {
+        let seed = crc32c::crc32c([self.id, self.salt].map(u64::to_le_bytes).as_flattened());
+        crc32c::crc32c_append(seed, length_number_and_payload)
+    }
+
+    pub(super) fn encode_group(
+        &self,
+        number: u64,
+        records: &Vec<Record>,
+        mut out: Blocks,
+    ) -> Blocks {
+        out.clear();
+        out.resize(GROUP_HEADER, 0);
+        let mut out = archive::append(records, out);
+        let length = (out.len() - GROUP_HEADER) as u32;
+        out[4..8].copy_from_slice(&length.to_le_bytes());
+        out[8..16].copy_from_slice(&number.to_le_bytes());
+        let checksum = self.checksum(&out[4..]);
+        out[..4].copy_from_slice(&checksum.to_le_bytes());
+        out.resize(out.len().next_multiple_of(BLOCK), 0);
+        out
+    }
+}
+
+/// Reads a segment's groups in order.
+pub(crate) struct SegmentReader {
+    pub path: PathBuf,
+    segment: Segment,
+    file: Box<dyn Read>,
+    /// As much of the file as has been needed so far.
+    bytes: Vec<u8>,
+    /// Where the next group starts.
+    offset: usize,
+    next_number: u64,
+}
+
+/// What follows a segment's last valid group.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Remainder {
+    Zeros,
+    TornGroup,
+}
+
+impl SegmentReader {
+    /// Returns `None` for a file of no length.
+    pub fn open(files: &Files, id: u64) -> Result<Option<Self>, StoreError> {
+        let path = files.segment(id);
+        let file = files.disk.read(&path).doing("open", &path)?;
+        let segment = Segment { id, salt: 0, size: 0 };
+        let mut reader =
+            SegmentReader { path, segment, file, bytes: Vec::new(), offset: BLOCK, next_number: 0 };
+        reader.load(BLOCK)?;
+        if reader.bytes.is_empty() {
+            return Ok(None);
+        }
+        let header = Header::decode(&reader.bytes, MAGIC, &reader.path)?;
+        if header.number != id {
+            return Err(StoreError::corrupt(&reader.path, 0, "it was written under another name"));
+        }
+        reader.segment.salt = header.salt;
+        Ok(Some(reader))
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.offset as u64
+    }
+
+    /// Reads on until `end`, or the end of the file, so a damaged length allocates nothing.
+    fn load(&mut self, end: usize) -> Result<(), StoreError> {
+        if end > self.bytes.len() {
+            let wanted = (end - self.bytes.len()).max(self.bytes.len().min(1 << 20));
+            let mut more = self.file.by_ref().take(wanted as u64);
+            more.read_to_end(&mut self.bytes).doing("read", &self.path)?;
+        }
+        Ok(())
+    }
+
+    /// Where the payload ends, if a whole group with one of these numbers starts at `offset`.
+    fn group_end(
+        &mut self,
+        offset: usize,
+        numbers: std::ops::RangeInclusive<u64>,
+    ) -> Result<Option<usize>, StoreError> {
+        self.load(offset + GROUP_HEADER)?;
+        let Some(header) = self.bytes.get(offset..offset + GROUP_HEADER) else { return Ok(None) };
+        let (checksum, length) = (read_u32(header), read_u32(&header[4..]) as usize);
+        if length == 0 || !numbers.contains(&read_u64(&header[8..])) {
+            return Ok(None);
+        }
+        let end = offset + GROUP_HEADER + length;
+        self.load(end)?;
+        let covered = self.bytes.get(offset + 4..end);
+        Ok(covered.filter(|covered| self.segment.checksum(covered) == checksum).map(|_| end))
+    }
+
+    /// The next group's records, or `None` where no valid group follows.
+    pub fn next_group(&mut self) -> Result<Option<Vec<Record>>, StoreError> {
+        let number = self.next_number;
+        let Some(end) = self.group_end(self.offset, number..=number)? else { return Ok(None) };
+        let records = archive::decode(&self.bytes[self.offset + GROUP_HEADER..end])
+            .map_err(|error| StoreError::corrupt(&self.path, self.offset(), error))?;
+        (self.offset, self.next_number) = (end.next_multiple_of(BLOCK), number + 1);
+        Ok(Some(records))
+    }
+
+    /// Reads the first group for its opening record. A segment never used has none.
+    pub fn start(&mut self) -> Result<Option<(Summary, u64)>, StoreError> {
+        match self.next_group()?.map(|records| records.into_iter().next()) {
+            None => Ok(None),
+            Some(Some(Record::Start { summary, previous_end })) => {
+                Ok(Some((*summary, previous_end)))
+            }
+            Some(_) => Err(StoreError::corrupt(&self.path, BLOCK as u64, "it has no start record")),
+        }
+    }
+
+    /// Judges what follows the last valid group. Only one group is ever being written, so a valid
+    /// one beyond the damage proves that the damaged one had been flushed.
+    pub fn remainder(&mut self) -> Result<Remainder, StoreError> {
+        self.load(usize::MAX)?;
+        let later = (self.offset + BLOCK..self.bytes.len()).step_by(BLOCK);
+        for (offset, distance) in later.zip(1..) {
+            let numbers = self.next_number + 1..=self.next_number + distance;
+            if self.group_end(offset, numbers)?.is_some() {
+                let why = format!("a group is damaged, and a later one at offset {offset} is not");
+                return Err(StoreError::corrupt(&self.path, self.offset(), why));
+            }
+        }
+        let rest = self.bytes.get(self.offset..).unwrap_or_default();
+        let is_blank = rest.chunks(BLOCK).all(|block| block == &[0; BLOCK][..block.len()]);
+        Ok(if is_blank { Remainder::Zeros } else { Remainder::TornGroup })
+    }
+}

@@ -1,0 +1,202 @@
+//! Group commit, without the I/O: which bytes to write where, and what is durable afterwards.
+
+use std::collections::VecDeque;
+
+use fastrand::Rng;
+
+use super::segment::{Segment, SpareRequest};
+use super::{Record, Summary};
+use crate::disk::{BLOCK, Blocks};
+use crate::error::{Doing, StoreError};
+use crate::files::Files;
+
+/// A group takes records until it is this large, so one commit never waits long on another.
+const GROUP_TARGET_BYTES: usize = 4 << 20;
+/// Segments double from this size, so that a start has little to fill with zeros.
+const FIRST_SEGMENT_BYTES: u64 = 1 << 20;
+
+/// A place in the order of appended records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+/// Bytes to write and then flush. Hand it back to [`LogWriter::flushed`] once both succeeded.
+#[derive(Debug)]
+pub struct GroupWrite {
+    pub segment: u64,
+    pub offset: u64,
+    pub bytes: Blocks,
+    covers: Ticket,
+}
+
+impl GroupWrite {
+    /// Writes and flushes on the calling thread.
+    pub fn perform(&self, files: &Files) -> Result<(), StoreError> {
+        let path = files.segment(self.segment);
+        let mut file = files.disk.open(&path).doing("open", &path)?;
+        file.write_at(&self.bytes, self.offset).doing("write", &path)?;
+        file.sync().doing("flush", &path)
+    }
+}
+
+enum Spare {
+    NotAsked,
+    Preparing,
+    Ready(Segment),
+}
+
+pub struct LogWriter {
+    segment: Segment,
+    offset: u64,
+    next_number: u64,
+    spare: Spare,
+    max_segment_bytes: u64,
+    rng: Rng,
+    /// As of the last record put into a group.
+    summary: Summary,
+    queue: VecDeque<Record>,
+    unflushed_bytes: usize,
+    in_flight_bytes: usize,
+    /// `None` while a group is in flight.
+    buffer: Option<Blocks>,
+    appended: Ticket,
+    durable: Ticket,
+    durable_segment: u64,
+    written_bytes: u64,
+}
+
+fn size_of(record: &Record) -> usize {
+    match record {
+        Record::Entry { entry, .. } => entry.size(),
+        _ => 64,
+    }
+}
+
+impl LogWriter {
+    /// Begins segment `id` after one that ended at `previous_end`, and flushes its start record.
+    pub(crate) fn begin(
+        files: &Files,
+        id: u64,
+        previous_end: u64,
+        summary: Summary,
+        max_segment_bytes: u64,
+        mut rng: Rng,
+    ) -> Result<Self, StoreError> {
+        let max_segment_bytes = max_segment_bytes.next_multiple_of(BLOCK as u64);
+        let size = FIRST_SEGMENT_BYTES.min(max_segment_bytes);
+        let segment = SpareRequest(Segment { id, salt: rng.u64(..), size }).prepare(files)?;
+        let mut writer = LogWriter {
+            segment,
+            offset: BLOCK as u64,
+            next_number: 0,
+            spare: Spare::NotAsked,
+            max_segment_bytes,
+            rng,
+            summary: summary.clone(),
+            queue: VecDeque::new(),
+            unflushed_bytes: 0,
+            in_flight_bytes: 0,
+            buffer: Some(Blocks::new()),
+            appended: Ticket(0),
+            durable: Ticket(0),
+            durable_segment: id,
+            written_bytes: 0,
+        };
+        writer.append(Record::Start { summary: summary.into(), previous_end });
+        writer.flush_now(files).map(|()| writer)
+    }
+
+    pub fn append(&mut self, record: Record) -> Ticket {
+        self.unflushed_bytes += size_of(&record);
+        self.queue.push_back(record);
+        self.appended.0 += 1;
+        self.appended
+    }
+
+    pub fn appended(&self) -> Ticket {
+        self.appended
+    }
+
+    pub fn durable(&self) -> Ticket {
+        self.durable
+    }
+
+    pub fn unflushed_bytes(&self) -> usize {
+        self.unflushed_bytes
+    }
+
+    /// How much disk this writer's groups have taken.
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes
+    }
+
+    /// The newest segment whose start record is flushed.
+    pub fn durable_segment(&self) -> u64 {
+        self.durable_segment
+    }
+
+    /// Everything appended since the last group, unless that one is still in flight.
+    pub fn next_group(&mut self) -> Option<GroupWrite> {
+        if self.queue.is_empty() {
+            return None;
+        }
+        let buffer = self.buffer.take()?;
+        let mut records = Vec::with_capacity(self.queue.len());
+        records.extend(self.roll_over());
+        while self.in_flight_bytes < GROUP_TARGET_BYTES
+            && let Some(record) = self.queue.pop_front()
+        {
+            self.in_flight_bytes += size_of(&record);
+            self.summary.absorb(&record);
+            records.push(record);
+        }
+        let bytes = self.segment.encode_group(self.next_number, &records, buffer);
+        let offset = self.offset;
+        self.offset += bytes.len() as u64;
+        self.written_bytes += bytes.len() as u64;
+        self.next_number += 1;
+        let covers = Ticket(self.appended.0 - self.queue.len() as u64);
+        Some(GroupWrite { segment: self.segment.id, offset, bytes, covers })
+    }
+
+    /// While no spare is ready the segment simply grows, which is slower but stalls nobody.
+    fn roll_over(&mut self) -> Option<Record> {
+        let coming = self.unflushed_bytes.min(GROUP_TARGET_BYTES) as u64;
+        let Spare::Ready(spare) = self.spare else { return None };
+        if self.offset + coming <= self.segment.size {
+            return None;
+        }
+        let previous_end = std::mem::replace(&mut self.offset, BLOCK as u64);
+        (self.segment, self.next_number, self.spare) = (spare, 0, Spare::NotAsked);
+        Some(Record::Start { summary: self.summary.clone().into(), previous_end })
+    }
+
+    pub fn flushed(&mut self, write: GroupWrite) {
+        self.unflushed_bytes -= std::mem::take(&mut self.in_flight_bytes);
+        (self.durable, self.durable_segment) = (write.covers, write.segment);
+        self.buffer = Some(write.bytes);
+    }
+
+    /// Writes all that was appended, on the calling thread.
+    pub fn flush_now(&mut self, files: &Files) -> Result<(), StoreError> {
+        while let Some(write) = self.next_group() {
+            write.perform(files)?;
+            self.flushed(write);
+        }
+        Ok(())
+    }
+
+    /// Asks, once a segment, for the next one. Pass the result to [`Self::spare_ready`].
+    pub fn spare_request(&mut self) -> Option<SpareRequest> {
+        let is_due = self.offset > self.segment.size / 4 && self.durable_segment == self.segment.id;
+        if !is_due || !matches!(self.spare, Spare::NotAsked) {
+            return None;
+        }
+        self.spare = Spare::Preparing;
+        let size = self.max_segment_bytes.min(2 * self.segment.size);
+        Some(SpareRequest(Segment { id: self.segment.id + 1, salt: self.rng.u64(..), size }))
+    }
+
+    pub fn spare_ready(&mut self, spare: Segment) {
+        self.spare = Spare::Ready(spare);
+    }
+}

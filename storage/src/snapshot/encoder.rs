@@ -1,0 +1,126 @@
+//! Turns a frozen copy of the state into chunks, a little at a time.
+
+use hashbrown::HashMap;
+use imbl::OrdSet;
+use ringkeeper_protocol::{SessionId, path};
+
+use super::{CHUNK_HEADER, Chunk, KindRecord, NodeChunk, NodeRecord, Prologue, checksum};
+use crate::archive;
+use crate::state::{Position, Session, State};
+use crate::tree::{Index, Kind, Node, NodePath};
+
+/// Small enough that making or reading one does not keep a core from its clients.
+const CHUNK_TARGET_BYTES: usize = 256 << 10;
+const SESSIONS_PER_CHUNK: usize = 4096;
+
+/// Yields a snapshot's chunks. Making one is cheap, and later changes to the state do not show.
+pub struct Encoder {
+    position: Position,
+    prologue: Option<Prologue>,
+    sessions: std::vec::IntoIter<(SessionId, Session)>,
+    index: Index,
+    /// The siblings still to visit at each level of the walk.
+    levels: Vec<<OrdSet<NodePath> as IntoIterator>::IntoIter>,
+    digest: Option<u64>,
+    number: u32,
+}
+
+impl Encoder {
+    pub fn new(state: &State) -> Self {
+        Encoder {
+            position: state.applied,
+            prologue: Some(Prologue {
+                lineage: state.lineage,
+                rules_version: state.rules_version,
+                applied: state.applied,
+                zxid: state.zxid.0,
+                last_session_serial: state.sessions.last_serial,
+                membership: state.membership.clone(),
+            }),
+            sessions: state.sessions.sorted().into_iter(),
+            index: state.tree().index().clone(),
+            levels: vec![OrdSet::unit(NodePath::from(path::ROOT)).into_iter()],
+            digest: Some(state.digest()),
+            number: 0,
+        }
+    }
+
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    fn next_chunk(&mut self) -> Option<Chunk> {
+        if let Some(prologue) = self.prologue.take() {
+            return Some(Chunk::Prologue(prologue));
+        }
+        if self.sessions.len() > 0 {
+            let sessions = self.sessions.by_ref().take(SESSIONS_PER_CHUNK);
+            return Some(Chunk::Sessions(sessions.map(|(id, session)| (id.0, session)).collect()));
+        }
+        if !self.levels.is_empty() {
+            return Some(Chunk::Nodes(self.next_nodes()));
+        }
+        self.digest.take().map(|digest| Chunk::Footer { digest })
+    }
+
+    fn next_nodes(&mut self) -> NodeChunk {
+        let (mut chunk, mut acl_places, mut size) = (NodeChunk::default(), HashMap::new(), 0);
+        while size < CHUNK_TARGET_BYTES
+            && let Some(siblings) = self.levels.last_mut()
+        {
+            let Some(path) = siblings.next() else {
+                self.levels.pop();
+                continue;
+            };
+            let node = self.index.get(&path).expect("every listed child exists");
+            let acl = *acl_places.entry(node.acl.as_ptr()).or_insert_with(|| {
+                size += node.acl.entries.iter().map(|entry| 32 + entry.id.len()).sum::<usize>();
+                chunk.acls.push(node.acl.entries.clone());
+                chunk.acls.len() as u32 - 1
+            });
+            let name = path::name(&path);
+            size += size_of::<NodeRecord>() + name.len() + node.data_len();
+            chunk.bytes.extend_from_slice(name.as_bytes());
+            chunk.bytes.extend_from_slice(node.data().map_or(&[], |data| data));
+            chunk.nodes.push(record_of(node, name, acl));
+            self.levels.extend(node.children().map(|children| children.paths.clone().into_iter()));
+        }
+        chunk
+    }
+}
+
+impl Iterator for Encoder {
+    type Item = Vec<u8>;
+
+    fn next(&mut self) -> Option<Vec<u8>> {
+        let mut bytes = archive::append(&self.next_chunk()?, vec![0; CHUNK_HEADER]);
+        let (header, payload) = bytes.split_at_mut(CHUNK_HEADER);
+        let fields = [payload.len() as u32, checksum(self.number, payload)];
+        header.copy_from_slice(fields.map(u32::to_le_bytes).as_flattened());
+        self.number += 1;
+        Some(bytes)
+    }
+}
+
+fn record_of(node: &Node, name: &str, acl: u32) -> NodeRecord {
+    NodeRecord {
+        name_len: name.len() as u32,
+        data_len: node.data().map(|data| data.len() as u32),
+        acl,
+        child_count: node.child_count() as u32,
+        kind: match node.kind {
+            Kind::Persistent => KindRecord::Persistent,
+            Kind::Ephemeral(session) => KindRecord::Ephemeral(session.0),
+            Kind::Container => KindRecord::Container,
+            Kind::Ttl { ttl_ms } => KindRecord::Ttl(ttl_ms),
+        },
+        czxid: node.czxid.0,
+        mzxid: node.mzxid.0,
+        pzxid: node.pzxid.0,
+        ctime: node.ctime,
+        mtime: node.mtime,
+        version: node.version,
+        aversion: node.aversion,
+        created_children: node.created_children,
+    }
+}

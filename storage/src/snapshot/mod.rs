@@ -1,0 +1,160 @@
+//! Snapshots: a run of checked chunks, the same in a file and on the way to a peer.
+
+mod decoder;
+mod encoder;
+
+use std::io::Read;
+
+use rkyv::{Archive, Deserialize, Serialize};
+
+pub use decoder::Decoder;
+pub use encoder::Encoder;
+
+use crate::access::AclEntry;
+use crate::archive::{self, Malformed};
+use crate::command::RULES_VERSION;
+use crate::disk::Caching;
+use crate::error::{Doing, StoreError};
+use crate::files::{Files, HEADER_SIZE, Header, read_u32};
+use crate::membership::{ClusterId, Membership};
+use crate::state::{Position, Session, State};
+
+const MAGIC: [u8; 8] = *b"RKEEPSNP";
+/// The payload's length, then its checksum.
+const CHUNK_HEADER: usize = 8;
+/// Flushing as it goes keeps a large snapshot from holding up a commit's flush for long.
+const SYNC_STEP_BYTES: u64 = 4 << 20;
+
+#[derive(Archive, Serialize, Deserialize)]
+enum Chunk {
+    Prologue(Prologue),
+    Sessions(Vec<(i64, Session)>),
+    Nodes(NodeChunk),
+    Footer { digest: u64 },
+}
+
+#[derive(Archive, Serialize, Deserialize)]
+struct Prologue {
+    lineage: ClusterId,
+    rules_version: u32,
+    applied: Position,
+    zxid: i64,
+    last_session_serial: u64,
+    membership: Membership,
+}
+
+/// Nodes in depth-first order, each before its children.
+#[derive(Archive, Serialize, Deserialize, Default)]
+struct NodeChunk {
+    acls: Vec<Vec<AclEntry>>,
+    nodes: Vec<NodeRecord>,
+    /// Each node's name and then its data.
+    bytes: Vec<u8>,
+}
+
+#[derive(Archive, Serialize, Deserialize)]
+struct NodeRecord {
+    name_len: u32,
+    data_len: Option<u32>,
+    /// A place in the chunk's `acls`.
+    acl: u32,
+    child_count: u32,
+    kind: KindRecord,
+    czxid: i64,
+    mzxid: i64,
+    pzxid: i64,
+    ctime: i64,
+    mtime: i64,
+    version: i32,
+    aversion: i32,
+    created_children: i32,
+}
+
+#[derive(Archive, Serialize, Deserialize)]
+enum KindRecord {
+    Persistent,
+    Ephemeral(i64),
+    Container,
+    Ttl(i64),
+}
+
+/// Covers the chunk's number too, so that a chunk out of place is noticed.
+fn checksum(number: u32, payload: &[u8]) -> u32 {
+    crc32c::crc32c_append(crc32c::crc32c(&number.to_le_bytes()), payload)
+}
+
+fn open_chunk(number: u32, chunk: &[u8]) -> Result<&ArchivedChunk, Malformed> {
+    match chunk.split_at_checked(CHUNK_HEADER) {
+        Some((header, payload)) if read_u32(&header[4..]) == checksum(number, payload) => {
+            archive::view(payload)
+        }
+        _ => Err(Malformed::new("a chunk is cut short or its checksum is wrong")),
+    }
+}
+
+/// Writes a snapshot, and returns its size.
+pub fn save(files: &Files, encoder: Encoder) -> Result<u64, StoreError> {
+    let number = encoder.position().index;
+    files.publish(&files.snapshot(number), Caching::Buffered, |file| {
+        let header = Header { magic: MAGIC, number, salt: 0 }.encode();
+        let (mut size, mut synced) = (0, 0);
+        for bytes in std::iter::once(header).chain(encoder) {
+            file.write_at(&bytes, size)?;
+            size += bytes.len() as u64;
+            if size - synced >= SYNC_STEP_BYTES {
+                file.sync()?;
+                synced = size;
+            }
+        }
+        Ok(size)
+    })
+}
+
+/// Reads a snapshot, and returns its state and its size.
+pub fn load(files: &Files, index: u64) -> Result<(State, u64), StoreError> {
+    let mut decoder = Decoder::default();
+    let (state, size) = read_chunks(files, index, |_, chunk| decoder.push(chunk))?;
+    let path = files.snapshot(index);
+    if state.rules_version > RULES_VERSION {
+        return Err(StoreError::NewerRules { path, found: state.rules_version });
+    }
+    if state.applied.index != index {
+        return Err(StoreError::corrupt(&path, 0, "it was written under another name"));
+    }
+    Ok((state, size))
+}
+
+/// Checks every chunk of a snapshot without building its tree.
+pub fn verify(files: &Files, index: u64) -> Result<(), StoreError> {
+    let until_footer = |number, chunk: &[u8]| {
+        Ok(matches!(open_chunk(number, chunk)?, ArchivedChunk::Footer { .. }).then_some(()))
+    };
+    read_chunks(files, index, until_footer).map(drop)
+}
+
+/// Passes chunks to `take` until it has a result. Returns that with the bytes read.
+fn read_chunks<T>(
+    files: &Files,
+    index: u64,
+    mut take: impl FnMut(u32, &[u8]) -> Result<Option<T>, Malformed>,
+) -> Result<(T, u64), StoreError> {
+    let path = files.snapshot(index);
+    let mut file = files.disk.read(&path).doing("open", &path)?;
+    let mut read = |length: usize, into: &mut Vec<u8>| {
+        file.by_ref().take(length as u64).read_to_end(into).doing("read", &path)
+    };
+    let mut bytes = Vec::new();
+    let (mut offset, mut number) = (read(HEADER_SIZE, &mut bytes)? as u64, 0);
+    Header::decode(&bytes, MAGIC, &path)?;
+    loop {
+        bytes.clear();
+        if read(CHUNK_HEADER, &mut bytes)? == CHUNK_HEADER {
+            read(read_u32(&bytes) as usize, &mut bytes)?;
+        }
+        let result = take(number, &bytes).map_err(|why| StoreError::corrupt(&path, offset, why))?;
+        (offset, number) = (offset + bytes.len() as u64, number + 1);
+        if let Some(result) = result {
+            return Ok((result, offset));
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! Applying a log entry: the same code for live commits, replay and catching up.
+
+use std::cmp::Ordering;
+
+use ringkeeper_protocol::acl::perms;
+use ringkeeper_protocol::{
+    ErrorCode, OpCode, Put, Reader, ReplyHeader, Request, RequestHeader, SessionId, Stat, Zxid,
+    path,
+};
+
+use super::transaction::Transaction;
+use super::writes::Requester;
+use super::{Position, State};
+use crate::archive::{self, Malformed};
+use crate::changes::{Change, ChangeList, Refusal};
+use crate::command::{
+    ArchivedBatch, Caller, Directive, Entry, Handshake, Origin, ProcessId, RULES_VERSION, Reap,
+    Stamp, Switches,
+};
+use crate::membership::{Member, MemberId, Membership};
+
+/// A seed has lost an unknown number of elections' worth of zxids, which clients may have seen.
+const SEED_EPOCH_MARGIN: u32 = 10_000;
+
+/// The log itself is wrong. Nothing that a client sends leads here.
+#[derive(Debug, thiserror::Error)]
+pub enum ApplyError {
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    #[error(
+        "the log needs version {0} of the apply rules, and this build knows only up to \
+         {RULES_VERSION}; upgrade Ringkeeper"
+    )]
+    NewerRules(u32),
+}
+
+impl State {
+    /// Applies the next entry. Replies are kept only for a batch that came from `process`.
+    pub fn apply(
+        &mut self,
+        entry: &Entry,
+        process: Option<ProcessId>,
+    ) -> Result<ChangeList, ApplyError> {
+        assert_eq!(entry.index, self.applied.index + 1, "entries are applied in order");
+        let mut list = ChangeList::default();
+        if self.applied.index != 0 && entry.term != self.applied.term {
+            self.raise_epoch(1, &mut list);
+        }
+        self.applied = Position { index: entry.index, term: entry.term };
+        if entry.stamp.is_empty() {
+            return Ok(list);
+        }
+        let stamp: Stamp = archive::decode(&entry.stamp)?;
+        let mut applier = Applier { state: self, stamp: &stamp, list };
+        applier.directive()?;
+        if !entry.batch.is_empty() {
+            applier.batch(archive::view(&entry.batch)?, process)?;
+        }
+        Ok(applier.list)
+    }
+
+    fn raise_epoch(&mut self, by: u32, list: &mut ChangeList) {
+        self.zxid = Zxid::start_of_epoch(self.zxid.epoch() + by);
+        list.changes.push(Change::Begin(self.zxid));
+    }
+}
+
+struct Applier<'a> {
+    state: &'a mut State,
+    stamp: &'a Stamp,
+    list: ChangeList,
+}
+
+impl Applier<'_> {
+    /// Takes the next zxid and runs `change` under it, with the buffer for a reply's body.
+    fn transact<T>(&mut self, change: impl FnOnce(&mut Transaction<'_>, &mut Vec<u8>) -> T) -> T {
+        let State { nodes, zxid, .. } = self.state;
+        let mut transaction =
+            Transaction::begin(nodes, zxid, self.stamp.time_ms, &mut self.list.changes);
+        let result = change(&mut transaction, &mut self.list.replies);
+        transaction.end();
+        result
+    }
+
+    fn directive(&mut self) -> Result<(), ApplyError> {
+        match &self.stamp.directive {
+            Directive::None | Directive::Reconfig(_) => {}
+            Directive::Expire { term, sessions } => {
+                for &(id, generation) in sessions {
+                    let current = self.state.sessions.get(SessionId(id)).map(|s| s.generation);
+                    if *term == self.state.applied.term && current == Some(generation) {
+                        self.end_session(SessionId(id));
+                    }
+                }
+            }
+            Directive::Reap(victims) => victims.iter().for_each(|victim| self.reap(victim)),
+            Directive::Settle => self.state.membership.outgoing.clear(),
+            Directive::Promote(id) => {
+                let voters = &mut self.state.membership.voters;
+                if let Err(place) = voters.binary_search(id) {
+                    voters.insert(place, *id);
+                }
+            }
+            Directive::Audit => self.list.is_audit = true,
+            Directive::RaiseRules(version) if *version > RULES_VERSION => {
+                return Err(ApplyError::NewerRules(*version));
+            }
+            Directive::RaiseRules(version) => self.state.rules_version = *version,
+            Directive::Seed { members, voter } => self.seed(members, *voter),
+        }
+        Ok(())
+    }
+
+    fn batch(
+        &mut self,
+        batch: &ArchivedBatch,
+        process: Option<ProcessId>,
+    ) -> Result<(), Malformed> {
+        let origin: Origin = archive::owned(&batch.origin)?;
+        let switches: Switches = archive::owned(&batch.switches)?;
+        let callers: Vec<Caller> = archive::owned(&batch.callers)?;
+        self.list.origin = (Some(origin.process) == process).then_some(origin);
+        self.list.changes.reserve(3 * batch.requests.len() + 1);
+        self.list.replies.reserve((4 + ReplyHeader::SIZE + Stat::SIZE) * batch.requests.len());
+        for handshake in batch.handshakes.iter() {
+            self.handshake(&archive::owned(handshake)?, origin.member);
+        }
+        let mut bodies = batch.bodies.as_slice();
+        for submission in batch.requests.iter() {
+            let caller = callers.get(submission.caller.to_native() as usize);
+            let body = bodies.split_off(..submission.length.to_native() as usize);
+            let (Some(caller), Some(body)) = (caller, body) else {
+                return Err(Malformed::new("a request lies outside its batch"));
+            };
+            if self.is_next(caller, submission.sequence.to_native()) {
+                self.request(caller, switches, body)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn handshake(&mut self, handshake: &Handshake, member: MemberId) {
+        let connection = handshake.connection;
+        let refused = |why| Change::Refused { connection, why };
+        let id = SessionId(handshake.session);
+        self.list.touches_sessions = true;
+        if Zxid(handshake.last_zxid_seen) > self.state.zxid {
+            return self.list.changes.push(refused(Refusal::AheadOfServer));
+        }
+        if id == SessionId::NONE {
+            if let Some(session) = self.state.sessions.open(handshake, member, self.stamp.time_ms) {
+                self.transact(|_, _| ());
+                self.list.changes.push(Change::Attached { connection, session, generation: 0 });
+            }
+            return;
+        }
+        match self.state.sessions.get_mut(id).filter(|known| known.password == handshake.password) {
+            None => self.list.changes.push(refused(Refusal::NoSuchSession)),
+            Some(session) if session.nonce == handshake.nonce => {}
+            Some(session) => {
+                (session.timeout_ms, session.nonce) = (handshake.timeout_ms, handshake.nonce);
+                (session.generation, session.next_sequence) = (session.generation + 1, 0);
+                let generation = session.generation;
+                self.list.changes.push(Change::SessionMoved(id));
+                self.list.changes.push(Change::Attached { connection, session: id, generation });
+            }
+        }
+    }
+
+    /// Accepts each of a connection's requests once and in order. One from a session that has
+    /// ended or moved needs no answer: that change has already closed its connection.
+    fn is_next(&mut self, caller: &Caller, sequence: u64) -> bool {
+        let session = self.state.sessions.get_mut(SessionId(caller.session));
+        let Some(session) = session.filter(|session| session.generation == caller.generation)
+        else {
+            return false;
+        };
+        let order = sequence.cmp(&session.next_sequence);
+        self.list.has_gap |= order == Ordering::Greater;
+        session.next_sequence += u64::from(order == Ordering::Equal);
+        order == Ordering::Equal
+    }
+
+    fn request(
+        &mut self,
+        caller: &Caller,
+        switches: Switches,
+        body: &[u8],
+    ) -> Result<(), Malformed> {
+        let mut reader = Reader::new(body);
+        let header = RequestHeader::decode(&mut reader).map_err(Malformed::new)?;
+        let session = SessionId(caller.session);
+        let by = Requester { session, identity: &caller.identity, switches };
+        let start = self.list.replies.len();
+        let body_start = start + 4 + ReplyHeader::SIZE;
+        self.list.replies.resize(body_start, 0);
+        let result = match Request::decode(header.opcode, &mut reader) {
+            Ok(Request::Write(write)) => self.transact(|t, out| t.write(&write, &by, out)),
+            Ok(Request::Multi(writes)) => self.transact(|t, out| t.multi(writes, &by, out)),
+            Ok(Request::Reconfig { .. }) => self.reconfig(&by),
+            Ok(Request::Sync { path }) => {
+                self.list.replies.put_text(&path);
+                Ok(())
+            }
+            Ok(Request::CloseSession) => {
+                self.delete_session(session);
+                Ok(())
+            }
+            // Only a multi gets here undecodable, and it takes a zxid, as in ZooKeeper.
+            _ => self.transact(|_, _| Err(ErrorCode::MarshallingError)),
+        };
+        if self.list.origin.is_some() {
+            let err = result.err().map_or(0, ErrorCode::code);
+            let header = ReplyHeader { xid: header.xid, zxid: self.state.zxid, err };
+            let frame = &mut self.list.replies[start..];
+            header.fill_frame(frame);
+            let length = frame.len() as u32;
+            self.list.changes.push(Change::Reply { connection: caller.connection, length });
+        } else {
+            self.list.replies.truncate(start);
+        }
+        if header.opcode == OpCode::CloseSession.code() {
+            self.list.changes.push(Change::SessionEnded(session));
+        }
+        Ok(())
+    }
+
+    fn end_session(&mut self, id: SessionId) {
+        self.delete_session(id);
+        self.list.changes.push(Change::SessionEnded(id));
+    }
+
+    fn delete_session(&mut self, id: SessionId) {
+        self.list.touches_sessions = true;
+        self.state.sessions.remove(id);
+        let paths: Vec<_> = self.state.tree().ephemerals_of(id).cloned().collect();
+        self.transact(|transaction, _| paths.iter().for_each(|path| transaction.delete(path)));
+    }
+
+    /// A node that was deleted and created again, or had a child meanwhile, has other zxids.
+    fn reap(&mut self, victim: &Reap) {
+        let is_unchanged = self.state.tree().get(&victim.path).is_some_and(|node| {
+            (node.mzxid.0, node.pzxid.0) == (victim.mzxid, victim.pzxid)
+                && self.state.nodes.reapable.contains(&node.path)
+        });
+        if is_unchanged {
+            self.transact(|transaction, _| transaction.delete(&victim.path));
+        }
+    }
+
+    fn reconfig(&mut self, by: &Requester<'_>) -> Result<(), ErrorCode> {
+        let members = match self.check_reconfig(by) {
+            Ok(members) => members,
+            Err(error) => return self.transact(|_, _| Err(error)),
+        };
+        let mut next = Membership::of(members);
+        if next.voters != self.state.membership.voters {
+            next.outgoing = self.state.membership.voters.clone();
+        }
+        let stat = self.publish(next);
+        self.list.replies.put_str(&self.state.membership.text());
+        stat.encode(&mut self.list.replies);
+        Ok(())
+    }
+
+    fn check_reconfig(&self, by: &Requester<'_>) -> Result<Vec<Member>, ErrorCode> {
+        if !by.switches.has(Switches::RECONFIG) {
+            return Err(ErrorCode::ReconfigDisabled);
+        }
+        let members = match &self.stamp.directive {
+            Directive::Reconfig(Ok(members)) => members,
+            Directive::Reconfig(Err(code)) => {
+                return Err(ErrorCode::from_code(*code).unwrap_or(ErrorCode::SystemError));
+            }
+            _ => return Err(ErrorCode::Unimplemented),
+        };
+        let config = self.state.tree().get(path::CONFIG).expect("built-in nodes stay");
+        by.require(config, perms::WRITE).map(|()| members.clone())
+    }
+
+    /// Adopts `membership` and writes it to `/zookeeper/config`, in one transaction.
+    fn publish(&mut self, mut membership: Membership) -> Stat {
+        let stat = self.transact(|transaction, _| {
+            membership.version = transaction.zxid.0;
+            let config = transaction.nodes.tree.get(path::CONFIG).expect("built-in nodes stay");
+            transaction.set_data(config.with_data(Some(membership.text().as_bytes())), -1)
+        });
+        self.state.membership = membership;
+        stat
+    }
+
+    /// The entries that were lost may have passed a lock on, so no session can be trusted.
+    fn seed(&mut self, members: &[Member], voter: MemberId) {
+        self.state.raise_epoch(SEED_EPOCH_MARGIN, &mut self.list);
+        for (id, _) in self.state.sessions.sorted() {
+            self.end_session(id);
+        }
+        self.publish(Membership { voters: vec![voter], ..Membership::of(members.to_vec()) });
+    }
+}

@@ -1,0 +1,101 @@
+//! The one writable state, and the one function that changes it.
+
+mod apply;
+pub(crate) mod nodes;
+mod sessions;
+mod transaction;
+mod writes;
+
+use std::ops::Bound;
+
+use ringkeeper_protocol::Zxid;
+use rkyv::{Archive, Deserialize, Serialize};
+
+pub use apply::ApplyError;
+use nodes::Nodes;
+pub use sessions::{Session, Sessions};
+
+use crate::membership::{ClusterId, Founding, Membership};
+use crate::tree::{NodeRef, Tree};
+
+/// A place in the Raft log.
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    pub index: u64,
+    pub term: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct State {
+    pub(crate) lineage: ClusterId,
+    pub(crate) rules_version: u32,
+    pub(crate) applied: Position,
+    pub(crate) zxid: Zxid,
+    pub(crate) membership: Membership,
+    pub(crate) sessions: Sessions,
+    pub(crate) nodes: Nodes,
+}
+
+impl State {
+    /// The state before a cluster's first entry.
+    pub fn founded(founding: &Founding) -> Self {
+        State::genesis(founding.lineage, founding.membership.clone())
+    }
+
+    /// Stands in while a member belongs to no cluster yet. No entry is ever applied to it.
+    pub fn unfounded() -> Self {
+        State::genesis(ClusterId::default(), Membership::of(Vec::new()))
+    }
+
+    fn genesis(lineage: ClusterId, membership: Membership) -> Self {
+        State {
+            lineage,
+            rules_version: 1,
+            applied: Position::default(),
+            zxid: Zxid::start_of_epoch(if membership.is_standalone() { 0 } else { 1 }),
+            nodes: Nodes::built_in(&membership.text()),
+            sessions: Sessions::default(),
+            membership,
+        }
+    }
+
+    pub fn applied(&self) -> Position {
+        self.applied
+    }
+
+    pub fn zxid(&self) -> Zxid {
+        self.zxid
+    }
+
+    pub fn rules_version(&self) -> u32 {
+        self.rules_version
+    }
+
+    pub fn membership(&self) -> &Membership {
+        &self.membership
+    }
+
+    pub fn sessions(&self) -> &Sessions {
+        &self.sessions
+    }
+
+    pub fn tree(&self) -> &Tree {
+        &self.nodes.tree
+    }
+
+    /// Equal for equal trees.
+    pub fn tree_digest(&self) -> u64 {
+        self.nodes.digest
+    }
+
+    /// Equal on all members that have applied the same entries. Visits every session.
+    pub fn digest(&self) -> u64 {
+        self.nodes.digest.wrapping_add(self.sessions.digest()).wrapping_add(self.zxid.0 as u64)
+    }
+
+    /// The containers and TTL nodes without children whose paths sort after `after`.
+    pub fn reapable(&self, after: &str) -> impl Iterator<Item = &NodeRef> {
+        let paths = self.nodes.reapable.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
+        paths.filter_map(|path| self.nodes.tree.get(path))
+    }
+}

@@ -1,0 +1,155 @@
+//! The changes that one zxid makes to the tree. Nothing here checks whether they are allowed.
+
+use ringkeeper_protocol::{Stat, Zxid, path};
+use triomphe::Arc;
+
+use super::nodes::Nodes;
+use crate::access::AclList;
+use crate::changes::Change;
+use crate::tree::{Kind, Node, NodePath, NodeRef};
+
+/// From here on, the log warns that a parent's sequence numbers are running out.
+const COUNTER_WARNING: i32 = 1 << 30;
+const COUNTER_WARNING_STEP: i32 = 1 << 24;
+
+pub(super) struct Transaction<'a> {
+    pub nodes: &'a mut Nodes,
+    pub zxid: Zxid,
+    time_ms: i64,
+    changes: &'a mut Vec<Change>,
+    /// Nodes changed in place. Their last versions are announced when the transaction ends.
+    edited: Vec<NodePath>,
+    undo: Option<Undo>,
+}
+
+struct Undo {
+    changes_before: usize,
+    /// What each path held before each step.
+    steps: Vec<(NodePath, Option<NodeRef>)>,
+}
+
+impl<'a> Transaction<'a> {
+    pub fn begin(
+        nodes: &'a mut Nodes,
+        last_zxid: &mut Zxid,
+        time_ms: i64,
+        changes: &'a mut Vec<Change>,
+    ) -> Self {
+        *last_zxid = last_zxid.next();
+        changes.push(Change::Begin(*last_zxid));
+        Transaction { nodes, zxid: *last_zxid, time_ms, changes, edited: Vec::new(), undo: None }
+    }
+
+    /// Makes [`Self::roll_back`] possible. Only a multi can fail after it has changed something.
+    pub fn keep_undo(&mut self) {
+        self.undo = Some(Undo { changes_before: self.changes.len(), steps: Vec::new() });
+    }
+
+    pub fn roll_back(&mut self) {
+        let undo = self.undo.take().expect("keep_undo came first");
+        self.changes.truncate(undo.changes_before);
+        self.edited.clear();
+        for (path, before) in undo.steps.into_iter().rev() {
+            match before {
+                Some(node) => self.nodes.put(node),
+                None => self.nodes.remove(&path),
+            };
+        }
+    }
+
+    pub fn end(self) {
+        let edited = self.edited.iter().filter_map(|path| self.nodes.tree.get(path));
+        self.changes.extend(edited.cloned().map(Change::Updated));
+    }
+
+    pub fn create(
+        &mut self,
+        path: NodePath,
+        data: Option<&[u8]>,
+        acl: Arc<AclList>,
+        kind: Kind,
+    ) -> NodeRef {
+        let zxid = self.zxid;
+        self.edit_parent(&path, |parent| {
+            parent.add_child(path.clone());
+            // The counter sticks at its limit, and `pzxid` with it, as in ZooKeeper.
+            if let Some(count) = parent.created_children.checked_add(1) {
+                (parent.created_children, parent.pzxid) = (count, zxid);
+                warn_if_running_out(parent);
+            }
+        });
+        let mut node = Node::new(path, acl, kind, zxid, self.time_ms);
+        node.set_data(data);
+        let node = NodeRef::new(node);
+        self.put(node.clone());
+        self.changes.push(Change::Created(node.clone()));
+        node
+    }
+
+    /// Deletes a node that exists and has no children.
+    pub fn delete(&mut self, path: &str) {
+        let node = self.nodes.remove(path).expect("the caller has found it");
+        self.remember(&node.path, Some(&node));
+        let zxid = self.zxid;
+        self.edit_parent(path, |parent| {
+            parent.remove_child(&node.path);
+            parent.pzxid = zxid;
+        });
+        self.changes.push(Change::Deleted(node));
+    }
+
+    /// Stores `node`, a copy of an existing one with new data.
+    pub fn set_data(&mut self, mut node: Node, version: i32) -> Stat {
+        (node.version, node.mzxid, node.mtime) = (version, self.zxid, self.time_ms);
+        let (stat, node) = (node.stat(), NodeRef::new(node));
+        self.put(node.clone());
+        self.changes.push(Change::DataSet(node));
+        stat
+    }
+
+    pub fn set_acl(&mut self, path: &str, acl: Arc<AclList>) -> Stat {
+        let mut stat = Stat::default();
+        self.edit(path, |node| {
+            (node.acl, node.aversion) = (acl, node.aversion.wrapping_add(1));
+            stat = node.stat();
+        });
+        stat
+    }
+
+    fn put(&mut self, node: NodeRef) {
+        let path = self.undo.is_some().then(|| node.path.clone());
+        let before = self.nodes.put(node);
+        path.iter().for_each(|path| self.remember(path, before.as_ref()));
+    }
+
+    fn edit_parent(&mut self, child: &str, change: impl FnOnce(&mut Node)) {
+        self.edit(path::parent(child).expect("a valid path has a slash"), change);
+    }
+
+    fn edit(&mut self, path: &str, change: impl FnOnce(&mut Node)) {
+        let before = self.undo.as_ref().and_then(|_| self.nodes.tree.get(path).cloned());
+        let path = self.nodes.edit(path, change);
+        self.remember(&path, before.as_ref());
+        if self.edited.last() != Some(&path) {
+            self.edited.push(path);
+        }
+    }
+
+    fn remember(&mut self, path: &NodePath, before: Option<&NodeRef>) {
+        if let Some(undo) = &mut self.undo {
+            undo.steps.push((path.clone(), before.cloned()));
+        }
+    }
+}
+
+fn warn_if_running_out(parent: &Node) {
+    let count = parent.created_children;
+    if count >= COUNTER_WARNING && count % COUNTER_WARNING_STEP == 0 {
+        tracing::warn!(
+            "{:?} has used {count} of its {} sequence numbers; delete and recreate it before \
+             they run out",
+            parent.path,
+            i32::MAX
+        );
+    }
+}

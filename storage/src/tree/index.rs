@@ -1,0 +1,61 @@
+//! A hash index from path to node that is cheap to copy and never stalls to grow.
+
+use std::hash::BuildHasher;
+
+use hashbrown::hash_table::Entry;
+use hashbrown::{DefaultHashBuilder, HashTable};
+use triomphe::Arc;
+
+use super::node::NodeRef;
+
+/// Each part grows, and is copied on write, by itself: a few hundred entries at a million nodes.
+const PARTS: usize = 4096;
+
+#[derive(Clone, Debug)]
+pub struct Index {
+    hasher: DefaultHashBuilder,
+    parts: Box<[Arc<HashTable<NodeRef>>]>,
+}
+
+/// Uses the middle of the hash, because the table itself uses its two ends.
+fn part_of(hash: u64) -> usize {
+    (hash >> 32) as usize % PARTS
+}
+
+impl Index {
+    pub fn new() -> Self {
+        let parts = vec![Arc::new(HashTable::new()); PARTS].into();
+        Index { hasher: DefaultHashBuilder::default(), parts }
+    }
+
+    #[inline]
+    pub fn get(&self, path: &str) -> Option<&NodeRef> {
+        let hash = self.hasher.hash_one(path);
+        self.parts[part_of(hash)].find(hash, |node| node.path == path)
+    }
+
+    pub fn get_mut(&mut self, path: &str) -> Option<&mut NodeRef> {
+        let hash = self.hasher.hash_one(path);
+        Arc::make_mut(&mut self.parts[part_of(hash)]).find_mut(hash, |node| node.path == path)
+    }
+
+    /// Returns the node that it replaces.
+    pub fn insert(&mut self, node: NodeRef) -> Option<NodeRef> {
+        let hash_of = |node: &NodeRef| self.hasher.hash_one(node.path.as_str());
+        let hash = hash_of(&node);
+        let part = Arc::make_mut(&mut self.parts[part_of(hash)]);
+        match part.entry(hash, |other| other.path == node.path, hash_of) {
+            Entry::Occupied(mut slot) => Some(std::mem::replace(slot.get_mut(), node)),
+            Entry::Vacant(slot) => {
+                slot.insert(node);
+                None
+            }
+        }
+    }
+
+    pub fn remove(&mut self, path: &str) -> Option<NodeRef> {
+        let hash = self.hasher.hash_one(path);
+        let part = Arc::make_mut(&mut self.parts[part_of(hash)]);
+        Some(part.find_entry(hash, |node| node.path == path).ok()?.remove().0)
+    }
+}

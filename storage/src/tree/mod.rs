@@ -1,0 +1,107 @@
+//! The tree. The writable state has one, and each core has a replica that shares its nodes.
+
+mod index;
+mod node;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ringkeeper_protocol::{SessionId, path};
+
+pub(crate) use index::Index;
+pub use node::{Children, Data, Kind, Node, NodePath, NodeRef};
+
+#[derive(Clone, Debug)]
+pub struct Tree {
+    index: Index,
+    ephemerals: BTreeMap<SessionId, BTreeSet<NodePath>>,
+    totals: Totals,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub nodes: usize,
+    pub ephemerals: usize,
+    /// Of all paths and data.
+    pub bytes: usize,
+}
+
+impl Tree {
+    /// A tree without even a root.
+    pub(crate) fn bare() -> Self {
+        Tree { index: Index::new(), ephemerals: BTreeMap::new(), totals: Totals::default() }
+    }
+
+    #[inline]
+    pub fn get(&self, path: &str) -> Option<&NodeRef> {
+        self.index.get(path::canonical(path))
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.totals
+    }
+
+    pub(crate) fn index(&self) -> &Index {
+        &self.index
+    }
+
+    pub fn ephemerals_of(&self, session: SessionId) -> impl Iterator<Item = &NodePath> {
+        self.ephemerals.get(&session).into_iter().flatten()
+    }
+
+    /// The sessions that own ephemerals.
+    pub fn owners(&self) -> impl Iterator<Item = SessionId> {
+        self.ephemerals.keys().copied()
+    }
+
+    pub fn count_descendants(&self, node: &Node) -> usize {
+        if node.path == path::ROOT {
+            return self.totals.nodes - 1;
+        }
+        let (mut count, mut unvisited) = (0, vec![node]);
+        while let Some(node) = unvisited.pop() {
+            count += node.child_count();
+            let paths = node.children().into_iter().flat_map(|children| &children.paths);
+            let children = paths.filter_map(|path| self.get(path)).map(|child| &**child);
+            unvisited.extend(children.filter(|child| child.children().is_some()));
+        }
+        count
+    }
+
+    /// Stores `node`, and returns the version of it that was there. Its parent is left alone.
+    pub fn put(&mut self, node: NodeRef) -> Option<NodeRef> {
+        self.totals.nodes += 1;
+        self.totals.bytes += node.path.len() + node.data_len();
+        let owned = node.owner().map(|owner| (owner, node.path.clone()));
+        let old = self.index.insert(node);
+        old.iter().for_each(|old| self.forget(old));
+        if let Some((owner, path)) = owned {
+            self.totals.ephemerals += 1;
+            self.ephemerals.entry(owner).or_default().insert(path);
+        }
+        old
+    }
+
+    /// Removes one node. Its parent is left alone.
+    pub fn remove(&mut self, path: &str) -> Option<NodeRef> {
+        self.index.remove(path).inspect(|old| self.forget(old))
+    }
+
+    /// For changes that leave a node's path, data and kind as they are.
+    pub(crate) fn get_mut(&mut self, path: &str) -> Option<&mut NodeRef> {
+        self.index.get_mut(path::canonical(path))
+    }
+
+    fn forget(&mut self, old: &Node) {
+        self.totals.nodes -= 1;
+        self.totals.bytes -= old.path.len() + old.data_len();
+        if let Some(owner) = old.owner()
+            && let Some(paths) = self.ephemerals.get_mut(&owner)
+        {
+            self.totals.ephemerals -= 1;
+            paths.remove(&old.path);
+            if paths.is_empty() {
+                self.ephemerals.remove(&owner);
+            }
+        }
+    }
+}
