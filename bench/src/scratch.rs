@@ -15,6 +15,8 @@ use crate::{progress, workload};
 /// How long cleaning up waits for a cluster that is electing a leader.
 const CLEAN_UP_PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// A server closes the connection without a word on a request a little larger, by default.
+const LARGE_VALUE_BYTES: usize = 1_000_000;
 
 pub struct Scratch<'a> {
     target: &'a Target,
@@ -65,7 +67,12 @@ impl<'a> Scratch<'a> {
 
     pub fn start(&self, label: &str) -> Result<Load> {
         progress::status(&format!("{label}: creating nodes"));
-        Admin::connect(self.target)?.create_all(workload::first_nodes(self.spec, &self.root))?;
+        let created =
+            Admin::connect(self.target)?.create_all(workload::first_nodes(self.spec, &self.root));
+        created.with_context(|| match self.spec.value_bytes {
+            LARGE_VALUE_BYTES.. => "cannot create the nodes; is --value-size over jute.maxbuffer?",
+            _ => "cannot create the nodes",
+        })?;
         let sessions = workload::sessions(self.spec, self.target, &self.root);
         Load::start(label, self.spec, self.target, sessions)
     }

@@ -1,20 +1,22 @@
 //! A blocking client for the work round a load.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use ringkeeper_protocol::{ConnectResponse, CreateMode, ErrorCode, Stat, Zxid};
 
 use super::message::{Call, Reply, decode_handshake, encode_handshake, next_frame};
 use crate::failure::{check, stop_if_interrupted};
 use crate::target::Target;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Requests in flight at once.
 const BATCH: usize = 256;
+/// Little enough for a socket to take, so that a refusal is read at once.
+const BATCH_BYTES: usize = 1 << 20;
 
 pub struct Admin {
     stream: TcpStream,
@@ -27,7 +29,7 @@ impl Admin {
     pub fn connect(target: &Target) -> Result<Admin> {
         let mut failures = Vec::new();
         for address in target.addresses() {
-            match Admin::connect_to(address) {
+            match Admin::connect_to(address, CONNECT_TIMEOUT) {
                 Ok(admin) => return Ok(admin),
                 Err(error) => failures.push(format!("{address}: {error}")),
             }
@@ -36,10 +38,11 @@ impl Admin {
         Err(anyhow!("cannot open a session ({failures}); check that a server is serving there"))
     }
 
-    fn connect_to(address: SocketAddr) -> Result<Admin> {
-        let stream = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)?;
+    /// `patience` bounds the connect and the handshake, each by itself.
+    pub fn connect_to(address: SocketAddr, patience: Duration) -> Result<Admin> {
+        let stream = TcpStream::connect_timeout(&address, patience)?;
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        stream.set_read_timeout(Some(patience))?;
         stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
         let mut admin = Admin { stream, input: Vec::new(), broken: false };
         let mut output = Vec::new();
@@ -48,6 +51,7 @@ impl Admin {
             ensure!(decode_handshake(frame)?.timeout_ms > 0, "the session was refused");
             Ok(())
         })?;
+        admin.stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
         Ok(admin)
     }
 
@@ -62,7 +66,11 @@ impl Admin {
         self.stream.write_all(output)?;
         let (mut handled, mut chunk) = (0, [0; 16 * 1024]);
         while handled < count {
-            let length = self.stream.read(&mut chunk)?;
+            let length = match self.stream.read(&mut chunk) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => bail!("no answer came"),
+                other => other?,
+            };
             ensure!(length > 0, "closed by the server");
             self.input.extend_from_slice(&chunk[..length]);
             let mut rest = self.input.as_slice();
@@ -88,7 +96,7 @@ impl Admin {
             let reply = Reply::decode(frame)?;
             check!(reply.xid as usize == index + 1, "replies came out of order");
             if let Some(error) = reply.passing_error() {
-                anyhow::bail!("the server answered {error:?}");
+                bail!("the server answered {error:?}");
             }
             handle(index, reply)
         })
@@ -120,7 +128,14 @@ impl Admin {
     pub fn create_all(&mut self, mut nodes: impl Iterator<Item = (String, Vec<u8>)>) -> Result<()> {
         loop {
             stop_if_interrupted()?;
-            let batch: Vec<_> = nodes.by_ref().take(BATCH).collect();
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            while batch.len() < BATCH
+                && bytes < BATCH_BYTES
+                && let Some(node) = nodes.next()
+            {
+                bytes += node.1.len();
+                batch.push(node);
+            }
             if batch.is_empty() {
                 return Ok(());
             }
@@ -155,7 +170,8 @@ impl Admin {
     pub fn delete_tree(&mut self, root: &str) -> Result<()> {
         let mut doomed = vec![root.to_owned()];
         while !doomed.is_empty() {
-            let batch = doomed.split_off(doomed.len().saturating_sub(BATCH));
+            // Children are pushed after their parent, and so go before it.
+            let batch: Vec<_> = std::iter::from_fn(|| doomed.pop()).take(BATCH).collect();
             let calls: Vec<_> = batch.iter().map(|path| Call::Delete { path }).collect();
             let mut parents = Vec::new();
             self.pipeline(&calls, |index, reply| {

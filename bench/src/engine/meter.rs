@@ -73,6 +73,10 @@ impl Meter {
         self.now
     }
 
+    pub fn is_over(&self) -> bool {
+        self.window.is_some_and(|window| self.now >= window.end)
+    }
+
     pub fn advance(&mut self, now: Instant) {
         self.count_fresh();
         self.now = now;

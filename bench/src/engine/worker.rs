@@ -82,7 +82,8 @@ impl Context {
 
     /// If the session may start an operation, gives the time its latency counts from.
     pub fn admit(&mut self) -> Option<Instant> {
-        if self.phase != Phase::Running {
+        // The window may have ended since the phase was last looked at.
+        if self.phase != Phase::Running || self.meter.is_over() {
             return None;
         }
         let Some(schedule) = self.schedule else { return Some(self.now()) };

@@ -1,7 +1,6 @@
 //! The cases that a race can run.
 
-use anyhow::{Result, ensure};
-
+use crate::cli::Misuse;
 use crate::report::Metric::{self, *};
 use crate::spec::Workload::{self, *};
 
@@ -96,13 +95,16 @@ pub const CASES: &[Entry] = &[
 ];
 
 /// The cases that the words name, singly or by group, in the order above.
-pub fn select(words: &[String]) -> Result<Vec<Entry>> {
+pub fn select(words: &[String]) -> Result<Vec<Entry>, Misuse> {
     let is_named = |entry: &Entry, word: &String| {
         entry.groups.iter().chain([&entry.name]).any(|name| name.eq_ignore_ascii_case(word.trim()))
     };
     for word in words {
         let known = CASES.iter().any(|entry| is_named(entry, word));
-        ensure!(known, "there is no case or group {word:?}; `rkbench race --list` shows them");
+        Misuse::unless(
+            known,
+            format!("there is no case or group {word:?}; `rkbench race --list` shows them"),
+        )?;
     }
     Ok(CASES
         .iter()

@@ -25,6 +25,9 @@ const STANDALONE_JVM_WARMUP: Duration = Duration::from_secs(15);
 const CLUSTER_JVM_WARMUP: Duration = Duration::from_secs(60);
 /// Native servers only have caches and allocators to warm.
 const NATIVE_WARMUP: Duration = Duration::from_secs(2);
+/// ZooKeeper can leave a connection made while it starts unanswered for good. Waiting long on one
+/// would count against its restart.
+const PROBE_PATIENCE: Duration = Duration::from_millis(100);
 const TMPFS_MAGIC: u64 = 0x0102_1994;
 
 pub fn list(options: &Options) -> String {
@@ -61,8 +64,7 @@ pub fn run(options: &Options, report: &mut Report, output: &Output) -> Result<()
         if options.rounds < 3
             || (programs.iter().any(is_jvm) && heat.jvm_warmup() < heat.fair_jvm_warmup())
         {
-            report
-                .warn("this is no fair run: it has under three rounds, or a shortened JVM warm-up");
+            report.warn("not a fair run: fewer than three rounds, or a shortened JVM warm-up");
         }
         report.cases.push(Case::new(entry.name, heat.title, &heat.spec, entry.headline, targets));
         output.save(report)?;
@@ -222,7 +224,7 @@ impl<'a> Heat<'a> {
             servers.kill(target.address(0, 0));
             servers.spawn()?;
             let serving = servers.wait_for(|| {
-                let mut admin = Admin::connect(&target).ok()?;
+                let mut admin = Admin::connect_to(target.address(0, 0), PROBE_PATIENCE).ok()?;
                 admin.stat("/").is_ok().then(|| killed_at.elapsed())
             })?;
             round.set_time(Metric::Restart, serving);

@@ -20,8 +20,9 @@ const COLORS: [RGBColor; 6] = [
 const GRID: RGBColor = RGBColor(225, 225, 225);
 const FONT: (&str, u32) = ("sans-serif", 15);
 const CAPTION_FONT: (&str, u32) = ("sans-serif", 18);
-const CHART_SIZE: (u32, u32) = (540, 340);
-const MAX_LEGEND_CHARS: usize = 32;
+const CHART_SIZE: (u32, u32) = (540, 320);
+const LEGEND_ROW: i32 = 18;
+const MAX_LEGEND_CHARS: usize = 28;
 
 pub struct Plot {
     pub name: String,
@@ -47,7 +48,7 @@ pub fn draw(report: &Report) -> Result<Vec<Plot>> {
             plots.push(Plot {
                 name,
                 case: Some(index),
-                svg: svg(CHART_SIZE, |it| chart.draw(it))?,
+                svg: svg(chart.size(), |it| chart.draw(it))?,
             });
         }
     }
@@ -73,7 +74,7 @@ fn color(target: usize) -> RGBColor {
 #[derive(Clone, Copy)]
 enum Axis {
     Linear(fn(f64) -> String),
-    /// Covers whole powers of ten, and labels them.
+    /// Covers whole powers of ten.
     Log(fn(f64) -> String),
 }
 
@@ -85,8 +86,7 @@ impl Axis {
     fn label(self, place: f64) -> String {
         match self {
             Axis::Linear(show) => show(place),
-            Axis::Log(show) if (place - place.round()).abs() < 1e-6 => show(10f64.powf(place)),
-            Axis::Log(_) => String::new(),
+            Axis::Log(show) => show(10f64.powf(place)),
         }
     }
 
@@ -118,7 +118,8 @@ impl Chart<'_> {
     fn draw(&self, area: &Area) -> Result<()> {
         let (x, y) = self.axes;
         let points = self.lines.iter().flat_map(|(_, points)| points);
-        let mut chart = ChartBuilder::on(area)
+        let (area, legend) = area.split_vertically(CHART_SIZE.1);
+        let mut chart = ChartBuilder::on(&area)
             .caption(&self.caption, CAPTION_FONT)
             .margin(12)
             .margin_right(30)
@@ -141,18 +142,18 @@ impl Chart<'_> {
         for (target, (name, points)) in self.lines.iter().enumerate() {
             let style = color(target).filled().stroke_width(2);
             let places = points.iter().map(|point| (x.place(point.0), y.place(point.1)));
-            chart
-                .draw_series(LineSeries::new(places, style).point_size(2))?
-                .label(name.chars().take(MAX_LEGEND_CHARS).collect::<String>())
-                .legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], style));
+            chart.draw_series(LineSeries::new(places, style).point_size(2))?;
+            let (x, y) = (76 + 220 * (target as i32 % 2), LEGEND_ROW * (target as i32 / 2) + 4);
+            legend.draw(&PathElement::new([(x, y + 6), (x + 18, y + 6)], style))?;
+            let name: String = name.chars().take(MAX_LEGEND_CHARS).collect();
+            legend.draw(&Text::new(name, (x + 24, y), FONT))?;
         }
-        let corner = if let Axis::Log(_) = y {
-            SeriesLabelPosition::UpperLeft
-        } else {
-            SeriesLabelPosition::MiddleRight
-        };
-        let mut legend = chart.configure_series_labels();
-        Ok(legend.position(corner).label_font(FONT).background_style(WHITE.mix(0.8)).draw()?)
+        Ok(())
+    }
+
+    /// The legend goes below, two names to a row, where it hides no line.
+    fn size(&self) -> (u32, u32) {
+        (CHART_SIZE.0, CHART_SIZE.1 + LEGEND_ROW as u32 * self.lines.len().div_ceil(2) as u32 + 8)
     }
 }
 
@@ -166,7 +167,7 @@ fn typical_lines(case: &Case, points: impl Fn(&Round) -> Vec<(f64, f64)>) -> Vec
 
 fn percentiles(case: &Case) -> Chart<'_> {
     let percentile = |one_in: f64| {
-        let decimals = (one_in.log10().round() as usize).saturating_sub(2);
+        let decimals = ((one_in.log10() - 1e-6).ceil() as usize).saturating_sub(2);
         format!("{:.decimals$}%", 100.0 - 100.0 / one_in)
     };
     let point = |&(percentile, us): &(f64, f64)| (100.0 / (100.0 - percentile), us);
