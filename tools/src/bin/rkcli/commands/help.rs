@@ -20,7 +20,7 @@ pub const COMMANDS: &[Command] = &[Command {
 
 fn help(shell: &Shell, arguments: &Arguments) -> Outcome<Reply> {
     if let Some(name) = arguments.operand(0) {
-        return explain(name);
+        return find(name).map(describe);
     }
     let mut reply = Reply::new(json!({ "commands": all().map(Command::name).collect::<Vec<_>>() }));
     reply = reply.lines((shell.mode == Mode::OneCommand).then_some(USAGE));
@@ -32,10 +32,6 @@ fn help(shell: &Shell, arguments: &Arguments) -> Outcome<Reply> {
             reply.line(format!("{title}:")).lines(modules.iter().copied().flatten().map(summary));
     }
     Ok(reply.line("\nFor options and examples, name a command: help create"))
-}
-
-pub fn explain(name: &str) -> Outcome<Reply> {
-    find(name).map(describe)
 }
 
 pub fn describe(command: &Command) -> Reply {

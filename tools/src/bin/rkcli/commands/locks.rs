@@ -85,7 +85,7 @@ impl Row {
     async fn read(client: &Client, entry: Entry) -> Outcome<Option<Self>> {
         let path = tree::join(&entry.lock, &entry.name);
         let (mut owner, stat) = match client.get_data(&path).await {
-            Err(zk::Error::NoNode | zk::Error::NoAuth) => return Ok(None),
+            Err(zk::Error::NoNode) => return Ok(None),
             answer => answer.at(&path)?,
         };
         if entry.name == FIXED_NAME {
@@ -151,23 +151,27 @@ async fn locks(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {
     let subtree = Subtree::read(&client, root, usize::MAX).await.at(root)?;
     let entries =
         subtree.paths().into_iter().flat_map(|path| entries_of(&path, subtree.children(&path)));
-    let rows: Vec<_> = stream::iter(entries)
-        .map(|entry| Row::read(&client, entry))
-        .buffered(PIPELINE_DEPTH)
-        .collect()
-        .await;
-    let rows: Vec<_> = rows.into_iter().filter_map(Result::transpose).collect::<Outcome<_>>()?;
+    let mut answers =
+        stream::iter(entries).map(|entry| Row::read(&client, entry)).buffered(PIPELINE_DEPTH);
+    let (mut rows, mut failures) = (Vec::new(), Vec::from_iter(read::denial(&subtree)));
+    while let Some(answer) = answers.next().await {
+        match answer {
+            Ok(row) => rows.extend(row),
+            Err(failure) if failure.code == Some("NoAuth") => failures.push(failure),
+            Err(failure) => return Err(failure),
+        }
+    }
     let now_ms = jiff::Timestamp::now().as_millisecond();
     let locks = rows.chunk_by(|one, next| one.entry.lock == next.entry.lock).map(|rows| {
         let side = |holding| rows.iter().filter(move |row| (row.entry.place == 0) == holding).map(|row| row.json(now_ms));
         json!({ "path": rows[0].entry.lock, "holders": Vec::from_iter(side(true)), "waiters": Vec::from_iter(side(false)) })
     });
     let reply = Reply::new(json!({ "locks": Vec::from_iter(locks) }));
-    let reply = if rows.is_empty() {
+    let reply = if rows.is_empty() && failures.is_empty() {
         reply.line(format!("No lock is held under {root}"))
     } else {
         let heading = ["LOCK", "STATE", "MODE", "AGE", "SESSION", "OWNER", "NODE"];
         reply.lines(format::table(heading, rows.iter().map(|row| row.cells(now_ms))))
     };
-    shell.fail_after(reply, read::denial(&subtree))
+    shell.fail_after(reply, failures.into_iter().reduce(Failure::and))
 }

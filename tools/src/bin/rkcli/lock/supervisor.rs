@@ -11,10 +11,12 @@ use std::process::Command;
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::stat::Mode;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::time::ClockId;
 use nix::unistd::Pid;
@@ -81,14 +83,10 @@ pub fn main(arguments: &[OsString]) -> Outcome<u8> {
     let [descriptor, program, arguments @ ..] = arguments else { return Err(misuse()) };
     let descriptor: i32 =
         descriptor.to_str().and_then(|number| number.parse().ok()).ok_or_else(misuse)?;
-    let mut pipe = File::from(
-        // Not blocking, because opening a pipe waits for a writer, and ours may have died.
-        nix::fcntl::open(
-            format!("/proc/self/fd/{descriptor}").as_str(),
-            nix::fcntl::OFlag::O_NONBLOCK | nix::fcntl::OFlag::O_CLOEXEC,
-            nix::sys::stat::Mode::empty(),
-        )?,
-    );
+    // Not blocking, because opening a pipe waits for a writer, and ours may have died.
+    let flags = OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+    let mut pipe =
+        File::from(open(format!("/proc/self/fd/{descriptor}").as_str(), flags, Mode::empty())?);
     nix::unistd::close(descriptor)?;
     // Signals to the whole process group, Ctrl-Z included, are for the command and not its keeper.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;

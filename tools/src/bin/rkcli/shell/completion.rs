@@ -65,11 +65,9 @@ fn complete(line: &str, children: impl Fn(&str) -> Vec<String>) -> (usize, Vec<P
     names.retain(|name| name.starts_with(prefix) && printable(name.as_bytes()) == *name);
     names.sort_unstable();
     let quote = if line[start..].starts_with('\'') { "'" } else { "\"" };
-    let quoted = word.len() < line.len() - start || names.iter().any(|name| name.contains(' '));
-    let quote = if quoted { quote } else { "" };
-    let pair = |name: String| Pair {
-        replacement: format!("{quote}{}{quote}", join(parent, &name)),
-        display: name,
+    let pair = |name: String| {
+        let quote = if word.len() < line.len() - start || name.contains(' ') { quote } else { "" };
+        Pair { replacement: format!("{quote}{}{quote}", join(parent, &name)), display: name }
     };
     (start, names.into_iter().map(pair).collect())
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::mpsc as blocking;
 use std::{env, thread};
 
+use nix::sys::signal::{SigSet, Signal};
 use nix::sys::termios::{self, SetArg, Termios};
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
@@ -44,6 +45,12 @@ impl Input {
             read_script_line(number).transpose()
         });
         Self { prompts, requests, printer: None, terminal_settings: None }
+    }
+
+    /// On Ctrl-Z the editor signals the process, and sets the terminal up again straight after. That
+    /// works only if its own thread takes the signal, so call this before any other is started.
+    pub fn reserve_suspension() -> Outcome<()> {
+        Ok(SigSet::from(Signal::SIGTSTP).thread_block()?)
     }
 
     pub fn terminal() -> Outcome<Self> {
@@ -103,6 +110,8 @@ fn serve(
 ) -> blocking::Sender<String> {
     let (sender, prompts) = blocking::channel::<String>();
     thread::spawn(move || {
+        // Fails only for a bad argument.
+        let _ = SigSet::from(Signal::SIGTSTP).thread_unblock();
         let mut lines = prompts.into_iter().map_while(|prompt| read(&prompt));
         lines.try_for_each(|line| requests.blocking_send(Request::Run(line))).is_ok()
     });

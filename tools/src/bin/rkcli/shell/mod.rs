@@ -91,6 +91,9 @@ impl Shell {
             let outcome = self.execute(words?).await;
             return self.report(outcome);
         }
+        if self.mode == Mode::Terminal {
+            Input::reserve_suspension()?;
+        }
         self.open().await?;
         let mut input = if self.mode == Mode::Terminal {
             let greeting = format!(
@@ -184,7 +187,8 @@ impl Shell {
         Ok(())
     }
 
-    /// Sets the exit status for a command that has an answer to print all the same.
+    /// Prints the answer of a command that may have failed in part. As JSON it carries the error,
+    /// so the failure then adds no second line.
     pub fn fail_after(&mut self, reply: Reply, failure: Option<Failure>) -> Outcome<Reply> {
         let Some(failure) = failure else { return Ok(reply) };
         self.output.reply(reply.field("error", failure.message.as_str().into()))?;
