@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use crate::contender;
-use crate::error::{Error, MAX_SENDS, Result, found, is_interrupted, retry};
+use crate::error::{Error, Result, found, is_interrupted, max_sends, retry};
 use crate::keeper::{Session, uncancelled};
 use crate::tree::join;
 use crate::zk::{self, Client, CreateMode};
@@ -160,7 +160,7 @@ impl Creation {
     async fn create(&self) -> Result<(String, i64)> {
         let path = join(&self.parent, &self.name);
         let mut sends = 0;
-        while sends < MAX_SENDS {
+        while sends < max_sends(&self.data) {
             match self
                 .session
                 .client

@@ -5,8 +5,10 @@ use crate::zk;
 /// The result of a recipe's operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A write that breaks its connection this many times in a row is taken to be the cause.
-pub(crate) const MAX_SENDS: usize = 10;
+/// A large write under which the connection breaks this many times is taken to be the cause.
+const MAX_SENDS: usize = 10;
+/// No server refuses data of this size.
+const SMALL_DATA_BYTES: usize = 1024;
 
 /// Why a recipe's operation failed. Each text is the path concerned.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -69,6 +71,29 @@ where
             answer => return answer,
         }
     }
+}
+
+/// How often to send a write that carries `data`.
+pub(crate) fn max_sends(data: &[u8]) -> usize {
+    if data.len() <= SMALL_DATA_BYTES { usize::MAX } else { MAX_SENDS }
+}
+
+/// As [`retry`], for a write with the caller's data, which may be what breaks the connection.
+pub(crate) async fn deliver<T, F>(
+    path: &str,
+    data: &[u8],
+    mut request: impl FnMut() -> F,
+) -> Result<Result<T, zk::Error>>
+where
+    F: Future<Output = Result<T, zk::Error>>,
+{
+    for _ in 0..max_sends(data) {
+        match request().await {
+            Err(error) if is_interrupted(&error) => {}
+            answer => return Ok(answer),
+        }
+    }
+    Err(Error::Undeliverable(path.to_owned()))
 }
 
 /// Turns "no such node" into `None`.

@@ -7,12 +7,15 @@ use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::error::{Error, MAX_SENDS, Result, is_interrupted, retry};
+use crate::error::{Error, Result, deliver, found, retry};
 use crate::zk::{
     self, Acl, Acls, Client, Connector, CreateMode, CreateOptions, SessionState, Stat,
 };
 
 const CLOSE_WAIT: Duration = Duration::from_secs(2);
+/// How far past its deadline a wait may run in order to reconnect and tidy up.
+const RECONNECT_WAIT: Duration = Duration::from_secs(1);
+
 const RESTART_PAUSE: Duration = Duration::from_millis(200);
 
 /// A connection to an ensemble, which opens a new session when the last one has expired.
@@ -114,16 +117,19 @@ impl Keeper {
         let session = deadline.limit(self.session()).await??;
         let mut states = session.client.state_watcher();
         let stranded = async {
-            let timeout = deadline.passed().await;
-            while states.state() != SessionState::Disconnected {
-                states.changed().await;
+            let timed_out = deadline.passed().await;
+            loop {
+                if states.state() != SessionState::Disconnected {
+                    states.changed().await;
+                } else if timeout(RECONNECT_WAIT, states.changed()).await.is_err() {
+                    return timed_out;
+                }
             }
-            timeout
         };
         tokio::select! {
             biased;
             outcome = work(session) => outcome,
-            timeout = stranded => Err(timeout),
+            timed_out = stranded => Err(timed_out),
         }
     }
 }
@@ -146,32 +152,24 @@ impl Session {
         Ok(retry(|| self.client.mkdir(path, &options)).await?)
     }
 
-    /// Sets a node's data, making the node if need be. A broken connection can make it count twice.
+    /// Sets a node's data, or creates the node with it. A broken connection can make it count twice.
     pub async fn overwrite(&self, path: &str, data: &[u8]) -> Result<Stat> {
-        let mut sends = 0;
-        while sends < MAX_SENDS {
-            match self.client.set_data(path, data, None).await {
-                Err(zk::Error::NoNode) => match self.create_with_ancestors(path, data).await {
-                    Err(zk::Error::NodeExists) => {}
-                    Err(error) if is_interrupted(&error) => sends += 1,
-                    answer => return Ok(answer?),
-                },
-                Err(error) if is_interrupted(&error) => sends += 1,
-                answer => return Ok(answer?),
-            }
-        }
-        Err(Error::Undeliverable(path.to_owned()))
-    }
-
-    /// The node appears together with its data, so no watcher sees it empty.
-    async fn create_with_ancestors(&self, path: &str, data: &[u8]) -> Result<Stat, zk::Error> {
         let options = self.options(CreateMode::Persistent);
         loop {
-            match (self.client.create(path, data, &options).await, path.rsplit_once('/')) {
+            if let Some(stat) =
+                found(deliver(path, data, || self.client.set_data(path, data, None)).await?)?
+            {
+                return Ok(stat);
+            }
+            match (
+                deliver(path, data, || self.client.create(path, data, &options)).await?,
+                path.rsplit_once('/'),
+            ) {
+                (Err(zk::Error::NodeExists), _) => {}
                 (Err(zk::Error::NoNode), Some((parent, _))) if !parent.is_empty() => {
-                    self.client.mkdir(parent, &options).await?;
+                    self.make_path(parent, CreateMode::Persistent).await?;
                 }
-                (answer, _) => return answer.map(|(stat, _)| stat),
+                (answer, _) => return Ok(answer?.0),
             }
         }
     }

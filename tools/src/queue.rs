@@ -10,7 +10,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use crate::contender;
-use crate::error::{Error, MAX_SENDS, Result, found, is_interrupted, retry};
+use crate::error::{Error, Result, found, is_interrupted, max_sends, retry};
 use crate::keeper::{Deadline, Keeper, Session, uncancelled};
 use crate::tree::join;
 use crate::zk::{self, CreateMode, MultiWriteError, MultiWriteResult};
@@ -122,7 +122,7 @@ async fn commit_once(session: Session, queue: String, step: Step) -> Result<()> 
             }
             Err(error) => return Err(zk::Error::from(error).into()),
         }
-        if sends == MAX_SENDS {
+        if matches!(&step, Step::Put(item) if sends == max_sends(item)) {
             retry(|| session.client.sync(&receipt)).await?;
             let arrived = retry(|| session.client.check_stat(&receipt)).await?.is_some();
             break if arrived { Ok(()) } else { Err(Error::Undeliverable(queue)) };
