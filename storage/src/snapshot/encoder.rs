@@ -45,7 +45,7 @@ impl Encoder {
         }
     }
 
-    pub fn position(&self) -> Position {
+    pub fn applied(&self) -> Position {
         self.position
     }
 

@@ -94,7 +94,7 @@ fn open_chunk(number: u32, chunk: &[u8]) -> Result<&ArchivedChunk, Malformed> {
 
 /// Writes a snapshot, and returns its size.
 pub fn save(files: &Files, encoder: Encoder) -> Result<u64, StoreError> {
-    let number = encoder.position().index;
+    let number = encoder.applied().index;
     files.publish(&files.snapshot(number), Caching::Buffered, |file| {
         let header = Header { magic: MAGIC, number, salt: 0 }.encode();
         let (mut size, mut synced) = (0, 0);

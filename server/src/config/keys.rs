@@ -1,0 +1,150 @@
+//! The keys that Ringkeeper does not act on, and what it says about each.
+
+use super::properties::{ConfigError, Properties, Setting};
+
+enum When {
+    Always,
+    /// When the value is this flag.
+    Is(bool),
+    /// When the value is anything but this.
+    Not(&'static str),
+}
+
+use When::*;
+
+const NO_TLS: &str = "TLS is not supported yet; end TLS in a proxy in front of Ringkeeper";
+const NO_SASL: &str = "SASL is not supported yet; use digest ACLs and enforce.auth.enabled";
+const NO_PEER_SASL: &str = "SASL between members is not supported; firewall the quorum port";
+const NO_WEIGHTS: &str = "only majority quorums are supported; make lesser members observers";
+
+/// Starting without these would leave the server less protected than its operator believes.
+/// A key that ends in a dot stands for all that begin so.
+const REFUSED: &[(&str, When, &str)] = &[
+    ("secureClientPort", Always, NO_TLS),
+    ("secureClientPortAddress", Always, NO_TLS),
+    ("client.portUnification", Is(true), NO_TLS),
+    ("sslQuorum", Is(true), "TLS between members is not supported yet; firewall the quorum port"),
+    ("authProvider.", Always, "only the world, digest and ip schemes are supported yet"),
+    ("java.security.auth.login.config", Always, NO_SASL),
+    ("requireClientAuthScheme", Always, NO_SASL),
+    ("sessionRequireClientSASLAuth", Is(true), NO_SASL),
+    ("quorum.auth.enableSasl", Is(true), NO_PEER_SASL),
+    ("quorum.auth.learnerRequireSasl", Is(true), NO_PEER_SASL),
+    ("quorum.auth.serverRequireSasl", Is(true), NO_PEER_SASL),
+    ("enforceQuota", Is(true), "quotas are not enforced yet"),
+    ("audit.enable", Is(true), "there is no audit log yet"),
+    ("DigestAuthenticationProvider.digestAlg", Not("SHA1"), "only SHA1 digests are supported"),
+    ("DigestAuthenticationProvider.enabled", Is(false), "the digest scheme is always available"),
+    ("emulate353TTLNodes", Is(true), "ZooKeeper 3.5.3's TTL nodes are not supported"),
+    ("electionAlg", Not("3"), "members are elected by Raft"),
+    ("group.", Always, NO_WEIGHTS),
+    ("weight.", Always, NO_WEIGHTS),
+    ("oraclePath", Always, NO_WEIGHTS),
+    ("multiAddress.enabled", Is(true), "give each member one address, or a host name"),
+];
+
+/// Harmless, but the operator expects something that will not happen.
+const NOTED: &[(&str, When, &str)] = &[
+    ("forceSync", Is(false), "every write is flushed before it is acknowledged"),
+    ("localSessionsUpgradingEnabled", Is(true), "sessions are local only in read-only mode"),
+    ("admin.enableServer", Is(true), "there is no admin server yet; use the four-letter words"),
+    ("metricsProvider.className", Always, "there is no metrics endpoint yet; use mntr"),
+    ("peerType", Not("participant"), "a member's role comes from its server.N line"),
+    ("observerMasterPort", Always, "observers follow the leader directly"),
+    ("snapshot.compression.method", Always, "snapshots are not compressed"),
+];
+
+/// These tune parts of ZooKeeper that have no counterpart here, or belong to a feature above.
+const WITHOUT_EFFECT: &[&str] = &[
+    "admin.",
+    "allowSaslFailedClients",
+    "closeSessionTxn.enabled",
+    "cnxTimeout",
+    "commitLogCount",
+    "commitProcessor.",
+    "connectToLearnerMasterLimit",
+    "connection_",
+    "digest.enabled",
+    "electionPortBindRetry",
+    "fips-mode",
+    "flushDelay",
+    "fsync.warningthresholdms",
+    "jaasLoginRenew",
+    "kerberos.",
+    "largeRequestMaxBytes",
+    "largeRequestThreshold",
+    "leaderServes",
+    "learner.",
+    "log.",
+    "maxBatchSize",
+    "maxGetChildrenResponseCacheSize",
+    "maxResponseCacheSize",
+    "maxWriteQueuePollTime",
+    "metricsProvider.",
+    "multiAddress.",
+    "netty.",
+    "nio.",
+    "observer.",
+    "portUnification",
+    "quorum.",
+    "request_",
+    "root.logger",
+    "serverCnxnFactory",
+    "snapshot.trust.empty",
+    "snapshotSizeFactor",
+    "ssl.",
+    "superUser",
+    "syncEnabled",
+    "tcpKeepAlive",
+    "txnLogSizeLimitInKb",
+    "watchManagerName",
+];
+
+/// Refuses, notes or warns of every setting that the configuration did not read.
+pub(super) fn judge_the_rest(mut given: Properties) -> Result<(), ConfigError> {
+    for (key, when, why) in REFUSED {
+        if let Some(setting) = matching(&mut given, key, when)?.first() {
+            return Err(setting.error(format!("{why}. Remove this key to start without it")));
+        }
+    }
+    for (key, when, why) in NOTED {
+        for setting in matching(&mut given, key, when)? {
+            tracing::warn!("{}", setting.error(format!("has no effect: {why}")));
+        }
+    }
+    for key in WITHOUT_EFFECT {
+        take(&mut given, key);
+    }
+    for unknown in given.take_prefixed("") {
+        let written = unknown.key.to_ascii_lowercase();
+        let distance = |key: &&&str| strsim::osa_distance(&key.to_ascii_lowercase(), &written);
+        let nearest = given.known.iter().min_by_key(distance).copied().unwrap_or_default();
+        let why = format!("unknown key, ignored; the nearest known key is {nearest}");
+        tracing::warn!("{}", unknown.error(why));
+    }
+    Ok(())
+}
+
+fn take(given: &mut Properties, key: &'static str) -> Vec<Setting> {
+    match key.ends_with(['.', '_']) {
+        true => given.take_prefixed(key),
+        false => given.take(key).into_iter().collect(),
+    }
+}
+
+fn matching(
+    given: &mut Properties,
+    key: &'static str,
+    when: &When,
+) -> Result<Vec<Setting>, ConfigError> {
+    let mut found = Vec::new();
+    for setting in take(given, key).into_iter().filter(|setting| !setting.value.is_empty()) {
+        let applies = match when {
+            Always => true,
+            Is(flag) => setting.flag()? == *flag,
+            Not(harmless) => !setting.value.eq_ignore_ascii_case(harmless),
+        };
+        found.extend(applies.then_some(setting));
+    }
+    Ok(found)
+}

@@ -1,0 +1,282 @@
+//! `zoo.cfg`, parsed once into a typed value.
+
+mod keys;
+pub mod members;
+mod properties;
+
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ringkeeper_storage::command::Switches;
+use ringkeeper_storage::membership::{Endpoint, Member, MemberId};
+
+pub use properties::{ConfigError, Properties};
+
+use crate::time::millis;
+
+const MAX_CORES: usize = 1024;
+/// Log records and peer frames must hold a request with room to spare.
+const MAX_FRAME_LIMIT: usize = 64 << 20;
+const MAX_MS: u64 = i32::MAX as u64;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub log_dir: PathBuf,
+    /// `None` for all interfaces.
+    pub client_host: Option<String>,
+    pub client_port: u16,
+    /// -1 for the largest that the kernel allows.
+    pub listen_backlog: i32,
+    pub cores: usize,
+    pub tick_ms: u64,
+    /// 0 is unlimited, in both.
+    pub max_connections_per_address: usize,
+    pub max_connections: usize,
+    pub allowed_words: Vec<String>,
+    pub clients: ClientRules,
+    pub storage: StorageRules,
+    pub reaper: ReaperRules,
+    /// `None` for a standalone server.
+    pub ensemble: Option<Ensemble>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ClientRules {
+    pub min_timeout_ms: u32,
+    pub max_timeout_ms: u32,
+    pub max_frame_bytes: usize,
+    /// Of writes on their way through the log, over all shards.
+    pub outstanding_limit: usize,
+    pub switches: Switches,
+    pub super_digest: Option<String>,
+    /// Unless empty, a connection needs an identity in one of these before it may do anything.
+    pub required_schemes: Vec<String>,
+    pub local_sessions: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct StorageRules {
+    pub snapshot_changes: u64,
+    pub snapshot_log_bytes: u64,
+    pub segment_bytes: u64,
+    /// `None` keeps every snapshot and log.
+    pub retained_snapshots: Option<usize>,
+    /// Of applied entries kept in memory for members that lag.
+    pub catch_up_bytes: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct ReaperRules {
+    pub interval: Duration,
+    pub max_per_minute: usize,
+    pub never_used_ms: Option<i64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Ensemble {
+    pub me: MemberId,
+    /// The `server.N` lines. After the first start the log says who the members are.
+    pub members: Vec<Member>,
+    pub election_timeout: Duration,
+    pub listen_on_all: bool,
+    pub read_only_mode: bool,
+    pub min_voters: usize,
+    pub bootstrap: bool,
+    /// Unused, but `conf` shows them.
+    pub init_limit: u32,
+    pub sync_limit: u32,
+}
+
+impl Ensemble {
+    pub fn own_line(&self) -> &Member {
+        self.members.iter().find(|member| member.id == self.me).expect("checked when parsed")
+    }
+}
+
+impl Config {
+    /// Also logs a warning for each key that has no effect.
+    pub fn from_properties(mut given: Properties) -> Result<Config, ConfigError> {
+        let lines = read_server_lines(&mut given)?;
+        let data_dir = given.text("dataDir").map(PathBuf::from);
+        let data_dir = data_dir.ok_or_else(|| given.missing("dataDir", "/var/lib/ringkeeper"))?;
+        let standalone_enabled = given.flag("standaloneEnabled")?.unwrap_or(true);
+        let is_standalone = lines.is_empty() || (lines.len() == 1 && standalone_enabled);
+        let me = (!is_standalone).then(|| read_myid(&data_dir, &lines)).transpose()?;
+        let own_line = lines.iter().find(|line| me.is_none_or(|me| line.id == me));
+        let (client_host, client_port) =
+            read_client_address(&mut given, own_line.and_then(|line| line.client.as_ref()))?;
+        let tick_ms = given.number("tickTime", 1..=MAX_MS / 20)?.unwrap_or(3000);
+        let default_cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let config = Config {
+            log_dir: given.text("dataLogDir").map_or_else(|| data_dir.clone(), PathBuf::from),
+            data_dir,
+            client_host,
+            client_port,
+            listen_backlog: given.number("clientPortListenBacklog", -1..=i32::MAX)?.unwrap_or(-1),
+            cores: given.number("cores", 1..=MAX_CORES)?.unwrap_or(default_cores.min(MAX_CORES)),
+            tick_ms,
+            max_connections_per_address: given.count("maxClientCnxns", 0)?.unwrap_or(60),
+            max_connections: given.count("maxCnxns", 0)?.unwrap_or(0),
+            allowed_words: given.list("4lw.commands.whitelist"),
+            clients: read_client_rules(&mut given, tick_ms)?,
+            storage: read_storage_rules(&mut given)?,
+            reaper: read_reaper_rules(&mut given)?,
+            ensemble: read_ensemble(&mut given, me, lines, standalone_enabled)?,
+        };
+        if config.clients.local_sessions {
+            tracing::warn!("localSessionsEnabled: sessions are local only in read-only mode");
+        }
+        keys::judge_the_rest(given).map(|()| config)
+    }
+
+    pub fn me(&self) -> MemberId {
+        self.ensemble.as_ref().map_or(MemberId::STANDALONE, |ensemble| ensemble.me)
+    }
+}
+
+fn read_server_lines(given: &mut Properties) -> Result<Vec<Member>, ConfigError> {
+    if let Some(path) = given.text("dynamicConfigFile") {
+        if let Some(line) = given.take_prefixed("server.").first() {
+            return Err(line.error("move it into the dynamicConfigFile, which lists the servers"));
+        }
+        let dynamic = Properties::load(Path::new(&path))?;
+        given.absorb(dynamic, |key| {
+            ["server.", "group.", "weight."].iter().any(|p| key.starts_with(p))
+        })?;
+    }
+    let mut members: Vec<Member> = Vec::new();
+    for line in given.take_prefixed("server.") {
+        let member = members::parse(&line.key, &line.value).map_err(|why| line.error(why))?;
+        members::check_clash(&member, &members).map_err(|why| line.error(why))?;
+        members.push(member);
+    }
+    members.sort_by_key(|member| member.id);
+    if !members.is_empty() && members.iter().all(|member| member.is_observer) {
+        return Err(ConfigError::new("every server.N is an observer; make one a participant"));
+    }
+    Ok(members)
+}
+
+fn read_myid(data_dir: &Path, lines: &[Member]) -> Result<MemberId, ConfigError> {
+    let path = data_dir.join("myid");
+    let ids = lines.iter().map(|line| line.id.to_string()).collect::<Vec<_>>().join(", ");
+    let wrong = |why: String| {
+        let remedy = format!("write the N of this server's server.N line there (one of {ids})");
+        ConfigError::new(format!("{} {why}; {remedy}", path.display()))
+    };
+    let text = std::fs::read_to_string(&path).map_err(|e| wrong(format!("cannot be read: {e}")))?;
+    let text = text.trim_start_matches('\u{feff}').trim().lines().next().unwrap_or_default().trim();
+    let id = text.parse().ok().map(MemberId).filter(|id| lines.iter().any(|line| line.id == *id));
+    id.ok_or_else(|| wrong(format!("holds {text:?}, which is not a listed server")))
+}
+
+fn read_client_address(
+    given: &mut Properties,
+    in_line: Option<&Endpoint>,
+) -> Result<(Option<String>, u16), ConfigError> {
+    let host = given.text("clientPortAddress").map(|host| host.trim_matches(['[', ']']).into());
+    match (given.number("clientPort", 0..=u16::MAX)?, in_line) {
+        (Some(port), Some(line)) if port != line.port => Err(ConfigError::new(format!(
+            "clientPort is {port}, but this server's server.N line says {}; remove one of them",
+            line.port
+        ))),
+        (_, Some(line)) if line.host != members::ANY_HOST => {
+            Ok((Some(line.host.clone()), line.port))
+        }
+        (_, Some(&Endpoint { port, .. })) | (Some(port), None) => Ok((host, port)),
+        (None, None) => Err(given.missing("clientPort", "2181")),
+    }
+}
+
+fn read_client_rules(given: &mut Properties, tick_ms: u64) -> Result<ClientRules, ConfigError> {
+    let mut timeout = |key, ticks: u64| {
+        let ms = given.number(key, -1..=i32::MAX)?.filter(|&ms| ms != -1);
+        Ok(ms.map_or((ticks * tick_ms) as u32, |ms| ms.max(1) as u32))
+    };
+    let (min_timeout_ms, max_timeout_ms) =
+        (timeout("minSessionTimeout", 2)?, timeout("maxSessionTimeout", 20)?);
+    if min_timeout_ms > max_timeout_ms {
+        return Err(ConfigError::new(format!(
+            "minSessionTimeout ({min_timeout_ms}) is above maxSessionTimeout ({max_timeout_ms}); \
+             correct one of them"
+        )));
+    }
+    let mut switches = Switches::default();
+    for (key, switch) in [
+        ("skipACL", Switches::SKIP_ACL),
+        ("extendedTypesEnabled", Switches::TTL_NODES),
+        ("reconfigEnabled", Switches::RECONFIG),
+    ] {
+        switches = switches.with(switch, given.is_on(key)?);
+    }
+    Ok(ClientRules {
+        min_timeout_ms,
+        max_timeout_ms,
+        max_frame_bytes: given.number("jute.maxbuffer", 64..=MAX_FRAME_LIMIT)?.unwrap_or(0xf_ffff),
+        outstanding_limit: given.count("globalOutstandingLimit", 1)?.unwrap_or(32_768),
+        switches,
+        super_digest: given.text("DigestAuthenticationProvider.superDigest"),
+        required_schemes: read_required_schemes(given)?,
+        local_sessions: given.is_on("localSessionsEnabled")?,
+    })
+}
+
+fn read_required_schemes(given: &mut Properties) -> Result<Vec<String>, ConfigError> {
+    let schemes = given.list("enforce.auth.schemes");
+    if !given.is_on("enforce.auth.enabled")? {
+        return Ok(Vec::new());
+    }
+    if schemes.is_empty() || schemes.iter().any(|scheme| scheme != "digest" && scheme != "ip") {
+        let why = "enforce.auth.enabled needs enforce.auth.schemes to list digest, ip or both";
+        return Err(ConfigError::new(why));
+    }
+    Ok(schemes)
+}
+
+fn read_storage_rules(given: &mut Properties) -> Result<StorageRules, ConfigError> {
+    let retained = given.count("autopurge.snapRetainCount", 0)?.unwrap_or(0).max(3);
+    let is_purging = given.count("autopurge.purgeInterval", 0)? != Some(0);
+    let log_kib = given.number("snapSizeLimitInKb", i64::MIN..=1 << 50)?.unwrap_or(4 << 20);
+    Ok(StorageRules {
+        snapshot_changes: given.count("snapCount", 1)?.unwrap_or(100_000) as u64,
+        // ZooKeeper switches this limit off with any value below 1.
+        snapshot_log_bytes: if log_kib < 1 { u64::MAX } else { (log_kib as u64) << 10 },
+        segment_bytes: given.number("preAllocSize", 1..=1u64 << 20)?.unwrap_or(65_536).max(64)
+            << 10,
+        retained_snapshots: is_purging.then_some(retained),
+        catch_up_bytes: given.number("catchUpLogInKb", 0..=1usize << 24)?.unwrap_or(65_536) << 10,
+    })
+}
+
+fn read_reaper_rules(given: &mut Properties) -> Result<ReaperRules, ConfigError> {
+    let interval_ms = given.number("znode.container.checkIntervalMs", 1..=MAX_MS)?;
+    let never_used_ms = given.number("znode.container.maxNeverUsedIntervalMs", 0..=i64::MAX)?;
+    Ok(ReaperRules {
+        interval: millis(interval_ms.unwrap_or(60_000)),
+        max_per_minute: given.count("znode.container.maxPerMinute", 1)?.unwrap_or(10_000),
+        never_used_ms: never_used_ms.filter(|&ms| ms != 0),
+    })
+}
+
+/// Reads its keys for a standalone server too, so that they are not reported as unknown.
+fn read_ensemble(
+    given: &mut Properties,
+    me: Option<MemberId>,
+    members: Vec<Member>,
+    standalone_enabled: bool,
+) -> Result<Option<Ensemble>, ConfigError> {
+    let ensemble = Ensemble {
+        me: me.unwrap_or(MemberId::STANDALONE),
+        members,
+        election_timeout: millis(given.number("electionTimeoutMs", 60..=60_000)?.unwrap_or(300)),
+        listen_on_all: given.is_on("quorumListenOnAllIPs")?,
+        read_only_mode: given.is_on("readonlymode.enabled")?,
+        min_voters: if standalone_enabled { 2 } else { 1 },
+        bootstrap: false,
+        init_limit: given.number("initLimit", 0..=u32::MAX)?.unwrap_or(0),
+        sync_limit: given.number("syncLimit", 0..=u32::MAX)?.unwrap_or(0),
+    };
+    Ok(me.map(|_| ensemble))
+}

@@ -1,0 +1,167 @@
+//! Keys and values from a Java properties file and the command line, with where each came from.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use java_properties::{LineContent, PropertiesIter};
+
+/// Far above any configuration, and low enough to refuse a log file named by mistake.
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+impl ConfigError {
+    pub fn new(message: impl Into<String>) -> Self {
+        ConfigError(message.into())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Setting {
+    /// As written, less any `zookeeper.` before it.
+    pub key: String,
+    pub value: String,
+    pub place: String,
+}
+
+impl Setting {
+    pub fn error(&self, why: impl Display) -> ConfigError {
+        ConfigError(format!("{}: {}: {why}", self.place, self.key.escape_debug()))
+    }
+
+    pub fn flag(&self) -> Result<bool, ConfigError> {
+        match self.value.to_ascii_lowercase().as_str() {
+            "true" | "yes" => Ok(true),
+            "false" | "no" => Ok(false),
+            _ => Err(self.error(format!("{:?} is neither true nor false", self.value))),
+        }
+    }
+}
+
+/// Keys match in any letter case. Reading one removes it, so what is left over is unknown.
+#[derive(Clone, Debug, Default)]
+pub struct Properties {
+    settings: BTreeMap<String, Setting>,
+    /// Every key that was asked for, from which to suggest the one that a misspelling meant.
+    pub(super) known: Vec<&'static str>,
+    file: Option<String>,
+}
+
+impl Properties {
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        let name = path.display().to_string();
+        let unreadable =
+            |error| ConfigError(format!("cannot read {name}: {error}; check the path"));
+        let file = std::fs::File::open(path).map_err(unreadable)?;
+        let mut bytes = Vec::new();
+        std::io::copy(&mut std::io::Read::take(file, MAX_FILE_BYTES + 1), &mut bytes)
+            .map_err(unreadable)?;
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            return Err(ConfigError(format!(
+                "{name} is over 1 MiB; is it the configuration file?"
+            )));
+        }
+        Properties::parse(&bytes, &name)
+    }
+
+    pub fn parse(bytes: &[u8], name: &str) -> Result<Self, ConfigError> {
+        let mut properties = Properties { file: Some(name.into()), ..Properties::default() };
+        for line in PropertiesIter::new(bytes) {
+            let line = line.map_err(|error| {
+                ConfigError(format!("{name} is not a Java properties file: {error}"))
+            })?;
+            let place = format!("{name}, line {}", line.line_number());
+            if let LineContent::KVPair(key, value) = line.content() {
+                properties.set(key, value, &place);
+            }
+        }
+        Ok(properties)
+    }
+
+    /// The last value set for a key wins.
+    pub fn set(&mut self, key: &str, value: &str, place: &str) {
+        let key = key.trim();
+        let prefix =
+            key.split_once('.').filter(|(first, _)| first.eq_ignore_ascii_case("zookeeper"));
+        let key = prefix.map_or(key, |(_, rest)| rest);
+        let setting = Setting { key: key.into(), value: value.trim().into(), place: place.into() };
+        self.settings.insert(key.to_ascii_lowercase(), setting);
+    }
+
+    /// Adds a dynamic configuration file's settings, which must all be `allowed`.
+    pub(super) fn absorb(
+        &mut self,
+        other: Properties,
+        allowed: impl Fn(&str) -> bool,
+    ) -> Result<(), ConfigError> {
+        if let Some((_, stray)) = other.settings.iter().find(|(key, _)| !allowed(key)) {
+            return Err(stray.error("only server.N lines belong in this file; remove this one"));
+        }
+        self.settings.extend(other.settings);
+        Ok(())
+    }
+
+    pub(super) fn take(&mut self, key: &'static str) -> Option<Setting> {
+        self.known.push(key);
+        self.settings.remove(&key.to_ascii_lowercase())
+    }
+
+    pub(super) fn take_prefixed(&mut self, prefix: &str) -> Vec<Setting> {
+        let prefix = prefix.to_ascii_lowercase();
+        let taken = self.settings.extract_if(.., |key, _| key.starts_with(&prefix));
+        taken.map(|(_, setting)| setting).collect()
+    }
+
+    /// An empty value counts as none.
+    pub(super) fn text(&mut self, key: &'static str) -> Option<String> {
+        self.take(key).map(|setting| setting.value).filter(|value| !value.is_empty())
+    }
+
+    pub(super) fn list(&mut self, key: &'static str) -> Vec<String> {
+        let text = self.text(key).unwrap_or_default().to_ascii_lowercase();
+        text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect()
+    }
+
+    pub(super) fn flag(&mut self, key: &'static str) -> Result<Option<bool>, ConfigError> {
+        self.take(key).map(|setting| setting.flag()).transpose()
+    }
+
+    pub(super) fn is_on(&mut self, key: &'static str) -> Result<bool, ConfigError> {
+        Ok(self.flag(key)? == Some(true))
+    }
+
+    /// Hexadecimal too, because `jute.maxbuffer` is often written so.
+    pub(super) fn number<T: TryFrom<i64> + PartialOrd + Display>(
+        &mut self,
+        key: &'static str,
+        range: RangeInclusive<T>,
+    ) -> Result<Option<T>, ConfigError> {
+        let Some(setting) = self.take(key) else { return Ok(None) };
+        let text = setting.value.to_ascii_lowercase();
+        let number =
+            text.strip_prefix("0x").map_or(text.parse(), |hex| i64::from_str_radix(hex, 16));
+        let number = number.ok().and_then(|number| T::try_from(number).ok());
+        number.filter(|number| range.contains(number)).map(Some).ok_or_else(|| {
+            let (value, low, high) = (&setting.value, range.start(), range.end());
+            let hint = if value.contains('#') { "; a comment needs a line of its own" } else { "" };
+            setting.error(format!("{value:?} is not a whole number from {low} to {high}{hint}"))
+        })
+    }
+
+    pub(super) fn count(
+        &mut self,
+        key: &'static str,
+        min: usize,
+    ) -> Result<Option<usize>, ConfigError> {
+        self.number(key, min..=i32::MAX as usize)
+    }
+
+    pub(super) fn missing(&self, key: &str, example: &str) -> ConfigError {
+        let file = self.file.as_deref().unwrap_or("the configuration");
+        ConfigError(format!("{file} does not set {key}; add a line such as {key}={example}"))
+    }
+}

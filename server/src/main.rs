@@ -1,0 +1,106 @@
+//! The `ringkeeper` command.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+use ringkeeper::config::{Config, ConfigError, Properties};
+use ringkeeper::startup::StartError;
+use ringkeeper::{VERSION, local_cluster, runtime};
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::filter::LevelFilter;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Log lines that wait for a slow terminal or pipe. Later ones are dropped, so no core ever waits.
+const LOG_QUEUE_LINES: usize = 4096;
+const PLACE: &str = "command line";
+
+/// A drop-in replacement for the Apache ZooKeeper server.
+///
+/// With no arguments it serves on 127.0.0.1:2181 and keeps its data in ./data.
+#[derive(Parser)]
+#[command(name = "ringkeeper", version = VERSION)]
+struct Arguments {
+    /// The path of a zoo.cfg; or, as for ZooKeeper, PORT DATA_DIR [TICK_TIME [MAX_CLIENT_CNXNS]]
+    #[arg(value_name = "CONFIG", num_args = 0..=4)]
+    config: Vec<String>,
+    /// Set any configuration key, overriding the file
+    #[arg(short = 'D', value_name = "KEY=VALUE")]
+    settings: Vec<String>,
+    /// On an ensemble's very first start, found it once a majority of its voters is there
+    #[arg(long)]
+    bootstrap: bool,
+    /// After a majority is lost for good, make this stopped server's data the seed of a new
+    /// cluster with the members in CONFIG, then exit. All sessions end
+    #[arg(long, requires = "config", conflicts_with = "bootstrap")]
+    seed_new_cluster: bool,
+    /// Start a throwaway cluster of this many processes on loopback, until Ctrl-C
+    #[arg(long, value_name = "MEMBERS", value_parser = clap::value_parser!(u8).range(1..=9))]
+    #[arg(conflicts_with_all = ["config", "bootstrap", "seed_new_cluster"])]
+    local_cluster: Option<u8>,
+    /// How much to log: error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+    /// Stop when the process that started this one ends
+    #[arg(long, hide = true)]
+    stop_with_parent: bool,
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let _flush_log_on_exit = start_logging(arguments.log_level);
+    match run(&arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error}");
+            ExitCode::from(error.exit_code())
+        }
+    }
+}
+
+fn start_logging(level: LevelFilter) -> WorkerGuard {
+    let builder = NonBlockingBuilder::default().buffered_lines_limit(LOG_QUEUE_LINES);
+    let (writer, guard) = builder.thread_name("log").finish(std::io::stderr());
+    tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(writer).init();
+    guard
+}
+
+fn run(arguments: &Arguments) -> Result<(), StartError> {
+    if arguments.stop_with_parent {
+        let signal = Some(rustix::process::Signal::TERM);
+        rustix::process::set_parent_process_death_signal(signal).map_err(std::io::Error::from)?;
+    }
+    if let Some(members) = arguments.local_cluster {
+        return local_cluster::run(members, &arguments.settings);
+    }
+    let mut config = Config::from_properties(properties(arguments)?)?;
+    if let Some(ensemble) = &mut config.ensemble {
+        ensemble.bootstrap = arguments.bootstrap;
+    }
+    if arguments.seed_new_cluster { runtime::seed(&config) } else { runtime::serve(config) }
+}
+
+fn properties(arguments: &Arguments) -> Result<Properties, ConfigError> {
+    let mut properties = Properties::default();
+    match &arguments.config[..] {
+        [] => {
+            properties.set("clientPortAddress", "127.0.0.1", PLACE);
+            properties.set("clientPort", "2181", PLACE);
+            properties.set("dataDir", "data", PLACE);
+        }
+        [path] => properties = Properties::load(Path::new(path))?,
+        values => {
+            let keys = ["clientPort", "dataDir", "tickTime", "maxClientCnxns"];
+            keys.iter().zip(values).for_each(|(key, value)| properties.set(key, value, PLACE));
+        }
+    }
+    for setting in &arguments.settings {
+        let lacks_value =
+            || ConfigError::new(format!("-D{setting} has no value; write -Dkey=value"));
+        let (key, value) = setting.split_once('=').ok_or_else(lacks_value)?;
+        properties.set(key, value, PLACE);
+    }
+    Ok(properties)
+}

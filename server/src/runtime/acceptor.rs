@@ -1,0 +1,206 @@
+//! The main thread: it hands new connections to cores, and sees the server out.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::io::{self, ErrorKind, Read};
+use std::net::{IpAddr, SocketAddr};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, bounded};
+use mio::net::TcpListener;
+use mio::{Events, Interest, Poll, Token};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::hub::{Control, Event, EventSender, Hub, LEADER_CORE};
+use crate::config::Config;
+use crate::startup::StartError;
+
+/// Descriptors that clients may not take, so that the log can always open its next segment.
+const RESERVED_DESCRIPTORS: usize = 192;
+const RESERVED_DESCRIPTORS_PER_CORE: usize = 8;
+const ACCEPTS_PER_TURN: usize = 256;
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+const ERROR_PAUSE: Duration = Duration::from_millis(100);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Locked only when a connection opens or closes.
+struct Counts {
+    by_address: HashMap<IpAddr, usize>,
+    by_core: Vec<usize>,
+}
+
+/// A connection's place in the counts.
+pub struct Permit {
+    counts: Arc<Mutex<Counts>>,
+    address: IpAddr,
+    core: usize,
+}
+
+fn lock(counts: &Mutex<Counts>) -> MutexGuard<'_, Counts> {
+    counts.lock().expect("no holder panics")
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut counts = lock(&self.counts);
+        counts.by_core[self.core] -= 1;
+        if let Entry::Occupied(count) =
+            counts.by_address.entry(self.address).and_modify(|count| *count -= 1)
+            && *count.get() == 0
+        {
+            count.remove();
+        }
+    }
+}
+
+pub struct Acceptor {
+    listener: TcpListener,
+    poll: Poll,
+    bell: mio::net::UnixStream,
+    events: Receiver<Event>,
+    is_signalled: Arc<AtomicBool>,
+    counts: Arc<Mutex<Counts>>,
+    max_per_address: usize,
+    max_total: usize,
+    /// A standalone server needs only a moment to serve, so its first clients wait in the backlog.
+    is_open: bool,
+    complained_at: Option<Instant>,
+}
+
+impl Acceptor {
+    pub fn new(mut listener: TcpListener, config: &Config) -> io::Result<(Self, EventSender)> {
+        let (bell, ringer) = UnixStream::pair()?;
+        [&bell, &ringer].into_iter().try_for_each(|end| end.set_nonblocking(true))?;
+        let is_signalled = Arc::new(AtomicBool::new(false));
+        for signal in [SIGTERM, SIGINT] {
+            signal_hook::flag::register(signal, Arc::clone(&is_signalled))?;
+            signal_hook::low_level::pipe::register(signal, ringer.try_clone()?)?;
+        }
+        let (poll, mut bell) = (Poll::new()?, mio::net::UnixStream::from_std(bell));
+        poll.registry().register(&mut listener, Token(0), Interest::READABLE)?;
+        poll.registry().register(&mut bell, Token(1), Interest::READABLE)?;
+        let unless_zero = |limit| if limit == 0 { usize::MAX } else { limit };
+        let reserved = RESERVED_DESCRIPTORS + RESERVED_DESCRIPTORS_PER_CORE * config.cores;
+        let descriptors = raise_descriptor_limit();
+        let counts = Counts { by_address: HashMap::new(), by_core: vec![0; config.cores] };
+        let (sender, events) = bounded(config.cores + 8);
+        let acceptor = Acceptor {
+            counts: Arc::new(Mutex::new(counts)),
+            max_per_address: unless_zero(config.max_connections_per_address),
+            max_total: unless_zero(config.max_connections)
+                .min(descriptors - reserved.min(descriptors / 2)),
+            is_open: config.ensemble.is_some(),
+            complained_at: None,
+            listener,
+            poll,
+            bell,
+            events,
+            is_signalled,
+        };
+        Ok((acceptor, EventSender { events: sender, bell: ringer }))
+    }
+
+    pub fn run(mut self, hub: &Hub) -> Result<(), StartError> {
+        let (mut ready, mut timeout) = (Events::with_capacity(2), None);
+        while !self.is_signalled.load(Ordering::SeqCst) {
+            match self.poll.poll(&mut ready, timeout) {
+                Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error.into()),
+                _ => while self.bell.read(&mut [0; 64]).is_ok() {},
+            }
+            for event in self.events.try_iter() {
+                if let Event::Failed(why) = event {
+                    return Err(StartError::Failed(why));
+                }
+                self.is_open = true;
+            }
+            timeout = if self.is_open { self.accept(hub) } else { None };
+        }
+        drop(self.listener);
+        stop(hub, &self.events)
+    }
+
+    /// Returns how soon to try again, unless the backlog is empty.
+    fn accept(&mut self, hub: &Hub) -> Option<Duration> {
+        for _ in 0..ACCEPTS_PER_TURN {
+            match self.listener.accept() {
+                Ok((stream, address)) => {
+                    let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+                    match self.admit(address.ip()) {
+                        Ok(permit) => hub.mailboxes[permit.core].send(Control::Accept {
+                            stream,
+                            address,
+                            permit,
+                        }),
+                        Err(why) => self
+                            .complain(format_args!("refused a connection from {address}: {why}")),
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return None,
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    self.complain(format_args!("cannot accept a connection: {error}"));
+                    return Some(ERROR_PAUSE);
+                }
+            }
+        }
+        Some(Duration::ZERO)
+    }
+
+    /// Picks the core with the fewest connections, and among equals the leader core.
+    fn admit(&self, address: IpAddr) -> Result<Permit, String> {
+        let mut counts = lock(&self.counts);
+        if counts.by_core.iter().sum::<usize>() >= self.max_total {
+            return Err(format!(
+                "there are {} already; raise maxCnxns or ulimit -n",
+                self.max_total
+            ));
+        }
+        let from_address = counts.by_address.entry(address).or_default();
+        if *from_address >= self.max_per_address {
+            return Err(format!("that address has {from_address} already; raise maxClientCnxns"));
+        }
+        *from_address += 1;
+        let core = (0..counts.by_core.len())
+            .min_by_key(|&core| counts.by_core[core])
+            .unwrap_or(LEADER_CORE);
+        counts.by_core[core] += 1;
+        Ok(Permit { counts: Arc::clone(&self.counts), address, core })
+    }
+
+    fn complain(&mut self, message: std::fmt::Arguments<'_>) {
+        if self.complained_at.is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL) {
+            self.complained_at = Some(Instant::now());
+            tracing::warn!("{message}");
+        }
+    }
+}
+
+fn stop(hub: &Hub, events: &Receiver<Event>) -> Result<(), StartError> {
+    hub.mailboxes[LEADER_CORE].send(Control::Stop);
+    let deadline = Instant::now() + STOP_TIMEOUT;
+    loop {
+        match events.recv_deadline(deadline) {
+            Ok(Event::Serving) => {}
+            Ok(Event::Stopped) => break tracing::info!("stopped"),
+            Ok(Event::Failed(why)) => return Err(StartError::Failed(why)),
+            Err(_) => {
+                return Err(StartError::Failed(
+                    "the log was not closed in 10 s; is the disk stalled?".into(),
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Takes the hard limit, as the JVM does, and returns the limit in force.
+fn raise_descriptor_limit() -> usize {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // If this is refused, the old limit simply stays.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
+}

@@ -1,0 +1,50 @@
+//! The only module that names glommio: it runs each core's one long-lived task, and parks it.
+//!
+//! Cores are not pinned, so that servers sharing a machine never pile onto the same CPU.
+
+use std::io;
+
+use crossbeam_channel::Sender;
+use futures_lite::FutureExt;
+use glommio::io::PollableFd;
+use glommio::timer::sleep;
+use glommio::{LocalExecutorBuilder, Placement};
+
+use super::core::Core;
+
+/// glommio's smallest. The log has a ring of its own, so these buffers are never used.
+const IO_MEMORY_BYTES: usize = 64 << 10;
+
+/// Starts a core's thread. It reports on `started`, and calls `fail` if it ever has to stop.
+pub fn spawn(
+    index: usize,
+    started: Sender<Result<(), String>>,
+    build: impl FnOnce() -> io::Result<Core> + Send + 'static,
+    fail: impl FnOnce(String) + Send + 'static,
+) -> io::Result<()> {
+    let body = move || {
+        let executor =
+            LocalExecutorBuilder::new(Placement::Unbound).io_memory(IO_MEMORY_BYTES).make();
+        let _ = started.send(executor.as_ref().map(drop).map_err(ToString::to_string));
+        if let Ok(executor) = executor {
+            let Err(error) = executor.run(async { drive(&mut build()?).await });
+            fail(error.to_string());
+        }
+    };
+    std::thread::Builder::new().name(format!("core-{index}")).spawn(body).map(drop)
+}
+
+async fn drive(core: &mut Core) -> Result<std::convert::Infallible, Box<dyn std::error::Error>> {
+    let poller = PollableFd::new(core.poller_fd())?;
+    loop {
+        core.turn()?;
+        if let Some(timeout) = core.prepare_to_park() {
+            let timer = async {
+                sleep(timeout).await;
+                Ok(())
+            };
+            poller.readable().or(timer).await?;
+            core.unpark();
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! One TCP connection between two members: a fixed preamble each way, then checked frames.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::SocketAddr;
+
+use mio::net::TcpStream;
+use ringkeeper_storage::archive;
+use ringkeeper_storage::membership::{ClusterId, MemberId};
+
+use crate::sequencer::peer_message::PeerMessage;
+use crate::time::Moment;
+
+const MAGIC: [u8; 8] = *b"RKEEPEER";
+/// Of everything that crosses a link. Later versions must keep it where it is in the preamble.
+const PEER_VERSION: u32 = 1;
+const PREAMBLE_BYTES: usize = 22;
+/// The payload's length, then its checksum.
+const FRAME_HEADER: usize = 8;
+/// Above the largest request that `jute.maxbuffer` can allow.
+const MAX_FRAME_BYTES: usize = 256 << 20;
+/// Past this the link is closed. Whatever it held is sent again on the next.
+const MAX_UNSENT_BYTES: usize = 512 << 20;
+const KEPT_CAPACITY: usize = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Preamble {
+    pub from: MemberId,
+    pub to: MemberId,
+    pub cluster: Option<ClusterId>,
+}
+
+/// Why a link ends.
+#[derive(Debug, thiserror::Error)]
+pub enum Broken {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("{0}")]
+    Refused(String),
+}
+
+pub struct Link {
+    pub stream: TcpStream,
+    pub address: SocketAddr,
+    /// Known from the start on a link that we dialled.
+    pub member: Option<MemberId>,
+    pub is_established: bool,
+    pub is_readable: bool,
+    pub is_ending: bool,
+    pub is_blocked: bool,
+    pub heard_at: Moment,
+    pub sent_at: Moment,
+    input: Vec<u8>,
+    used: usize,
+    output: Vec<u8>,
+    sent: usize,
+}
+
+fn le_u32(bytes: &[u8]) -> u32 {
+    bytes.first_chunk().copied().map_or(0, u32::from_le_bytes)
+}
+
+impl Link {
+    pub fn new(
+        stream: TcpStream,
+        address: SocketAddr,
+        member: Option<MemberId>,
+        now: Moment,
+    ) -> Self {
+        let (is_established, is_readable, is_ending, is_blocked) = Default::default();
+        let (input, used, output, sent) = Default::default();
+        Link {
+            stream,
+            address,
+            member,
+            is_established,
+            is_readable,
+            is_ending,
+            is_blocked,
+            heard_at: now,
+            sent_at: now,
+            input,
+            used,
+            output,
+            sent,
+        }
+    }
+
+    pub fn put_preamble(&mut self, Preamble { from, to, cluster }: Preamble) {
+        let cluster = cluster.unwrap_or_default().0.to_le_bytes();
+        self.output
+            .extend([&MAGIC[..], &PEER_VERSION.to_le_bytes(), &[from.0, to.0], &cluster].concat());
+    }
+
+    pub fn take_preamble(&mut self) -> Result<Option<Preamble>, Broken> {
+        if !MAGIC.starts_with(&self.input[..self.input.len().min(MAGIC.len())]) {
+            let why = "it is not a Ringkeeper member; clients use clientPort, and ZooKeeper servers cannot join";
+            return Err(Broken::Refused(why.into()));
+        }
+        let version = self.input.get(8..12).map_or(PEER_VERSION, le_u32);
+        if version != PEER_VERSION {
+            return Err(Broken::Refused(format!(
+                "it speaks peer protocol version {version}, and this server version {PEER_VERSION}; \
+                 run compatible Ringkeeper releases on all members"
+            )));
+        }
+        let Some(&[.., from, to, a, b, c, d, e, f, g, h]) = self.input.get(..PREAMBLE_BYTES) else {
+            return Ok(None);
+        };
+        self.used = PREAMBLE_BYTES;
+        let cluster =
+            Some(ClusterId(u64::from_le_bytes([a, b, c, d, e, f, g, h]))).filter(|id| id.0 != 0);
+        Ok(Some(Preamble { from: MemberId(from), to: MemberId(to), cluster }))
+    }
+
+    pub fn put_message(&mut self, message: &PeerMessage) {
+        let start = self.output.len();
+        self.put_keep_alive();
+        self.output = archive::append(message, std::mem::take(&mut self.output));
+        let (header, payload) = self.output[start..].split_at_mut(FRAME_HEADER);
+        header.copy_from_slice(
+            [payload.len() as u32, crc32c::crc32c(payload)].map(u32::to_le_bytes).as_flattened(),
+        );
+    }
+
+    /// An empty frame.
+    pub fn put_keep_alive(&mut self) {
+        self.output.extend([0; FRAME_HEADER]);
+    }
+
+    pub fn take_message(&mut self) -> Result<Option<PeerMessage>, Broken> {
+        while let Some((header, rest)) = self.input[self.used..].split_at_checked(FRAME_HEADER) {
+            let length = le_u32(header) as usize;
+            if length > MAX_FRAME_BYTES {
+                return Err(Broken::Refused(format!("it sent a frame of {length} bytes")));
+            }
+            let Some(payload) = rest.get(..length) else { break };
+            if crc32c::crc32c(payload) != le_u32(&header[4..]) {
+                return Err(Broken::Refused(
+                    "it sent a frame with a wrong checksum; check the network".into(),
+                ));
+            }
+            self.used += FRAME_HEADER + length;
+            if length != 0 {
+                return archive::decode(payload)
+                    .map(Some)
+                    .map_err(|error| Broken::Refused(error.to_string()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reads once, by way of `buffer`.
+    pub fn read(&mut self, buffer: &mut [u8], now: Moment) -> Result<(), Broken> {
+        self.input.drain(..std::mem::take(&mut self.used));
+        if self.input.is_empty() {
+            self.input.shrink_to(KEPT_CAPACITY);
+        }
+        match self.stream.read(buffer) {
+            Ok(0) => {
+                return Err(
+                    io::Error::new(ErrorKind::UnexpectedEof, "it closed the connection").into()
+                );
+            }
+            Ok(count) => {
+                self.input.extend_from_slice(&buffer[..count]);
+                (self.is_readable, self.heard_at) = (count == buffer.len() || self.is_ending, now);
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_readable = false,
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    pub fn flush(&mut self, now: Moment) -> Result<(), Broken> {
+        while self.sent < self.output.len() && !self.is_blocked {
+            match self.stream.write(&self.output[self.sent..]) {
+                Ok(count) => (self.sent, self.sent_at) = (self.sent + count, now),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_blocked = true,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        // Only when it moves no more than was sent, so that a long backlog is not copied often.
+        if self.sent != 0 && self.sent >= self.output.len() / 2 {
+            self.output.drain(..std::mem::take(&mut self.sent));
+            self.output.shrink_to(KEPT_CAPACITY.max(2 * self.output.len()));
+        }
+        if self.output.len() - self.sent > MAX_UNSENT_BYTES {
+            return Err(Broken::Refused("it has left over 512 MiB unread".into()));
+        }
+        Ok(())
+    }
+}

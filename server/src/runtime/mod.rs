@@ -1,0 +1,97 @@
+//! Threads, sockets, the disk and the clock: the thin loops round the logic.
+//!
+//! Each core is one thread with one shard, and the first also holds the sequencer. The main
+//! thread accepts connections. Plain threads write snapshots and answer four-letter words.
+
+mod acceptor;
+mod admin;
+mod clock;
+mod core;
+mod directories;
+mod executor;
+mod hub;
+mod leader_core;
+mod link;
+mod listen;
+mod peers;
+mod ring;
+mod sockets;
+
+use std::sync::Arc;
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use crate::VERSION;
+use crate::config::Config;
+use crate::sequencer::Sequencer;
+use crate::shard::{Seed, Shard};
+use crate::startup::{self, StartError};
+use acceptor::Acceptor;
+use clock::Clock;
+use core::Core;
+use hub::{Event, Hub};
+use leader_core::LeaderCore;
+use ring::LogRing;
+
+/// Serves until a signal asks for a stop, or something fails.
+pub fn serve(config: Config) -> Result<(), StartError> {
+    let (clock, config) = (Clock::start(), Arc::new(config));
+    let ring = LogRing::new().map_err(StartError::NoIoUring)?;
+    let (files, locks) = directories::claim(&config)?;
+    // Held until the process ends, which outlives this function: other threads may still write.
+    std::mem::forget(locks);
+    let listener = listen::for_clients(&config)?;
+    let peer_listener = config.ensemble.as_ref().map(listen::for_peers).transpose()?;
+    let address = listener.local_addr()?;
+    let (acceptor, events) = Acceptor::new(listener, &config)?;
+
+    let mut entropy = StdRng::from_entropy();
+    let mut rng = fastrand::Rng::with_seed(entropy.r#gen());
+    let opened = startup::open(&config, &files, &mut rng)?;
+    let state = &opened.found.state;
+    let (nodes, sessions) = (state.tree().totals().nodes, state.sessions().count());
+    tracing::info!(
+        "Ringkeeper {VERSION}: {nodes} nodes and {sessions} sessions in {}",
+        config.data_dir.display()
+    );
+    let seed = Seed::new(state.tree().clone(), state.zxid(), &mut entropy);
+    let sequencer = Sequencer::new(&config, opened, seed.process, rng, clock.now());
+
+    let (hub, polls, questions) = Hub::new(config.cores, events)?;
+    let mut leader = Some(LeaderCore::new(sequencer, ring, files, peer_listener, &config, &hub)?);
+    admin::spawn(Arc::clone(&config), Arc::clone(&hub), questions, clock, address.port())?;
+    let (started, outcomes) = crossbeam_channel::bounded(config.cores);
+    for (index, poll) in polls.into_iter().enumerate() {
+        let (config, hub, seed, leader) =
+            (Arc::clone(&config), Arc::clone(&hub), seed.clone(), leader.take());
+        let report_to = Arc::clone(&hub);
+        let build = move || {
+            let shard = Shard::new(&config, index as u16, seed, StdRng::from_entropy());
+            Core::new(index, shard, leader, poll, hub, clock)
+        };
+        executor::spawn(index, started.clone(), build, move |why| {
+            report_to.notify(Event::Failed(why))
+        })?;
+    }
+    // This copy of the tree would keep every node's first version alive.
+    drop(seed);
+    outcomes
+        .iter()
+        .take(config.cores)
+        .try_for_each(|outcome| outcome.map_err(StartError::NoExecutor))?;
+    tracing::info!("listening for clients on {address}, with {} cores", config.cores);
+    acceptor.run(&hub)
+}
+
+/// Carries out `--seed-new-cluster`.
+pub fn seed(config: &Config) -> Result<(), StartError> {
+    let (files, _locks) = directories::claim(config)?;
+    let mut rng = fastrand::Rng::with_seed(StdRng::from_entropy().r#gen());
+    let cluster = startup::seed(config, &files, clock::wall_ms(), &mut rng)?;
+    tracing::info!(
+        "{} now seeds cluster {cluster}; start this server, then start the others with empty data directories",
+        config.data_dir.display()
+    );
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! What members say to each other. The layouts here are the peer protocol.
+
+use bytes::Bytes;
+use raft::eraftpb::{self, MessageType};
+use ringkeeper_storage::command::{Entry, ProcessId};
+use ringkeeper_storage::membership::{DiskId, Founding, MemberId};
+use rkyv::{Archive, Deserialize, Serialize};
+
+use super::consensus::raft_id;
+use super::entries::{from_raft, to_raft};
+use crate::messages::Proposal;
+use crate::time::Moment;
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug)]
+pub enum PeerMessage {
+    /// Opens every link, and is sent again when anything in it but `last_index` changes.
+    Hello(Box<Hello>),
+    Raft(RaftMessage),
+    /// A follower's batch, for the leader of this term only.
+    Forward {
+        term: u64,
+        proposal: Proposal,
+    },
+    /// Sessions, each with how many milliseconds ago it was last heard from.
+    Activity {
+        report: ReportId,
+        sessions: Vec<(i64, u32)>,
+    },
+    /// The leader had that report, then confirmed its quorum, with this commit index.
+    Confirmed {
+        report: ReportId,
+        commit: u64,
+    },
+    /// From a member that started empty, and so may have forgotten votes and entries.
+    AskAdmission,
+    /// The leader of `term` has committed entry `index` without this member.
+    Admitted {
+        disk: DiskId,
+        term: u64,
+        index: u64,
+    },
+    SnapshotChunk {
+        term: u64,
+        transfer: u64,
+        number: u64,
+        bytes: Bytes,
+    },
+    /// The receiver has taken this many chunks.
+    SnapshotProgress {
+        transfer: u64,
+        chunks: u64,
+    },
+    SnapshotEnd {
+        transfer: u64,
+        succeeded: bool,
+    },
+    Digest {
+        index: u64,
+        digest: u64,
+    },
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug)]
+pub struct Hello {
+    pub disk: DiskId,
+    pub founding: Option<Founding>,
+    pub votes_from: Option<u64>,
+    pub last_index: u64,
+    /// The newest apply rules that the sender's build knows.
+    pub rules_version: u32,
+    /// Present while the sender is empty and has never held data.
+    pub offer: Option<FoundingOffer>,
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct FoundingOffer {
+    /// By the sender's own configuration file.
+    pub voters: Vec<MemberId>,
+    pub bootstrap: bool,
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug)]
+pub struct ReportId {
+    /// Another process's clock means nothing here, so a late answer must not be taken for ours.
+    pub process: ProcessId,
+    pub sent_at: Moment,
+}
+
+#[derive(Archive, Serialize, Deserialize, Clone, Debug)]
+pub struct RaftMessage {
+    kind: u8,
+    term: u64,
+    log_term: u64,
+    index: u64,
+    commit: u64,
+    commit_term: u64,
+    reject: bool,
+    reject_hint: u64,
+    context: Bytes,
+    entries: Vec<Entry>,
+}
+
+/// All that may cross a link. A kind's place here is its code.
+const KINDS: [MessageType; 9] = [
+    MessageType::MsgAppend,
+    MessageType::MsgAppendResponse,
+    MessageType::MsgHeartbeat,
+    MessageType::MsgHeartbeatResponse,
+    MessageType::MsgRequestPreVote,
+    MessageType::MsgRequestPreVoteResponse,
+    MessageType::MsgRequestVote,
+    MessageType::MsgRequestVoteResponse,
+    MessageType::MsgTimeoutNow,
+];
+
+impl RaftMessage {
+    pub(super) fn pack(message: eraftpb::Message) -> Option<Self> {
+        Some(RaftMessage {
+            kind: KINDS.iter().position(|kind| *kind == message.msg_type)? as u8,
+            term: message.term,
+            log_term: message.log_term,
+            index: message.index,
+            commit: message.commit,
+            commit_term: message.commit_term,
+            reject: message.reject,
+            reject_hint: message.reject_hint,
+            context: message.context,
+            entries: message.entries.into_iter().map(from_raft).collect(),
+        })
+    }
+
+    pub(super) fn unpack(self, from: MemberId, to: MemberId) -> Option<eraftpb::Message> {
+        Some(eraftpb::Message {
+            msg_type: *KINDS.get(usize::from(self.kind))?,
+            from: raft_id(from),
+            to: raft_id(to),
+            term: self.term,
+            log_term: self.log_term,
+            index: self.index,
+            commit: self.commit,
+            commit_term: self.commit_term,
+            reject: self.reject,
+            reject_hint: self.reject_hint,
+            context: self.context,
+            entries: self.entries.into_iter().map(to_raft).collect(),
+            ..Default::default()
+        })
+    }
+}

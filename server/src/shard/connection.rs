@@ -1,0 +1,189 @@
+//! One client connection, as the shard sees it.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use ringkeeper_protocol::{ConnectResponse, ErrorCode, Put, ReplyHeader, SessionId, Zxid};
+use ringkeeper_storage::access::Identity;
+use ringkeeper_storage::command::ConnectionId;
+
+use super::output::Output;
+use super::report::Traffic;
+use crate::time::{Moment, millis};
+
+/// Past either of these, a connection is not read from until some of its requests are answered.
+const MAX_PENDING_REQUESTS: usize = 2048;
+const MAX_PENDING_BYTES: usize = 2 << 20;
+
+pub(super) struct Connection {
+    pub id: ConnectionId,
+    pub address: SocketAddr,
+    pub opened_at: Moment,
+    pub identity: Rc<Identity>,
+    pub phase: Phase,
+    /// Bytes received and not yet taken as requests.
+    pub input: Vec<u8>,
+    /// `input` starts with a whole request that must wait.
+    pub is_paused: bool,
+    pub output: Output,
+    /// What `output` held when it was last counted toward the shard's budget.
+    pub counted_bytes: usize,
+    pending: VecDeque<Pending>,
+    pending_bytes: usize,
+    pub traffic: Traffic,
+    pub active_at: Moment,
+    pub queued: Queued,
+    /// One bad request is logged. A flood of them would drown the log.
+    has_complained: bool,
+}
+
+/// Which of the shard's lists the connection is on.
+#[derive(Default)]
+pub(super) struct Queued {
+    pub for_io: bool,
+    pub for_admission: bool,
+    pub as_active: bool,
+}
+
+pub(super) enum Phase {
+    AwaitingHandshake,
+    /// The handshake is on its way through the log. This is its reply, but for the session id.
+    Connecting {
+        reply: ConnectResponse,
+        since: Moment,
+    },
+    Open(Session),
+    /// A four-letter word's answer is being prepared.
+    Word,
+    /// The last output is being sent.
+    Closing {
+        since: Moment,
+    },
+    /// Nothing more will be sent.
+    Dropped,
+}
+
+pub(super) struct Session {
+    pub id: SessionId,
+    pub timeout: Duration,
+    /// `None` for a local session, which the log knows nothing of.
+    pub generation: Option<u64>,
+    pub next_sequence: u64,
+    /// The leader started this session's timer after this moment.
+    pub asked_at: Moment,
+    /// closeSession has been submitted, so nothing after it is read.
+    pub is_ending: bool,
+}
+
+impl Session {
+    pub fn new(reply: &ConnectResponse, generation: Option<u64>, asked_at: Moment) -> Self {
+        let timeout = millis(reply.timeout_ms as u64);
+        Session {
+            id: reply.session,
+            timeout,
+            generation,
+            next_sequence: 0,
+            asked_at,
+            is_ending: false,
+        }
+    }
+}
+
+/// A request that has been read and not answered. The oldest is always a write.
+pub(super) struct Pending {
+    pub xid: i32,
+    pub opcode: i32,
+    pub received_at: Moment,
+    pub size: usize,
+    /// Unless it is in the log: the request, and the identity that the connection had then.
+    pub waiting: Option<(Box<[u8]>, Rc<Identity>)>,
+}
+
+impl Connection {
+    pub fn new(id: ConnectionId, address: SocketAddr, now: Moment) -> Self {
+        Connection {
+            id,
+            address,
+            opened_at: now,
+            identity: Identity::anonymous(address.ip()).into(),
+            phase: Phase::AwaitingHandshake,
+            input: Vec::new(),
+            is_paused: false,
+            output: Output::default(),
+            counted_bytes: 0,
+            pending: VecDeque::new(),
+            pending_bytes: 0,
+            traffic: Traffic::default(),
+            active_at: now,
+            queued: Queued::default(),
+            has_complained: false,
+        }
+    }
+
+    pub fn session(&self) -> Option<&Session> {
+        match &self.phase {
+            Phase::Open(session) => Some(session),
+            _ => None,
+        }
+    }
+
+    pub fn pending(&self) -> &VecDeque<Pending> {
+        &self.pending
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.pending.len() < MAX_PENDING_REQUESTS
+            && self.pending_bytes < MAX_PENDING_BYTES
+            && !self.output.has_backlog()
+    }
+
+    pub fn push_pending(&mut self, pending: Pending) {
+        self.pending_bytes += pending.size;
+        self.pending.push_back(pending);
+    }
+
+    pub fn take_pending(&mut self, position: usize) -> Option<Pending> {
+        self.pending.remove(position).inspect(|pending| self.pending_bytes -= pending.size)
+    }
+
+    pub fn forget_requests(&mut self) {
+        (self.input, self.is_paused) = (Vec::new(), false);
+        (self.pending, self.pending_bytes) = (VecDeque::new(), 0);
+    }
+
+    /// Starts a successful reply whose body, appended next, will take `body_size` bytes.
+    #[inline]
+    pub fn begin_reply(&mut self, xid: i32, zxid: Zxid, body_size: usize) -> &mut Output {
+        let out = self.output.bytes();
+        out.put_int((ReplyHeader::SIZE + body_size) as i32);
+        ReplyHeader::ok(xid, zxid).encode(out);
+        &mut self.output
+    }
+
+    pub fn reply(&mut self, xid: i32, zxid: Zxid, body: impl FnOnce(&mut Vec<u8>)) {
+        self.output.bytes().put_frame(|out| {
+            ReplyHeader::ok(xid, zxid).encode(out);
+            body(out);
+        });
+    }
+
+    pub fn refuse(&mut self, xid: i32, zxid: Zxid, error: ErrorCode) {
+        self.output.bytes().put_frame(|out| ReplyHeader::error(xid, zxid, error).encode(out));
+    }
+
+    pub fn complain(&mut self, why: fmt::Arguments<'_>) {
+        if !std::mem::replace(&mut self.has_complained, true) {
+            tracing::warn!("refused a request from {self}: {why}; more from it are not logged");
+        }
+    }
+}
+
+impl fmt::Display for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.address.fmt(f)?;
+        self.session().map_or(Ok(()), |session| write!(f, " (session {})", session.id))
+    }
+}

@@ -1,0 +1,191 @@
+//! Following the sequencer: for each transaction, the replica, then events, then the reply, then
+//! the reads that waited behind it.
+
+use ringkeeper_protocol::acl::perms;
+use ringkeeper_protocol::{EventType, SessionId, WatchEvent, path};
+use ringkeeper_storage::changes::{Change, ChangeList};
+use ringkeeper_storage::command::ConnectionId;
+use ringkeeper_storage::tree::Node;
+
+use super::connection::{Connection, Phase};
+use super::{Common, Shard, find};
+use crate::messages::{Feed, Mode, Service};
+use crate::time::Moment;
+
+impl Shard {
+    pub fn handle_feed(&mut self, feed: &Feed, now: Moment) {
+        match feed {
+            Feed::Changes(list) => self.follow(list, now),
+            Feed::Service(service) => self.change_service(*service, now),
+            Feed::Replace { tree, zxid } => {
+                // The changes between the two trees are unknown, so no watch or reply can be right.
+                self.close_all(now, |phase| {
+                    matches!(phase, Phase::Open(_) | Phase::Connecting { .. })
+                });
+                (self.common.tree, self.common.zxid) = (tree.clone(), *zxid);
+                self.common.outbox.forget_unanswered();
+            }
+        }
+        self.readmit(now);
+        self.enforce_budget(now);
+    }
+
+    fn follow(&mut self, list: &ChangeList, now: Moment) {
+        let own = list.origin.filter(|origin| origin.shard == self.common.outbox.origin().shard);
+        let mut replies = list.replies.as_slice();
+        let mut answered = Vec::new();
+        for change in &list.changes {
+            match change {
+                Change::Begin(zxid) => self.common.zxid = *zxid,
+                Change::Updated(node) => drop(self.common.tree.put(node.clone())),
+                Change::DataSet(node) => {
+                    self.common.tree.put(node.clone());
+                    self.notify(node, EventType::NodeDataChanged, now);
+                }
+                Change::Created(node) => {
+                    self.common.tree.put(node.clone());
+                    self.notify_with_parent(node, EventType::NodeCreated, now);
+                }
+                Change::Deleted(node) => {
+                    self.common.tree.remove(&node.path);
+                    self.notify_with_parent(node, EventType::NodeDeleted, now);
+                }
+                Change::SessionEnded(session) | Change::SessionMoved(session) => {
+                    self.disconnect_session(*session, now);
+                }
+                _ if own.is_none() => {}
+                Change::Reply { connection, length } => {
+                    let reply = replies.split_off(..*length as usize).unwrap_or_default();
+                    self.on_connection(*connection, &mut answered, |common, connection| {
+                        common.deliver(connection, reply, now);
+                    });
+                }
+                Change::Attached { connection, session, generation } => {
+                    self.on_connection(*connection, &mut answered, |common, connection| {
+                        common.attach(connection, *session, *generation, now);
+                    });
+                    self.next_sweep = self.next_sweep.min(self.first_check_of(*connection));
+                }
+                Change::Refused { connection, why } => {
+                    self.on_connection(*connection, &mut answered, |common, connection| {
+                        common.turn_away(connection, *why, now);
+                    });
+                }
+            }
+        }
+        if let Some(origin) = own.filter(|_| !list.has_gap) {
+            self.common.outbox.answered(origin.number);
+        }
+        answered.into_iter().for_each(|id| self.resume(id, now));
+    }
+
+    /// Notes in `paused` a connection whose input may now be taken further.
+    #[inline]
+    fn on_connection(
+        &mut self,
+        id: ConnectionId,
+        paused: &mut Vec<ConnectionId>,
+        act: impl FnOnce(&mut Common, &mut Connection),
+    ) {
+        let Some(connection) = find(&mut self.connections, id) else { return };
+        act(&mut self.common, connection);
+        self.common.settle(connection);
+        if connection.is_paused && paused.last() != Some(&id) {
+            paused.push(id);
+        }
+    }
+
+    fn resume(&mut self, id: ConnectionId, now: Moment) {
+        if let Some(connection) = find(&mut self.connections, id).filter(|one| one.is_paused) {
+            self.common.take_input(connection, &[], now);
+            self.common.touch(connection, now);
+            self.common.settle(connection);
+        }
+    }
+
+    fn readmit(&mut self, now: Moment) {
+        while self.common.outbox.admits()
+            && let Some(id) = self.common.awaiting_admission.pop_front()
+        {
+            find(&mut self.connections, id)
+                .into_iter()
+                .for_each(|one| one.queued.for_admission = false);
+            self.resume(id, now);
+        }
+    }
+
+    fn notify_with_parent(&mut self, node: &Node, event: EventType, now: Moment) {
+        if self.common.watches.is_empty() {
+            return;
+        }
+        self.notify(node, event, now);
+        let parent = path::parent(&node.path).and_then(|parent| self.common.tree.get(parent));
+        if let Some(parent) = parent.cloned() {
+            self.notify(&parent, EventType::NodeChildrenChanged, now);
+        }
+    }
+
+    /// A watcher who may not read the node hears nothing, though a one-shot watch is used up.
+    #[inline]
+    fn notify(&mut self, node: &Node, kind: EventType, now: Moment) {
+        if self.common.watches.is_empty() {
+            return;
+        }
+        let (mut due, mut frame) = (Vec::new(), Vec::new());
+        self.common.watches.fire(&node.path, kind, &mut due);
+        if !due.is_empty() {
+            WatchEvent { kind, path: node.path.as_str().into() }
+                .encode_frame(self.common.zxid, &mut frame);
+        }
+        for id in due {
+            if let Some(connection) = find(&mut self.connections, id)
+                && connection.session().is_some()
+                && self.common.allows(&node.acl, &connection.identity, perms::READ)
+            {
+                connection.output.bytes().extend_from_slice(&frame);
+                self.common.count_sent(connection);
+                self.common.settle(connection);
+                self.enforce_budget(now);
+            }
+        }
+    }
+
+    fn disconnect_session(&mut self, session: SessionId, now: Moment) {
+        let id = self.common.by_session.get(&session);
+        if let Some(connection) = id.and_then(|id| find(&mut self.connections, *id)) {
+            tracing::debug!("closing {connection}: its session has ended or moved");
+            self.common.close(connection, now);
+        }
+    }
+
+    /// Sessions of the cluster's outlast a change of mode: only their own timeouts end them.
+    fn change_service(&mut self, service: Service, now: Moment) {
+        let before = std::mem::replace(&mut self.common.service, service);
+        if before.mode != service.mode {
+            self.close_all(now, |phase| match phase {
+                Phase::Connecting { .. } => service.mode != Mode::Up,
+                Phase::Open(session) => session.generation.is_none(),
+                _ => false,
+            });
+        }
+    }
+
+    fn close_all(&mut self, now: Moment, is_affected: impl Fn(&Phase) -> bool) {
+        for (_, connection) in
+            self.connections.iter_mut().filter(|(_, one)| is_affected(&one.phase))
+        {
+            self.common.close(connection, now);
+        }
+    }
+}
+
+impl Common {
+    #[inline]
+    fn deliver(&mut self, connection: &mut Connection, reply: &[u8], now: Moment) {
+        if let Some(write) = connection.take_pending(0) {
+            connection.output.bytes().extend_from_slice(reply);
+            self.count_reply(connection, &write, now);
+            self.answer_waiting(connection, now);
+        }
+    }
+}

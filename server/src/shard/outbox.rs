@@ -1,0 +1,132 @@
+//! A shard's writes, from admission until their entry has been applied.
+
+use std::collections::VecDeque;
+
+use ringkeeper_protocol::SessionId;
+use ringkeeper_storage::command::{Batch, Caller, Handshake, Origin, Switches};
+
+use super::connection::{Connection, Phase};
+use crate::messages::{Proposal, ToSequencer};
+
+/// A batch is applied in one go, so it must stay small enough not to hold up reads.
+const MAX_BATCH_REQUESTS: usize = 512;
+const MAX_BATCH_BYTES: usize = 256 << 10;
+const MAX_OUTSTANDING_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Copy, Default)]
+struct Load {
+    requests: usize,
+    bytes: usize,
+}
+
+pub(super) struct Outbox {
+    batch: Batch,
+    /// The next request needs a new entry in the batch's callers, even from the same connection.
+    caller_is_stale: bool,
+    open: Load,
+    unanswered: VecDeque<(u64, Load)>,
+    outstanding: Load,
+    max_outstanding_requests: usize,
+    messages: VecDeque<ToSequencer>,
+}
+
+impl Outbox {
+    pub fn new(origin: Origin, switches: Switches, max_outstanding_requests: usize) -> Self {
+        Outbox {
+            batch: Batch::new(origin, switches),
+            caller_is_stale: false,
+            open: Load::default(),
+            unanswered: VecDeque::new(),
+            outstanding: Load::default(),
+            max_outstanding_requests,
+            messages: VecDeque::new(),
+        }
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.batch.origin
+    }
+
+    pub fn admits(&self) -> bool {
+        self.outstanding.requests < self.max_outstanding_requests
+            && self.outstanding.bytes < MAX_OUTSTANDING_BYTES
+    }
+
+    pub fn identity_changed(&mut self) {
+        self.caller_is_stale = true;
+    }
+
+    pub fn handshake(&mut self, handshake: Handshake) {
+        self.batch.handshakes.push(handshake);
+        self.added(size_of::<Handshake>(), false);
+    }
+
+    /// Submits a request from a connection whose session is in the log.
+    pub fn request(&mut self, connection: &mut Connection, body: &[u8], is_reconfig: bool) {
+        let Phase::Open(session) = &mut connection.phase else { return };
+        let mut bytes = body.len();
+        let last_caller = self.batch.callers.last().map(|caller| caller.connection);
+        if std::mem::take(&mut self.caller_is_stale) || last_caller != Some(connection.id) {
+            let identity = (*connection.identity).clone();
+            bytes += identity.credentials.iter().map(|held| 32 + held.id.len()).sum::<usize>();
+            self.batch.callers.push(Caller {
+                connection: connection.id,
+                session: session.id.0,
+                generation: session.generation.expect("a local session cannot write"),
+                identity,
+            });
+        }
+        self.batch.push(session.next_sequence, body);
+        session.next_sequence += 1;
+        self.added(bytes, is_reconfig);
+    }
+
+    fn added(&mut self, bytes: usize, is_reconfig: bool) {
+        for load in [&mut self.open, &mut self.outstanding] {
+            (load.requests, load.bytes) = (load.requests + 1, load.bytes + bytes);
+        }
+        if is_reconfig
+            || self.open.requests >= MAX_BATCH_REQUESTS
+            || self.open.bytes >= MAX_BATCH_BYTES
+        {
+            self.seal(is_reconfig);
+        }
+    }
+
+    fn seal(&mut self, ends_in_reconfig: bool) {
+        let Origin { shard, number, .. } = self.batch.origin;
+        self.unanswered.push_back((number, std::mem::take(&mut self.open)));
+        let proposal = Proposal { batch: self.batch.take(), ends_in_reconfig };
+        self.messages.push_back(ToSequencer::Propose { shard, number, proposal });
+    }
+
+    pub fn activity(&mut self, sessions: Vec<SessionId>) {
+        self.messages.push_back(ToSequencer::Activity(sessions));
+    }
+
+    pub fn has_messages(&self) -> bool {
+        !self.messages.is_empty() || !self.batch.is_empty()
+    }
+
+    pub fn next_message(&mut self) -> Option<ToSequencer> {
+        if self.messages.is_empty() && !self.batch.is_empty() {
+            self.seal(false);
+        }
+        self.messages.pop_front()
+    }
+
+    /// The batch with this number has been applied whole.
+    pub fn answered(&mut self, number: u64) {
+        let position = self.unanswered.iter().position(|(sent, _)| *sent == number);
+        if let Some((_, load)) = position.and_then(|position| self.unanswered.remove(position)) {
+            self.outstanding.requests -= load.requests;
+            self.outstanding.bytes -= load.bytes;
+        }
+    }
+
+    /// Batches sent so far may have been applied inside a snapshot, where nobody sees their end.
+    pub fn forget_unanswered(&mut self) {
+        self.unanswered.clear();
+        self.outstanding = self.open;
+    }
+}

@@ -1,0 +1,259 @@
+//! From a connection's bytes to requests: answered at once, put in line, or sent to the log.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+
+use ringkeeper_protocol::wire::{LENGTH_PREFIX, split_frame};
+use ringkeeper_protocol::{
+    DecodeError, ErrorCode, OpCode, Reader, Request, RequestHeader, Text, Zxid,
+};
+use ringkeeper_storage::access::Identity;
+
+use super::Common;
+use super::connection::{Connection, Pending, Phase};
+use super::report::LastReply;
+use crate::time::Moment;
+use crate::words::Question;
+
+/// An idle connection gives back an input buffer larger than this.
+const KEPT_CAPACITY: usize = 16 << 10;
+
+/// Whether a frame was taken, or must be offered again later.
+#[derive(PartialEq, Eq)]
+pub(super) enum Taken {
+    Yes,
+    Later,
+}
+
+type Decoded<'a> = Result<Request<'a>, DecodeError>;
+
+impl Common {
+    /// Takes as many requests as it can from the connection's buffered input, then `arrived`.
+    pub(super) fn take_input(&mut self, connection: &mut Connection, arrived: &[u8], now: Moment) {
+        let mut buffered = std::mem::take(&mut connection.input);
+        if buffered.is_empty() {
+            // Nearly always whole frames arrive, and then nothing is copied.
+            let used = self.take_frames(connection, arrived, now);
+            buffered.extend_from_slice(&arrived[used..]);
+        } else {
+            buffered.extend_from_slice(arrived);
+            let used = self.take_frames(connection, &buffered, now);
+            buffered.drain(..used);
+        }
+        if buffered.is_empty() {
+            buffered.shrink_to(KEPT_CAPACITY);
+        }
+        if !matches!(connection.phase, Phase::Closing { .. } | Phase::Dropped | Phase::Word) {
+            connection.input = buffered;
+        }
+    }
+
+    /// Returns how many bytes it has used.
+    fn take_frames(&mut self, connection: &mut Connection, input: &[u8], now: Moment) -> usize {
+        connection.is_paused = false;
+        if matches!(connection.phase, Phase::AwaitingHandshake)
+            && let Some(question) = Question::recognise(input)
+        {
+            if let Some(question) = question {
+                connection.phase = Phase::Word;
+                (connection.traffic.received, self.traffic.received) =
+                    (1, self.traffic.received + 1);
+                self.questions.push((connection.id, question));
+            }
+            return 0;
+        }
+        let mut used = 0;
+        while !matches!(connection.phase, Phase::Closing { .. } | Phase::Dropped | Phase::Word) {
+            let frame = match split_frame(&input[used..], self.rules.max_frame_bytes) {
+                Ok(Some((frame, _))) => frame,
+                Ok(None) => break,
+                Err(error) => {
+                    self.close_because(connection, format_args!("{error}"), now);
+                    break;
+                }
+            };
+            let taken = match &connection.phase {
+                Phase::AwaitingHandshake => self.handshake(connection, frame, now),
+                Phase::Open(session) if !session.is_ending && connection.has_room() => {
+                    self.request(connection, frame, now)
+                }
+                _ => Taken::Later,
+            };
+            if taken == Taken::Later {
+                connection.is_paused = true;
+                break;
+            }
+            connection.traffic.received += 1;
+            self.traffic.received += 1;
+            used += LENGTH_PREFIX + frame.len();
+        }
+        used
+    }
+
+    /// Whether the log has room. If not, the connection is tried again when it has.
+    pub(super) fn admit(&mut self, connection: &mut Connection) -> bool {
+        let admitted = self.outbox.admits();
+        if !admitted && !std::mem::replace(&mut connection.queued.for_admission, true) {
+            self.awaiting_admission.push_back(connection.id);
+        }
+        admitted
+    }
+
+    fn request(&mut self, connection: &mut Connection, frame: &[u8], now: Moment) -> Taken {
+        let mut reader = Reader::new(frame);
+        let Ok(header) = RequestHeader::decode(&mut reader) else {
+            let why = format_args!("a frame of {} bytes is too short for a header", frame.len());
+            self.close_because(connection, why, now);
+            return Taken::Yes;
+        };
+        let decoded = Request::decode(header.opcode, &mut reader);
+        if self.out_of_line(connection, header, &decoded, now) {
+            return Taken::Yes;
+        }
+        complain_of_bad_bytes(connection, header, &decoded);
+        let RequestHeader { xid, opcode } = header;
+        let mut pending =
+            Pending { xid, opcode, received_at: now, size: frame.len(), waiting: None };
+        let is_local = connection.session().is_some_and(|session| session.generation.is_none());
+        if goes_to_the_log(header, &decoded) && !is_local {
+            if !self.admit(connection) {
+                return Taken::Later;
+            }
+            self.outbox.request(connection, frame, opcode == OpCode::Reconfig.code());
+            if let Phase::Open(session) = &mut connection.phase {
+                session.is_ending = opcode == OpCode::CloseSession.code();
+            }
+            connection.push_pending(pending);
+        } else if connection.pending().is_empty() {
+            let identity = Rc::clone(&connection.identity);
+            self.answer(connection, &pending, decoded, &identity, now);
+        } else {
+            pending.waiting = Some((frame.into(), Rc::clone(&connection.identity)));
+            connection.push_pending(pending);
+        }
+        Taken::Yes
+    }
+
+    /// Handles what ZooKeeper answers ahead of earlier requests, and says whether this was such.
+    fn out_of_line(
+        &mut self,
+        connection: &mut Connection,
+        header: RequestHeader,
+        decoded: &Decoded<'_>,
+        now: Moment,
+    ) -> bool {
+        let RequestHeader { xid, opcode } = header;
+        let mut refuse = |zxid, error, why: std::fmt::Arguments<'_>| {
+            connection.refuse(xid, zxid, error);
+            self.close_because(connection, why, now);
+        };
+        match decoded {
+            Err(error @ DecodeError::UnknownOpCode(_)) => {
+                refuse(Zxid::NONE, ErrorCode::Unimplemented, format_args!("{error}"));
+            }
+            Err(error) if opcode == OpCode::Auth.code() || opcode == OpCode::Sasl.code() => {
+                let why = format_args!("its credentials are malformed: {error}");
+                self.close_because(connection, why, now);
+            }
+            Ok(Request::Auth { scheme, credential }) => {
+                self.authenticate(connection, xid, scheme, *credential, now);
+            }
+            // What a ZooKeeper without SASL says: success, with a null token.
+            Ok(Request::Sasl { .. }) => {
+                connection.reply(xid, Zxid(0), |out| out.extend((-1i32).to_be_bytes()));
+            }
+            _ => return !self.meets_auth_requirement(connection, xid, now),
+        }
+        self.count_sent(connection);
+        true
+    }
+
+    /// Answers the requests that waited behind a write, up to the next write.
+    pub(super) fn answer_waiting(&mut self, connection: &mut Connection, now: Moment) {
+        while connection.pending().front().is_some_and(|next| next.waiting.is_some()) {
+            self.answer_pending(connection, 0, now);
+        }
+    }
+
+    pub(super) fn answer_pending(
+        &mut self,
+        connection: &mut Connection,
+        position: usize,
+        now: Moment,
+    ) {
+        let Some(mut pending) = connection.take_pending(position) else { return };
+        let Some((frame, identity)) = pending.waiting.take() else { return };
+        let mut reader = Reader::new(&frame);
+        let header = RequestHeader::decode(&mut reader);
+        let decoded = header.and_then(|header| Request::decode(header.opcode, &mut reader));
+        self.answer(connection, &pending, decoded, &identity, now);
+    }
+
+    #[inline]
+    fn answer(
+        &mut self,
+        connection: &mut Connection,
+        request: &Pending,
+        decoded: Decoded<'_>,
+        identity: &Identity,
+        now: Moment,
+    ) {
+        let outcome = match &decoded {
+            Ok(decoded) => self.serve(connection, request.xid, decoded, identity, now),
+            Err(_) => Err(ErrorCode::MarshallingError),
+        };
+        if let Err(error) = outcome {
+            connection.refuse(request.xid, self.zxid, error);
+        }
+        self.count_reply(connection, request, now);
+    }
+
+    #[inline]
+    pub(super) fn count_reply(
+        &mut self,
+        connection: &mut Connection,
+        request: &Pending,
+        now: Moment,
+    ) {
+        let &Pending { xid, opcode, received_at, .. } = request;
+        let reply = LastReply { xid, opcode, zxid: self.zxid, at: now, latency: now - received_at };
+        connection.traffic.count_reply(reply);
+        self.traffic.count_reply(reply);
+    }
+
+    /// Counts a frame that has no latency of its own.
+    pub(super) fn count_sent(&mut self, connection: &mut Connection) {
+        connection.traffic.sent += 1;
+        self.traffic.sent += 1;
+    }
+}
+
+/// A multi goes even if it cannot be decoded, because it takes a zxid all the same.
+fn goes_to_the_log(header: RequestHeader, decoded: &Decoded<'_>) -> bool {
+    use Request::{CloseSession, Reconfig, Sync, Write};
+    header.opcode == OpCode::Multi.code()
+        || matches!(decoded, Ok(Write(_) | Sync { .. } | Reconfig { .. } | CloseSession))
+}
+
+fn complain_of_bad_bytes(
+    connection: &mut Connection,
+    header: RequestHeader,
+    decoded: &Decoded<'_>,
+) {
+    // Decoding copies a string only to replace what is not UTF-8.
+    let is_mangled = |path: &Text<'_>| matches!(path, Some(Cow::Owned(_)));
+    let has_mangled_path = match decoded {
+        Ok(Request::Read(read)) => is_mangled(&read.path),
+        Ok(Request::Write(write)) => is_mangled(write.path()),
+        Ok(Request::Multi(writes)) => writes.iter().any(|write| is_mangled(write.path())),
+        Ok(Request::MultiRead(reads)) => reads.iter().any(|read| is_mangled(&read.path)),
+        Ok(_) => false,
+        Err(error) => {
+            let opcode = header.opcode;
+            return connection.complain(format_args!("opcode {opcode} is malformed: {error}"));
+        }
+    };
+    if has_mangled_path {
+        connection.complain(format_args!("its path is not valid UTF-8"));
+    }
+}

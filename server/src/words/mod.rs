@@ -1,0 +1,141 @@
+//! The four-letter words, in the formats that clients and scripts parse.
+
+mod listings;
+mod summaries;
+
+use std::fmt::Write;
+
+use crate::config::Config;
+use crate::sequencer::status::{Role, Status};
+use crate::shard::report::{Inquiry, ShardReport, Traffic};
+use crate::time::Moment;
+
+const WORDS: [&str; 18] = [
+    "conf", "cons", "crst", "dirs", "dump", "envi", "gtmk", "hash", "isro", "mntr", "ruok", "srst",
+    "srvr", "stat", "stmk", "wchc", "wchp", "wchs",
+];
+const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests\n";
+/// ZooKeeper's default. It is kept for `gtmk` to report, and traces nothing.
+pub const DEFAULT_TRACE_MASK: i64 = 306;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Question {
+    word: &'static str,
+    /// The mask that follows `stmk`.
+    argument: i64,
+}
+
+/// All that an answer may draw on.
+pub struct Facts<'a> {
+    pub config: &'a Config,
+    pub status: Status,
+    pub shards: Vec<ShardReport>,
+    pub host: &'a dyn Host,
+    pub now: Moment,
+    pub wall_ms: i64,
+}
+
+/// What only the operating system knows.
+pub trait Host {
+    /// The bytes in the snapshot directory, and in the log directory.
+    fn directory_sizes(&self) -> (u64, u64);
+    /// How many files are open, and how many may be.
+    fn file_descriptors(&self) -> (u64, u64);
+    fn environment(&self) -> Vec<(&'static str, String)>;
+    fn client_port(&self) -> u16;
+}
+
+impl Question {
+    /// `None` if the input starts with no word, and `Some(None)` if the word's argument is awaited.
+    pub fn recognise(input: &[u8]) -> Option<Option<Question>> {
+        let (start, rest) = input.split_first_chunk::<4>()?;
+        let word = WORDS.into_iter().find(|word| word.as_bytes() == start)?;
+        let argument = if word == "stmk" {
+            rest.first_chunk().copied().map(i64::from_be_bytes)
+        } else {
+            Some(0)
+        };
+        Some(argument.map(|argument| Question { word, argument }))
+    }
+
+    /// The answer, if it needs nothing from the cores.
+    pub fn answer_at_once(
+        self,
+        config: &Config,
+        host: &dyn Host,
+        trace_mask: &mut i64,
+    ) -> Option<String> {
+        let is_read_only_capable =
+            config.ensemble.as_ref().is_some_and(|ensemble| ensemble.read_only_mode);
+        let is_allowed = self.word == "srvr"
+            || (self.word == "isro" && is_read_only_capable)
+            || config.allowed_words.iter().any(|allowed| allowed == "*" || allowed == self.word);
+        Some(match self.word {
+            word if !is_allowed => {
+                format!("{word} is not executed because it is not in the whitelist.\n")
+            }
+            "ruok" => "imok".into(),
+            "envi" => summaries::environment(host),
+            "gtmk" => trace_mask.to_string(),
+            "stmk" => {
+                *trace_mask = self.argument;
+                trace_mask.to_string()
+            }
+            _ => return None,
+        })
+    }
+
+    pub fn inquiry(self) -> Inquiry {
+        match self.word {
+            "cons" | "stat" => Inquiry::Connections,
+            "wchs" | "wchc" | "wchp" => Inquiry::Watches,
+            "dump" => Inquiry::Sessions,
+            "crst" => Inquiry::ResetConnectionCounts,
+            "srst" => Inquiry::ResetServerCounts,
+            _ => Inquiry::Totals,
+        }
+    }
+
+    pub fn answer(self, facts: &Facts<'_>) -> String {
+        let Some(role) = facts.status.role else {
+            return if self.word == "isro" { "null" } else { NOT_SERVING }.into();
+        };
+        let mut out = String::new();
+        let written = match self.word {
+            "isro" => out.write_str(if role == Role::ReadOnly { "ro" } else { "rw" }),
+            "srvr" | "stat" => summaries::server(&mut out, facts, role, self.word == "stat"),
+            "mntr" => summaries::monitor(&mut out, facts, role),
+            "conf" => summaries::configuration(&mut out, facts),
+            "dirs" => summaries::directories(&mut out, facts),
+            "cons" => listings::connections(&mut out, facts, true),
+            "wchs" => listings::watch_summary(&mut out, facts),
+            "wchc" | "wchp" => listings::watches(&mut out, facts, self.word == "wchp"),
+            "dump" => listings::sessions(&mut out, facts),
+            "hash" => listings::digests(&mut out, facts),
+            "crst" => writeln!(out, "Connection stats reset."),
+            _ => writeln!(out, "Server stats reset."),
+        };
+        written.expect("a string takes any text");
+        out
+    }
+}
+
+impl Facts<'_> {
+    fn traffic(&self) -> Traffic {
+        self.shards.iter().map(|shard| shard.traffic).fold(Traffic::default(), Traffic::merge)
+    }
+
+    fn sum(&self, count: impl Fn(&ShardReport) -> usize) -> usize {
+        self.shards.iter().map(count).sum()
+    }
+
+    /// ZooKeeper counts the root under both of its names.
+    fn node_count(&self) -> usize {
+        self.status.totals.nodes + 1
+    }
+
+    fn wall_ms_of(&self, moment: Moment) -> i64 {
+        self.wall_ms + (moment - self.now).as_millis() as i64
+            - (self.now - moment).as_millis() as i64
+    }
+}
