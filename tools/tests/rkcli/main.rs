@@ -1,0 +1,9 @@
+//! The `rkcli` binary, run as people and scripts run it.
+
+mod commands;
+mod driver;
+mod ensemble;
+mod invocation;
+mod lock;
+mod terminal;
+mod watches;
