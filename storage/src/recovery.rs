@@ -162,6 +162,7 @@ impl Replay {
 
     fn record(&mut self, record: Record, path: &Path, offset: u64) -> Result<(), StoreError> {
         let corrupt = |why: String| StoreError::corrupt(path, offset, why);
+        let last_before = self.found.summary.last;
         self.found.summary.absorb(&record);
         if self.found.state.applied.index == 0
             && matches!(record, Record::Start { .. } | Record::Enrolment(_))
@@ -172,6 +173,8 @@ impl Replay {
         let commit = match record {
             Record::Enrolment(_) | Record::Vote(_) => return Ok(()),
             Record::Start { .. } | Record::Reset(_) => {
+                // A log that jumps to another snapshot has left its stale entries behind.
+                self.is_stale &= self.found.summary.last == last_before;
                 return self.end_log_at(self.found.summary.last).map_err(corrupt);
             }
             Record::Entry { entry, commit } => {
