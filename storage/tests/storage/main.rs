@@ -1,0 +1,9 @@
+//! The storage crate's tests. `RINGKEEPER_SEEDS=N` runs each seeded one with N seeds.
+
+mod apply;
+mod crashes;
+mod damage;
+mod member;
+mod model;
+mod support;
+mod workload;
