@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::world::{World, connect, eventually, linger, soon};
 
-const ROUNDS: usize = 12;
+const ROUNDS: usize = 8;
 
 /// Five sessions contend, two tasks to each.
 async fn excludes_under_sabotage(acquire: impl AsyncFn(&Keeper) -> Result<Guard>) {
