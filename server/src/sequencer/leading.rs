@@ -77,6 +77,18 @@ impl Sequencer {
             transfers: BTreeMap::new(),
             sizes: None,
         });
+        self.add_learners();
+    }
+
+    /// Replicates to every connected member, so that observers and newcomers follow too.
+    fn add_learners(&mut self) {
+        if self.leadership.is_some() {
+            self.joined().into_iter().for_each(|id| self.consensus.add_learner(id));
+        }
+    }
+
+    fn joined(&self) -> Vec<MemberId> {
+        self.peers.keys().copied().filter(|&id| self.is_joined(id)).collect()
     }
 
     /// Whether this leader's state holds everything that earlier leaders committed.
@@ -199,11 +211,10 @@ impl Sequencer {
         if !self.is_established() {
             return;
         }
-        let joined: Vec<_> = self.peers.keys().copied().filter(|&id| self.is_joined(id)).collect();
-        joined.iter().for_each(|&id| self.consensus.add_learner(id));
+        self.add_learners();
         self.abandon_silent_transfers(now);
         let promotion =
-            joined.into_iter().find(|&id| self.awaits_promotion(id) && self.is_synced(id));
+            self.joined().into_iter().find(|&id| self.awaits_promotion(id) && self.is_synced(id));
         let rules =
             self.common_rules_version().filter(|&version| version > self.state.rules_version());
         let audit = self.audits.is_due(self.state.zxid(), now).then_some(Directive::Audit);

@@ -1,0 +1,303 @@
+//! A client that speaks the wire protocol, keeps its session as the real ones do, and records
+//! what it is told.
+
+use std::collections::VecDeque;
+
+use ringkeeper_protocol::codes::xid;
+use ringkeeper_protocol::wire::split_frame;
+use ringkeeper_protocol::*;
+
+use crate::history::{KEYS, ReadRecord, WriteId, WriteRecord};
+use crate::lock::{Lock, LockStep};
+use crate::network::{Packet, Party};
+use crate::world::{Event, FAULTY_PERIOD, MS, Outside, Time};
+
+const MAX_IN_FLIGHT: usize = 5;
+
+pub enum Purpose {
+    Setup,
+    Write(WriteId),
+    /// With the time of the sync that was sent just before it, if any.
+    Read {
+        key: usize,
+        synced_at: Option<Time>,
+    },
+    Lock(LockStep),
+    Reconfig,
+    Other,
+}
+
+pub struct Client {
+    pub id: usize,
+    servers: usize,
+    server: usize,
+    wire: Option<usize>,
+    is_connected: bool,
+    pub session: ConnectResponse,
+    last_zxid: Zxid,
+    input: Vec<u8>,
+    in_flight: VecDeque<(i32, Purpose)>,
+    next_xid: i32,
+    writes: u32,
+    is_set_up: bool,
+    sent_at: Time,
+    heard_at: Time,
+    /// An idle client sends only pings.
+    idle_until: Time,
+    pub lock: Lock,
+    pub is_dead: bool,
+    pub is_finishing: bool,
+    pub wrote_at: Time,
+}
+
+pub fn create<'a>(path: &'a str, data: &'a [u8], mode: CreateMode) -> Write<'a> {
+    let (path, acl) = (Some(path.into()), Some(vec![Acl::open()]));
+    Write::Create(Create {
+        opcode: OpCode::Create2,
+        path,
+        data: Some(data),
+        acl,
+        flags: mode.code(),
+        ttl_ms: -1,
+    })
+}
+
+impl Client {
+    pub fn new(id: usize, servers: usize, outside: &mut Outside) -> Self {
+        outside.after(MS, Event::Client(id));
+        Client {
+            id,
+            servers,
+            server: outside.rng.usize(..servers),
+            wire: None,
+            is_connected: false,
+            session: ConnectResponse {
+                timeout_ms: outside.rng.i32(2500..4000),
+                ..Default::default()
+            },
+            last_zxid: Zxid(0),
+            input: Vec::new(),
+            in_flight: VecDeque::new(),
+            next_xid: 1,
+            writes: 0,
+            is_set_up: false,
+            sent_at: 0,
+            heard_at: 0,
+            idle_until: 0,
+            lock: Lock::default(),
+            is_dead: false,
+            is_finishing: false,
+            wrote_at: 0,
+        }
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.is_dead || (self.is_connected && self.in_flight.is_empty())
+    }
+
+    pub fn act(&mut self, outside: &mut Outside) {
+        if self.is_dead {
+            return;
+        }
+        let (now, timeout) = (outside.now, self.session.timeout_ms as Time * MS);
+        let patience =
+            if self.is_connected { timeout * 2 / 3 } else { timeout / self.servers.max(3) as Time };
+        if self.wire.is_none() {
+            self.connect(outside);
+        } else if now - self.heard_at > patience {
+            self.disconnect(outside);
+        } else if self.is_connected {
+            if now >= self.idle_until && !self.is_finishing && self.in_flight.len() < MAX_IN_FLIGHT
+            {
+                self.work(outside);
+            }
+            if now - self.sent_at > timeout / 3 - 90 * MS {
+                self.transmit(xid::PING, &Request::Ping, outside);
+            }
+        }
+        let pause = outside.rng.u64(MS..90 * MS);
+        outside.after(pause, Event::Client(self.id));
+    }
+
+    fn connect(&mut self, outside: &mut Outside) {
+        self.server = (self.server + 1) % self.servers;
+        let wire = outside.connect(Party::Client(self.id), Party::Server(self.server));
+        let ConnectResponse { timeout_ms, session, ref password, .. } = self.session;
+        let request = ConnectRequest {
+            last_zxid_seen: self.last_zxid,
+            timeout_ms,
+            session,
+            password,
+            read_only: None,
+        };
+        let mut bytes = Vec::new();
+        bytes.put_frame(|out| request.encode(out));
+        outside.send(wire, Packet::Open);
+        outside.send(wire, Packet::Bytes(bytes));
+        (self.wire, self.heard_at, self.sent_at) = (Some(wire), outside.now, outside.now);
+    }
+
+    pub fn disconnect(&mut self, outside: &mut Outside) {
+        self.wire.into_iter().for_each(|wire| outside.send(wire, Packet::Reset));
+        self.abandon_connection(outside);
+    }
+
+    /// Says nothing to the server, so requests on the old connection may still arrive.
+    pub fn abandon_connection(&mut self, outside: &mut Outside) {
+        (self.wire, self.is_connected) = (None, false);
+        self.input.clear();
+        self.in_flight.clear();
+        self.lose_lock(outside);
+    }
+
+    fn transmit(&mut self, xid: i32, request: &Request<'_>, outside: &mut Outside) {
+        let mut bytes = Vec::new();
+        request.encode_frame(xid, &mut bytes);
+        self.sent_at = outside.now;
+        self.wire.into_iter().for_each(|wire| outside.send(wire, Packet::Bytes(bytes.clone())));
+    }
+
+    pub fn ask(&mut self, purpose: Purpose, request: &Request<'_>, outside: &mut Outside) {
+        if self.is_connected {
+            self.next_xid += 1;
+            self.in_flight.push_back((self.next_xid, purpose));
+            self.transmit(self.next_xid, request, outside);
+        }
+    }
+
+    fn work(&mut self, outside: &mut Outside) {
+        if !self.is_set_up {
+            for path in KEYS.into_iter().chain(["/writes", "/lock"]) {
+                self.ask(
+                    Purpose::Other,
+                    &Request::Write(create(path, b"", CreateMode::Persistent)),
+                    outside,
+                );
+            }
+            return self.ask(Purpose::Setup, &Request::Sync { path: None }, outside);
+        }
+        for _ in 0..outside.rng.u8(1..=3) {
+            let key = outside.rng.usize(..KEYS.len());
+            let read = Request::Read(Read::new(OpCode::GetData, KEYS[key], false));
+            match outside.rng.u16(..300) {
+                0 if outside.now < FAULTY_PERIOD => {
+                    self.idle_until = FAULTY_PERIOD.min(outside.now + outside.rng.u64(..6000 * MS))
+                }
+                1..80 => self.write(key, outside),
+                80..130 => self.ask(Purpose::Read { key, synced_at: None }, &read, outside),
+                130..180 => {
+                    self.ask(Purpose::Other, &Request::Sync { path: Some("/".into()) }, outside);
+                    self.ask(Purpose::Read { key, synced_at: Some(outside.now) }, &read, outside);
+                }
+                _ => self.use_lock(outside),
+            }
+        }
+    }
+
+    /// Each write leaves a sequential marker, so the final tree says which were applied, in what
+    /// order and how often.
+    fn write(&mut self, key: usize, outside: &mut Outside) {
+        self.writes += 1;
+        let id = WriteId { client: self.id, number: self.writes };
+        let (value, marker) = (id.to_string(), format!("/writes/{id}_"));
+        let padding = vec![b'.'; if outside.rng.u16(..2000) == 0 { 300_000 } else { 10 }];
+        let set = Write::SetData {
+            path: Some(KEYS[key].into()),
+            data: Some(value.as_bytes()),
+            version: -1,
+        };
+        let request =
+            Request::Multi(vec![set, create(&marker, &padding, CreateMode::PersistentSequential)]);
+        outside
+            .history
+            .writes
+            .insert(id, WriteRecord { key, sent_at: outside.now, acknowledged: None });
+        self.ask(Purpose::Write(id), &request, outside);
+    }
+
+    pub fn receive(&mut self, wire: usize, packet: Packet, outside: &mut Outside) {
+        if self.wire != Some(wire ^ 1) {
+            return;
+        }
+        let Packet::Bytes(bytes) = packet else { return self.abandon_connection(outside) };
+        self.heard_at = outside.now;
+        let input = [std::mem::take(&mut self.input), bytes].concat();
+        let mut rest = input.as_slice();
+        while let Some((frame, after)) = split_frame(rest, usize::MAX).unwrap() {
+            rest = after;
+            match self.is_connected {
+                true => self.take_reply(Reader::new(frame), outside),
+                false => self.take_session(
+                    ConnectResponse::decode(&mut Reader::new(frame)).unwrap(),
+                    wire,
+                    outside,
+                ),
+            }
+        }
+        self.input = rest.into();
+    }
+
+    fn take_session(&mut self, response: ConnectResponse, wire: usize, outside: &mut Outside) {
+        if response.timeout_ms == 0 {
+            outside.history.told_of_expiry(self.session.session);
+            self.session.session = SessionId::NONE;
+            return self.disconnect(outside);
+        }
+        assert!(
+            [SessionId::NONE, response.session].contains(&self.session.session),
+            "given another session"
+        );
+        outside.history.connected(response.session, wire);
+        (self.session, self.is_connected) = (response, true);
+    }
+
+    fn take_reply(&mut self, mut body: Reader<'_>, outside: &mut Outside) {
+        let header = ReplyHeader::decode(&mut body).unwrap();
+        assert!(
+            header.zxid >= self.last_zxid,
+            "client {} saw {} after {}",
+            self.id,
+            header.zxid,
+            self.last_zxid
+        );
+        self.last_zxid = header.zxid;
+        match header.xid {
+            xid::PING => return,
+            xid::NOTIFICATION => return self.lock.notified(),
+            _ => {}
+        }
+        let (xid, purpose) = self.in_flight.pop_front().expect("a reply to no request");
+        assert_eq!(header.xid, xid, "replies are out of order");
+        let (now, zxid) = (outside.now, header.zxid);
+        match purpose {
+            Purpose::Setup => self.is_set_up = true,
+            Purpose::Write(id) => {
+                assert_eq!(
+                    (header.err, MultiHeader::decode(&mut body).unwrap().opcode),
+                    (0, 5),
+                    "write {id} failed"
+                );
+                outside
+                    .history
+                    .writes
+                    .entry(id)
+                    .and_modify(|write| write.acknowledged = Some((now, zxid)));
+                self.wrote_at = now;
+            }
+            Purpose::Read { key, synced_at } => {
+                assert_eq!(header.err, 0, "a read failed");
+                let value = WriteId::parse(&body.text().unwrap().unwrap());
+                outside.history.reads.push(ReadRecord {
+                    key,
+                    value,
+                    zxid,
+                    synced_at,
+                    answered_at: now,
+                });
+            }
+            Purpose::Lock(step) => self.advance_lock(step, header, body, outside),
+            Purpose::Reconfig if header.err == 0 => outside.history.count("reconfigs done"),
+            Purpose::Reconfig | Purpose::Other => {}
+        }
+    }
+}

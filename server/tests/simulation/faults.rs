@@ -1,0 +1,234 @@
+//! What goes wrong, and how it is put right.
+
+use std::io::ErrorKind;
+
+use fastrand::Rng;
+use ringkeeper::sequencer::status::Role;
+use ringkeeper_protocol::Request;
+use ringkeeper_storage::disk::MemoryDisk;
+use ringkeeper_storage::membership::MemberId;
+
+use crate::client::{Client, Purpose};
+use crate::network::Packet;
+use crate::server::server_line;
+use crate::world::{Event, MS, SECOND, Time, World};
+
+/// The milder the faults, the more the checks demand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Profile {
+    /// One leader at a time is killed or stopped. No other server's client may be disconnected.
+    Elections,
+    /// Disks stall too. No live session may expire.
+    Stalls,
+    Chaos,
+}
+
+impl Profile {
+    pub fn draw(rng: &mut Rng) -> Self {
+        match rng.u8(..10) {
+            0 => Profile::Elections,
+            1 | 2 => Profile::Stalls,
+            _ => Profile::Chaos,
+        }
+    }
+}
+
+/// A fault that lasts until it is mended.
+pub enum Fault {
+    Partition(Vec<(usize, usize)>),
+    Lag,
+    FailingDisk(usize),
+}
+
+/// The milder profiles draw from the start of this list.
+pub const NAMES: [&str; 16] = [
+    "kill",
+    "stop",
+    "stalled disk",
+    "power cut",
+    "power cut everywhere",
+    "full disk",
+    "freeze",
+    "one-way partition",
+    "isolation",
+    "lag",
+    "link reset",
+    "client moves",
+    "client dies",
+    "wipe",
+    "corruption",
+    "reconfig",
+];
+
+impl World {
+    fn leader(&self) -> Option<usize> {
+        self.servers.iter().position(|server| {
+            let process = server.process.as_ref();
+            process.is_some_and(|process| {
+                process.sequencer.role(process.moment(self.outside.now)) == Some(Role::Leader)
+            })
+        })
+    }
+
+    pub fn inject_fault(&mut self) {
+        if !self.is_faulty {
+            return;
+        }
+        let (leader, rng) = (self.leader(), &mut self.outside.rng);
+        let (choices, pause) = match self.profile {
+            Profile::Elections => (2, rng.u64(2 * SECOND..3 * SECOND)),
+            Profile::Stalls => (3, rng.u64(SECOND..3 * SECOND)),
+            Profile::Chaos => (
+                NAMES.len(),
+                if rng.u8(..3) == 0 { rng.u64(..10 * MS) } else { rng.u64(..900 * MS) },
+            ),
+        };
+        let name = NAMES[rng.usize(..choices)];
+        let victim = leader.filter(|_| rng.bool() || self.profile == Profile::Elections);
+        let victim = victim.unwrap_or_else(|| rng.usize(..self.servers.len()));
+        let longest = [50 * MS, 700 * MS, 5 * SECOND][rng.usize(..3)];
+        let lasting = rng.u64(
+            ..if self.profile == Profile::Chaos || name == "stalled disk" {
+                longest
+            } else {
+                700 * MS
+            },
+        );
+        tracing::info!("FAULT {name}: server {victim}, for {lasting} µs");
+        if self.inflict(name, victim, lasting).is_some() {
+            self.outside.history.count(name);
+        }
+        self.outside.after(pause, Event::NextFault);
+    }
+
+    /// Returns `None` where the fault does not apply.
+    fn inflict(&mut self, name: &str, victim: usize, lasting: Time) -> Option<()> {
+        let (outside, count) = (&mut self.outside, self.servers.len());
+        let (now, other) = (outside.now, (victim + outside.rng.usize(1..count.max(2))) % count);
+        let client = self.clients.iter().filter(|client| !client.is_dead).map(|client| client.id);
+        let client = outside.rng.choice(client.collect::<Vec<_>>())?;
+        if matches!(name, "power cut" | "power cut everywhere" | "freeze") {
+            outside.history.unwarned_until =
+                outside.history.unwarned_until.max(now + lasting + 5 * SECOND);
+        }
+        let server = &mut self.servers[victim];
+        match name {
+            "kill" | "power cut" => server.kill(name == "power cut", lasting, outside),
+            "stop" => server.begin_stop(outside),
+            "stalled disk" => server.disk_stalled_until = now + lasting * 2,
+            "power cut everywhere" => {
+                self.servers.iter_mut().for_each(|one| one.kill(true, lasting / 8, outside))
+            }
+            "full disk" => {
+                server.disk.fail_after(outside.rng.u32(..12), ErrorKind::StorageFull);
+                outside.after(lasting, Event::Mend(Fault::FailingDisk(victim)));
+            }
+            "freeze" => server.frozen_until = now + lasting,
+            "one-way partition" => {
+                let is_outward = outside.rng.bool();
+                let others = (0..count).filter(|&one| one == other || outside.rng.bool());
+                let pairs = others
+                    .map(|one| if is_outward { (victim, one) } else { (one, victim) })
+                    .collect();
+                self.partition(pairs, lasting);
+            }
+            "isolation" => self.partition(
+                (0..count).flat_map(|one| [(victim, one), (one, victim)]).collect(),
+                lasting,
+            ),
+            "lag" => {
+                outside.network.lag = outside.rng.u64(..250 * MS);
+                outside.after(lasting, Event::Mend(Fault::Lag));
+            }
+            "link reset" => server.receive(server.link_to(other)? ^ 1, Packet::Reset, outside),
+            "client moves" => self.clients[client].abandon_connection(outside),
+            "client dies" => {
+                self.clients[client].abandon_connection(outside);
+                self.clients[client].is_dead = true;
+                outside.history.live_sessions.remove(&self.clients[client].session.session);
+                self.clients.push(Client::new(self.clients.len(), count, outside));
+            }
+            "wipe" | "corruption" => self.destroy_data(victim, name == "wipe", lasting)?,
+            _ => self.reconfigure(client, victim, other)?,
+        }
+        Some(())
+    }
+
+    fn partition(&mut self, pairs: Vec<(usize, usize)>, lasting: Time) {
+        self.outside.network.blocked.extend(&pairs);
+        self.outside.after(lasting, Event::Mend(Fault::Partition(pairs)));
+    }
+
+    /// One member at a time: losing a majority's data is beyond what any cluster survives.
+    fn destroy_data(&mut self, victim: usize, is_wipe: bool, lasting: Time) -> Option<()> {
+        (self.voters > 1 && self.servers.iter().all(|server| server.is_recovered)).then_some(())?;
+        let server = &mut self.servers[victim];
+        server.kill(false, lasting / 8, &mut self.outside);
+        server.is_recovered = false;
+        if is_wipe {
+            server.disk = MemoryDisk::default();
+            return Some(());
+        }
+        let files = server.files();
+        let segments = files.segments().unwrap().into_iter().map(|id| files.segment(id));
+        let snapshots = files.snapshots().unwrap().into_iter().map(|index| files.snapshot(index));
+        for path in segments.chain(snapshots).filter(|_| self.outside.rng.bool()) {
+            server.disk.tamper(&path, |bytes| {
+                bytes.iter_mut().skip(20).take(1).for_each(|byte| *byte ^= 1)
+            });
+        }
+        Some(())
+    }
+
+    /// Adds, removes, replaces or demotes a member, keeping three voters.
+    fn reconfigure(&mut self, client: usize, a: usize, b: usize) -> Option<()> {
+        let membership =
+            self.servers[self.leader()?].process.as_ref()?.sequencer.state().membership();
+        let votes = |index: usize| membership.voters.contains(&MemberId(index as u8));
+        let line = |index, is_observer| {
+            let (key, value) = server_line(index, is_observer);
+            format!("{key}={value}")
+        };
+        let outsider = (0..self.servers.len()).find(|&index| !votes(index));
+        let (joining, leaving) = match (outsider, self.outside.rng.bool()) {
+            (Some(outsider), true) => (line(outsider, false), String::new()),
+            (Some(outsider), false) if votes(a) => (line(outsider, false), a.to_string()),
+            (None, true) if membership.voters.len() > 3 => (line(b, true), String::new()),
+            (None, false) if membership.voters.len() > 3 => (String::new(), a.to_string()),
+            _ => return None,
+        };
+        let (joining, leaving) = (Some(joining.into()), Some(leaving.into()));
+        let request = Request::Reconfig {
+            joining,
+            leaving,
+            new_members: None,
+            from_config: membership.version,
+        };
+        self.clients[client].ask(Purpose::Reconfig, &request, &mut self.outside);
+        Some(())
+    }
+
+    pub fn mend(&mut self, fault: Fault) {
+        match fault {
+            Fault::Lag => self.outside.network.lag = 0,
+            Fault::FailingDisk(index) => self.servers[index].disk.stop_failing(),
+            Fault::Partition(pairs) => {
+                self.outside.network.blocked.retain(|pair| !pairs.contains(pair));
+                (0..self.outside.network.wires.len()).for_each(|wire| self.release(wire));
+            }
+        }
+    }
+
+    pub fn stop_faults(&mut self) {
+        tracing::info!("FAULTS END");
+        self.is_faulty = false;
+        self.mend(Fault::Lag);
+        self.mend(Fault::Partition(self.outside.network.blocked.iter().copied().collect()));
+        for server in &mut self.servers {
+            server.disk.stop_failing();
+            (server.frozen_until, server.disk_stalled_until, server.down_until) = (0, 0, 0);
+            server.wake(0, &mut self.outside);
+            server.start(&mut self.outside);
+        }
+    }
+}

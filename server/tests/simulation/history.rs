@@ -1,0 +1,163 @@
+//! What clients were told and servers applied, with the checks that need not wait for the end.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use ringkeeper::messages::Feed;
+use ringkeeper_protocol::{SessionId, Zxid};
+use ringkeeper_storage::changes::Change;
+
+use crate::faults::Profile;
+use crate::world::Time;
+
+pub const KEYS: [&str; 3] = ["/a", "/b", "/c"];
+
+/// How often each thing of note happened.
+pub type Tally = BTreeMap<&'static str, u64>;
+
+/// Also the value that the write stores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WriteId {
+    pub client: usize,
+    pub number: u32,
+}
+
+impl WriteId {
+    pub fn parse(text: &str) -> Option<WriteId> {
+        let (client, number) = text.split_once('.')?;
+        Some(WriteId { client: client.parse().ok()?, number: number.parse().ok()? })
+    }
+}
+
+impl fmt::Display for WriteId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.client, self.number)
+    }
+}
+
+pub struct WriteRecord {
+    pub key: usize,
+    pub sent_at: Time,
+    pub acknowledged: Option<(Time, Zxid)>,
+}
+
+#[derive(Debug)]
+pub struct ReadRecord {
+    pub key: usize,
+    pub value: Option<WriteId>,
+    pub zxid: Zxid,
+    pub synced_at: Option<Time>,
+    pub answered_at: Time,
+}
+
+pub struct History {
+    profile: Profile,
+    pub tally: Tally,
+    pub writes: BTreeMap<WriteId, WriteRecord>,
+    pub reads: Vec<ReadRecord>,
+    /// The zxid at which each grant was seen, with its fencing token.
+    pub grants: BTreeSet<(Zxid, Zxid)>,
+    /// For each lock node's token, the zxid that deleted it.
+    pub releases: BTreeMap<Zxid, Zxid>,
+    /// A digest of each transaction, as the first server to apply it had it.
+    transactions: BTreeMap<Zxid, u64>,
+    /// Of clients that have not died.
+    pub live_sessions: BTreeSet<SessionId>,
+    ended_sessions: BTreeSet<SessionId>,
+    session_wires: BTreeSet<usize>,
+    holder: Option<usize>,
+    /// A frozen or unpowered server cannot warn its clients, so until then one may wrongly
+    /// believe that it holds the lock.
+    pub unwarned_until: Time,
+}
+
+impl History {
+    pub fn new(profile: Profile) -> Self {
+        let (tally, writes, reads, grants, releases, transactions) = Default::default();
+        let (live_sessions, ended_sessions, session_wires, holder, unwarned_until) =
+            Default::default();
+        History {
+            profile,
+            tally,
+            writes,
+            reads,
+            grants,
+            releases,
+            transactions,
+            live_sessions,
+            ended_sessions,
+            session_wires,
+            holder,
+            unwarned_until,
+        }
+    }
+
+    pub fn count(&mut self, what: &'static str) {
+        *self.tally.entry(what).or_default() += 1;
+    }
+
+    pub fn observe(&mut self, feed: &Feed) {
+        let Feed::Changes(list) = feed else { return };
+        for transaction in list.changes.chunk_by(|_, next| !matches!(next, Change::Begin(_))) {
+            let [Change::Begin(zxid), changes @ ..] = transaction else { continue };
+            let digest = changes
+                .iter()
+                .fold(0u64, |digest, change| digest.wrapping_add(self.note(*zxid, change)));
+            assert_eq!(
+                *self.transactions.entry(*zxid).or_insert(digest),
+                digest,
+                "servers differ on {zxid}"
+            );
+        }
+    }
+
+    fn note(&mut self, zxid: Zxid, change: &Change) -> u64 {
+        match change {
+            Change::Created(node) | Change::DataSet(node) | Change::Updated(node) => {
+                return node.digest();
+            }
+            Change::Deleted(node) => drop(self.releases.insert(node.czxid, zxid)),
+            Change::SessionEnded(session) if self.ended_sessions.insert(*session) => {
+                self.count("expiries");
+                let is_excused =
+                    self.profile == Profile::Chaos || !self.live_sessions.contains(session);
+                assert!(
+                    is_excused,
+                    "live session {session} expired, under {:?} alone",
+                    self.profile
+                );
+            }
+            _ => {}
+        }
+        0
+    }
+
+    pub fn connected(&mut self, session: SessionId, wire: usize) {
+        self.live_sessions.insert(session);
+        self.session_wires.insert(wire);
+    }
+
+    pub fn told_of_expiry(&mut self, session: SessionId) {
+        assert_eq!(self.profile, Profile::Chaos, "live session {session} was reported as expired");
+        self.live_sessions.remove(&session);
+    }
+
+    pub fn closed_by_server(&mut self, wire: usize) {
+        let is_excused = self.profile != Profile::Elections || !self.session_wires.contains(&wire);
+        assert!(is_excused, "an election disconnected a client of a surviving server");
+    }
+
+    pub fn grant(&mut self, client: usize, token: Zxid, seen_at: Zxid, now: Time) {
+        self.count("grants");
+        self.grants.insert((seen_at, token));
+        let other = self.holder.replace(client);
+        assert!(
+            other.is_none() || now < self.unwarned_until,
+            "client {client} got the lock before {other:?} was warned"
+        );
+    }
+
+    pub fn let_go(&mut self, client: usize) {
+        self.holder.take_if(|holder| *holder == client);
+    }
+}

@@ -1,0 +1,71 @@
+//! A deterministic simulation: the real shard, sequencer and storage code on a virtual clock,
+//! network and disk, under seeded faults.
+//!
+//! `SIMULATION_SEEDS=0..10000` picks the seeds, and one seed alone replays with the servers' logs.
+
+mod checks;
+mod client;
+mod faults;
+mod history;
+mod lock;
+mod network;
+mod server;
+mod world;
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+
+use world::World;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const QUICK_SEEDS: Range<u64> = 0..24;
+const MAX_FAILURES: usize = 5;
+
+fn chosen_seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("SIMULATION_SEEDS") else { return QUICK_SEEDS };
+    let number = |text: &str| text.parse().expect("SIMULATION_SEEDS is N or FROM..TO");
+    text.split_once("..")
+        .map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
+}
+
+#[test]
+fn every_guarantee_holds_under_faults() {
+    let seeds = chosen_seeds();
+    if seeds.clone().count() == 1 {
+        tracing_subscriber::fmt()
+            .with_timer(world::VirtualTime)
+            .with_target(false)
+            .with_test_writer()
+            .init();
+    }
+    let (mut totals, mut failed) = (history::Tally::new(), Vec::new());
+    for seed in seeds.clone() {
+        let tally = catch_unwind(|| World::new(seed).run()).inspect_err(|_| failed.push(seed));
+        tally
+            .into_iter()
+            .flatten()
+            .for_each(|(what, count)| *totals.entry(what).or_default() += count);
+        if failed.len() == MAX_FAILURES {
+            break;
+        }
+    }
+    assert!(failed.is_empty(), "replay each of {failed:?} with SIMULATION_SEEDS=<seed>");
+    println!("seeds {seeds:?}: {totals:#?}");
+    if seeds == QUICK_SEEDS {
+        let expected = faults::NAMES.into_iter().chain([
+            "grants",
+            "expiries",
+            "snapshots installed",
+            "reconfigs done",
+        ]);
+        let missing: Vec<_> = expected.filter(|what| !totals.contains_key(what)).collect();
+        assert!(missing.is_empty(), "the quick seeds never reached: {missing:?}");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    assert_eq!(World::new(7).run(), World::new(7).run());
+}

@@ -1,0 +1,448 @@
+//! One simulated machine: a disk, and a process that drives the real logic as the runtime does.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::Ipv4Addr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use ringkeeper::config::{Config, Properties};
+use ringkeeper::messages::Feed;
+use ringkeeper::sequencer::{Done, Effect, Job, Sequencer};
+use ringkeeper::shard::{Seed, Shard, Wish};
+use ringkeeper::startup::{self, StartError};
+use ringkeeper::time::Moment;
+use ringkeeper_storage::command::ConnectionId;
+use ringkeeper_storage::disk::{Disk, MemoryDisk};
+use ringkeeper_storage::error::Doing;
+use ringkeeper_storage::files::Files;
+use ringkeeper_storage::log::GroupWrite;
+use ringkeeper_storage::membership::MemberId;
+use ringkeeper_storage::{StoreError, archive};
+
+use crate::faults::Profile;
+use crate::network::{Packet, Party};
+use crate::world::{Event, MS, Outside, SECOND, Time};
+
+const SHARDS: usize = 2;
+const WALL_CLOCK_START_MS: i64 = 1_700_000_000_000;
+
+pub struct Server {
+    index: usize,
+    config: Config,
+    pub disk: MemoryDisk,
+    pub process: Option<Process>,
+    pub frozen_until: Time,
+    pub disk_stalled_until: Time,
+    /// Whether it has served since its disk was last empty.
+    pub is_recovered: bool,
+    /// Kept down on purpose until then.
+    pub down_until: Time,
+}
+
+pub struct Process {
+    pub sequencer: Sequencer,
+    shards: Vec<(Shard, VecDeque<Rc<Feed>>)>,
+    started_at: Time,
+    wall_offset_ms: i64,
+    inbox: VecDeque<(usize, Packet)>,
+    next_turn: Time,
+    /// The second shard runs only now and then, as one on another core may.
+    second_shard_at: Time,
+    /// The wire to each peer, and whom the sequencer wants dialled.
+    links: BTreeMap<usize, usize>,
+    targets: Vec<usize>,
+    /// The wire to each client.
+    sockets: BTreeMap<usize, (usize, ConnectionId)>,
+    flush: Option<(Time, GroupWrite)>,
+    jobs: [VecDeque<(Time, Job)>; 2],
+}
+
+pub fn server_line(index: usize, is_observer: bool) -> (String, String) {
+    let role = if is_observer { "observer" } else { "participant" };
+    (
+        format!("server.{index}"),
+        format!("127.0.0.1:{}:{}:{role};{}", 2800 + index, 3800 + index, 2181 + index),
+    )
+}
+
+impl Server {
+    pub fn draw_settings(profile: Profile, rng: &mut Rng) -> Vec<(&'static str, u64)> {
+        let mut any = |values: [u64; 3]| values[rng.usize(..3)];
+        vec![
+            ("snapCount", any([30, 200, 100_000])),
+            // Installing a snapshot disconnects a member's clients, which that profile forbids.
+            (
+                "catchUpLogInKb",
+                if profile == Profile::Elections { 65_536 } else { any([0, 8, 65_536]) },
+            ),
+            ("globalOutstandingLimit", any([2, 1000, 1000])),
+            ("preAllocSize", any([64, 256, 256])),
+        ]
+    }
+
+    /// Server ids start at 0, which `raft` itself does not allow.
+    pub fn new(index: usize, voters: usize, count: usize, settings: &[(&str, u64)]) -> Self {
+        let fixed = format!(
+            "clientPort={}\ncores={SHARDS}\ntickTime=500\nreconfigEnabled=true\nskipACL=yes",
+            2181 + index
+        );
+        let mut given = Properties::parse(fixed.as_bytes(), "simulation").unwrap();
+        let myid_dir = tempfile::tempdir().unwrap();
+        std::fs::write(myid_dir.path().join("myid"), index.to_string()).unwrap();
+        given.set("dataDir", myid_dir.path().to_str().unwrap(), "");
+        settings.iter().for_each(|(key, value)| given.set(key, &value.to_string(), ""));
+        (0..count)
+            .map(|other| server_line(other, other >= voters))
+            .for_each(|(key, line)| given.set(&key, &line, ""));
+        let (config, disk) = (Config::from_properties(given).unwrap(), MemoryDisk::default());
+        Server {
+            index,
+            config,
+            disk,
+            process: None,
+            frozen_until: 0,
+            disk_stalled_until: 0,
+            is_recovered: false,
+            down_until: 0,
+        }
+    }
+
+    pub fn files(&self) -> Files {
+        Files {
+            disk: Arc::new(self.disk.clone()),
+            snapshot_dir: "/data".into(),
+            log_dir: "/log".into(),
+        }
+    }
+
+    pub fn is_awake(&self, now: Time) -> bool {
+        self.process.is_some() && now >= self.frozen_until
+    }
+
+    pub fn link_to(&self, peer: usize) -> Option<usize> {
+        self.process.as_ref()?.links.get(&peer).copied()
+    }
+
+    pub fn dials(&self, peer: usize, now: Time) -> bool {
+        self.is_awake(now)
+            && self.process.as_ref().is_some_and(|process| process.targets.contains(&peer))
+    }
+
+    pub fn start(&mut self, outside: &mut Outside) {
+        if self.process.is_some() || outside.now < self.down_until {
+            return;
+        }
+        let _span = tracing::info_span!("server", id = self.index).entered();
+        let mut rng = outside.rng.fork();
+        let opened = match startup::open(&self.config, &self.files(), &mut rng) {
+            Ok(opened) => opened,
+            Err(StartError::Store(StoreError::Io { .. })) => {
+                return outside.after(300 * MS, Event::Start(self.index));
+            }
+            Err(error) => panic!("server {} cannot start: {error}", self.index),
+        };
+        assert!(
+            opened.found.summary.enrolment.founding.is_some() || !self.is_recovered,
+            "a crash cost server {} its data",
+            self.index
+        );
+        let mut entropy = StdRng::seed_from_u64(rng.u64(..));
+        let seed =
+            Seed::new(opened.found.state.tree().clone(), opened.found.state.zxid(), &mut entropy);
+        let shard = |index| {
+            Shard::new(&self.config, index, seed.clone(), StdRng::seed_from_u64(rng.u64(..)))
+        };
+        let shards = (0..SHARDS as u16).map(shard).map(|shard| (shard, VecDeque::new())).collect();
+        let (inbox, links, targets, sockets, flush, jobs) = Default::default();
+        self.process = Some(Process {
+            wall_offset_ms: WALL_CLOCK_START_MS + rng.i64(-60_000..60_000),
+            sequencer: Sequencer::new(&self.config, opened, seed.process, rng, Moment::START),
+            started_at: outside.now,
+            next_turn: Time::MAX,
+            second_shard_at: Time::MAX,
+            shards,
+            inbox,
+            links,
+            targets,
+            sockets,
+            flush,
+            jobs,
+        });
+        self.frozen_until = 0;
+        self.wake(outside.now, outside);
+    }
+
+    /// Ends the process. Unless the power is cut too, its kernel resets its connections.
+    pub fn kill(&mut self, cut_power: bool, down_for: Time, outside: &mut Outside) {
+        if let Some(process) = self.process.take().filter(|_| !cut_power) {
+            let open = process.links.into_values().chain(process.sockets.into_keys());
+            open.chain(process.inbox.iter().map(|(wire, _)| wire ^ 1))
+                .for_each(|wire| outside.send(wire, Packet::Reset));
+        }
+        if cut_power {
+            self.disk.cut_power(&mut outside.rng);
+        }
+        self.down_until = outside.now + down_for;
+        outside.after(down_for, Event::Start(self.index));
+    }
+
+    pub fn begin_stop(&mut self, outside: &mut Outside) {
+        if let Some(process) = &mut self.process {
+            process.sequencer.begin_stop(process.moment(outside.now));
+            self.wake(outside.now, outside);
+        }
+    }
+
+    pub fn receive(&mut self, wire: usize, packet: Packet, outside: &mut Outside) {
+        match (&mut self.process, &packet) {
+            (Some(process), _) => process.inbox.push_back((wire, packet)),
+            (None, Packet::Open) => outside.send(wire ^ 1, Packet::Reset),
+            (None, _) => {}
+        }
+        self.wake(outside.now + outside.rng.u64(..100), outside);
+    }
+
+    pub fn wake(&mut self, at: Time, outside: &mut Outside) {
+        let at = at.max(self.frozen_until).max(outside.now);
+        if let Some(process) = self.process.as_mut().filter(|process| at < process.next_turn) {
+            process.next_turn = at;
+            outside.at(at, Event::Turn(self.index));
+        }
+    }
+
+    pub fn turn(&mut self, outside: &mut Outside) {
+        let (files, is_frozen) = (self.files(), outside.now < self.frozen_until);
+        let Some(process) =
+            self.process.as_mut().filter(|process| process.next_turn == outside.now)
+        else {
+            return;
+        };
+        process.next_turn = Time::MAX;
+        if is_frozen {
+            return self.wake(outside.now, outside);
+        }
+        let _span = tracing::info_span!("server", id = self.index).entered();
+        match process.turn(&files, &self.disk, self.disk_stalled_until, outside) {
+            Ok(_) if process.sequencer.is_stopped() => {
+                self.kill(false, outside.rng.u64(..500 * MS), outside)
+            }
+            Ok(next) => {
+                self.is_recovered |= process.has_caught_up(outside.now);
+                self.wake(next.max(outside.now + 20), outside);
+            }
+            Err(error) => {
+                tracing::error!("{error}");
+                self.kill(false, outside.rng.u64(..SECOND), outside);
+            }
+        }
+    }
+}
+
+impl Process {
+    pub fn moment(&self, time: Time) -> Moment {
+        Moment::START + Duration::from_micros(time - self.started_at)
+    }
+
+    fn time_of(&self, moment: Moment) -> Time {
+        self.started_at.saturating_add((moment - Moment::START).as_micros() as u64)
+    }
+
+    pub fn has_caught_up(&self, now: Time) -> bool {
+        self.sequencer.role(self.moment(now)).is_some()
+    }
+
+    /// Returns when the next turn is due.
+    fn turn(
+        &mut self,
+        files: &Files,
+        disk: &MemoryDisk,
+        stalled_until: Time,
+        outside: &mut Outside,
+    ) -> Result<Time, StoreError> {
+        let now = self.moment(outside.now);
+        while let Some((wire, packet)) = self.inbox.pop_front() {
+            match outside.network.wires[wire].from {
+                Party::Server(peer) => self.hear_peer(peer, wire ^ 1, packet, now, outside),
+                Party::Client(_) => self.hear_client(wire ^ 1, packet, now, outside),
+            }
+        }
+        if outside.now >= stalled_until {
+            self.finish_disk_work(files, disk, now, outside)?;
+        }
+        self.run_shard(0, now, outside);
+        if outside.now >= self.second_shard_at {
+            self.second_shard_at = Time::MAX;
+            self.run_shard(1, now, outside);
+        }
+        let wall_ms = self.wall_offset_ms + (outside.now / MS) as i64;
+        self.sequencer.poll(now, wall_ms).unwrap_or_else(|fatal| panic!("{fatal}"));
+        self.carry_out_effects(files, disk, outside)?;
+        while let Some(feed) = self.sequencer.next_feed().map(Rc::new) {
+            outside.history.observe(&feed);
+            self.shards.iter_mut().for_each(|(_, queue)| queue.push_back(Rc::clone(&feed)));
+        }
+        let [first, second] = [0, 1].map(|index| self.shard_deadline(index, outside.now));
+        self.second_shard_at = self.second_shard_at.min(second.saturating_add(outside.delay(150)));
+        let disk_work = self
+            .flush
+            .iter()
+            .map(|(at, _)| *at)
+            .chain(self.jobs.iter().filter_map(|jobs| Some(jobs.front()?.0)));
+        let disk_work = disk_work.min().unwrap_or(Time::MAX).max(stalled_until);
+        Ok(first
+            .min(self.second_shard_at)
+            .min(disk_work)
+            .min(self.time_of(self.sequencer.deadline())))
+    }
+
+    fn shard_deadline(&self, index: usize, now: Time) -> Time {
+        let (shard, feed) = &self.shards[index];
+        let has_work = !feed.is_empty() || shard.has_messages() || shard.due_count() != 0;
+        if has_work { now } else { self.time_of(shard.deadline()).max(now) }
+    }
+
+    fn hear_peer(
+        &mut self,
+        peer: usize,
+        wire: usize,
+        packet: Packet,
+        now: Moment,
+        outside: &mut Outside,
+    ) {
+        let member = MemberId(peer as u8);
+        match packet {
+            // When both ends dial at once, each may keep a different link, and both are lost.
+            Packet::Open => {
+                self.links
+                    .insert(peer, wire)
+                    .into_iter()
+                    .for_each(|replaced| outside.send(replaced, Packet::Reset));
+                self.sequencer.handle_link_up(member);
+            }
+            _ if self.links.get(&peer) != Some(&wire) => {}
+            Packet::Bytes(bytes) => {
+                self.sequencer.handle_peer(member, archive::decode(&bytes).unwrap(), now)
+            }
+            Packet::Reset | Packet::Timeout => {
+                self.links.remove(&peer);
+                outside.send(wire, Packet::Reset);
+                self.sequencer.handle_link_down(member, matches!(packet, Packet::Reset), now);
+            }
+        }
+    }
+
+    fn hear_client(&mut self, wire: usize, packet: Packet, now: Moment, outside: &mut Outside) {
+        match (packet, self.sockets.get(&wire).copied()) {
+            (Packet::Open, _) => {
+                let index = outside.rng.usize(..SHARDS);
+                let id =
+                    self.shards[index].0.accept((Ipv4Addr::LOCALHOST, wire as u16).into(), now);
+                self.sockets.insert(wire, (index, id));
+            }
+            (Packet::Bytes(bytes), Some((index, id))) => {
+                let shard = self.caught_up(index, now);
+                let (first, second) = bytes.split_at(outside.rng.usize(..=bytes.len()));
+                [first, second].into_iter().for_each(|part| shard.receive(id, part, now));
+            }
+            (_, Some((index, id))) => {
+                self.sockets.remove(&wire);
+                self.shards[index].0.remove(id, now);
+            }
+            (Packet::Bytes(_), None) => outside.send(wire, Packet::Reset),
+            (_, None) => {}
+        }
+    }
+
+    fn caught_up(&mut self, index: usize, now: Moment) -> &mut Shard {
+        let (shard, queue) = &mut self.shards[index];
+        queue.drain(..).for_each(|feed| shard.handle_feed(&feed, now));
+        shard
+    }
+
+    fn run_shard(&mut self, index: usize, now: Moment, outside: &mut Outside) {
+        self.caught_up(index, now).handle_timeout(now);
+        let shard = &mut self.shards[index].0;
+        while let Some(id) = shard.next_due() {
+            let Some((&wire, _)) = self.sockets.iter().find(|(_, socket)| **socket == (index, id))
+            else {
+                continue;
+            };
+            let bytes = shard.output(id).to_vec();
+            if !bytes.is_empty() {
+                shard.sent(id, bytes.len(), now);
+                outside.send(wire, Packet::Bytes(bytes));
+            }
+            if matches!(shard.wish(id), Wish::Finish | Wish::Close) {
+                outside.history.closed_by_server(wire);
+                outside.send(wire, Packet::Reset);
+                self.sockets.remove(&wire);
+                shard.remove(id, now);
+            }
+        }
+        while let Some(message) = shard.next_message() {
+            self.sequencer.handle_shard(message, now);
+        }
+    }
+
+    fn carry_out_effects(
+        &mut self,
+        files: &Files,
+        disk: &MemoryDisk,
+        outside: &mut Outside,
+    ) -> Result<(), StoreError> {
+        while let Some(effect) = self.sequencer.next_effect() {
+            match effect {
+                Effect::Write(write) => {
+                    let path = files.segment(write.segment);
+                    disk.open(&path)
+                        .and_then(|mut file| file.write_at(&write.bytes, write.offset))
+                        .doing("write", &path)?;
+                    assert!(self.flush.replace((outside.now + outside.delay(MS), write)).is_none());
+                }
+                Effect::Run(job) => self.jobs[usize::from(job.is_urgent())]
+                    .push_back((outside.now + outside.delay(10 * MS), job)),
+                Effect::Send(to, message) => {
+                    let wire = self
+                        .links
+                        .get(&usize::from(to.0))
+                        .expect("a message is only for a linked peer");
+                    outside.send(*wire, Packet::Bytes(archive::append(&message, Vec::new())));
+                }
+                Effect::Dial(members) => {
+                    self.targets = members.iter().map(|(id, _)| id.0.into()).collect()
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn finish_disk_work(
+        &mut self,
+        files: &Files,
+        disk: &MemoryDisk,
+        now: Moment,
+        outside: &mut Outside,
+    ) -> Result<(), StoreError> {
+        if let Some((_, write)) = self.flush.take_if(|(at, _)| *at <= outside.now) {
+            let path = files.segment(write.segment);
+            disk.open(&path).and_then(|mut file| file.sync()).doing("flush", &path)?;
+            self.sequencer.handle_flushed(write, now);
+        }
+        for jobs in &mut self.jobs {
+            if jobs.front().is_some_and(|(at, _)| *at <= outside.now)
+                && let Some((_, job)) = jobs.pop_front()
+            {
+                let done = job.run(files)?;
+                if matches!(done, Done::Received { .. }) {
+                    outside.history.count("snapshots installed");
+                }
+                self.sequencer.handle_done(done, now);
+            }
+        }
+        Ok(())
+    }
+}
