@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import itertools
+import re
 from collections.abc import Iterator, Mapping
 
 from differential.clients import TIMEOUT_MS, Clients, Outcome, Step
@@ -32,10 +34,12 @@ class Comparison:
     def _report(self, expected: Outcome, actual: Outcome) -> str:
         lines = ["the servers differ at the last of these steps:", *self._history]
         for client in expected | actual:
-            if expected.get(client) != actual.get(client):
-                lines.append(f"client {client} got from ZooKeeper:  {expected.get(client)}")
-                lines.append(f"client {client} got from Ringkeeper: {actual.get(client)}")
-        return "\n".join(str(line)[:2000] for line in lines)
+            pairs = itertools.zip_longest(expected.get(client, []), actual.get(client, []))
+            if pair := next((pair for pair in pairs if pair[0] != pair[1]), None):
+                lines.append(f"client {client} got from ZooKeeper:  {pair[0]}")
+                lines.append(f"client {client} got from Ringkeeper: {pair[1]}")
+        shortened = (re.sub(r"(\w{20})\w{20,}", r"\1...", str(line)) for line in lines)
+        return "\n".join(line[:2000] for line in shortened)
 
 
 @contextlib.contextmanager

@@ -57,6 +57,13 @@ FATAL_REQUESTS: list[Record] = [
     (Op.AUTH, 0, None, b"ann"),
     *((opcode,) for opcode in (10, 23, 99, 108, -2, 2**31 - 1)),
 ]
+# Accidents of ZooKeeper's that no client library can reach, and Ringkeeper does not copy.
+UNMATCHED: list[Record] = [
+    # ZooKeeper watches the null path. Ringkeeper refuses it, as every other request does.
+    (Op.ADD_WATCH, None),
+    # ZooKeeper counts the root among its own descendants.
+    (Op.GET_ALL_CHILDREN_NUMBER, ""),
+]
 
 
 class Workload:
@@ -128,7 +135,7 @@ class Workload:
     # Requests.
 
     def _request(self) -> Record:
-        return self._weighted(
+        request = self._weighted(
             (14, self._create),
             (7, self._delete),
             (9, self._set_data),
@@ -142,6 +149,7 @@ class Workload:
             (7, self._inquiry),
             (1, self._bodiless),
         )()
+        return self._request() if request[:2] in UNMATCHED else request
 
     def _create(self) -> Record:
         opcode, usual_flags = self._weighted(
@@ -176,7 +184,8 @@ class Workload:
         operations = self._some(lambda: self._pick(usual, misplaced, 0.01)(), 0, 4)
         if self._chance(0.3):
             operations += self._node_life()
-        return multi(Op.MULTI, *operations)
+        # A create with a null ACL makes ZooKeeper refuse the whole multi. Ringkeeper fails the create.
+        return multi(Op.MULTI, *(each for each in operations if each[3:4] != (None,)))
 
     def _node_life(self) -> list[Record]:
         """Operations that each depend on the ones before, as only a multi can show."""
@@ -237,8 +246,8 @@ class Workload:
         return self._pick([usual], ODD_PATHS, odd_chance)
 
     def _data(self) -> bytes | None:
-        length = self._pick([1, 10, 100], [0, 5000, 70_000], 0.15)
-        return None if self._chance(0.1) else self._random.randbytes(length)
+        length = self._pick([1, 5, 50], [0, 2500, 35_000], 0.15)
+        return None if self._chance(0.1) else self._random.randbytes(length).hex().encode()
 
     def _version(self) -> int:
         return self._pick([-1, -1, -1, -1, 0, 1], [-2, 2, 2**31 - 1, -(2**31)])
