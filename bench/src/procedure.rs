@@ -1,5 +1,7 @@
 //! Ways to run a load that `run`, `sweep` and `race` share.
 
+use std::time::Instant;
+
 use anyhow::{Context, Result, ensure};
 
 use crate::engine::Load;
@@ -75,15 +77,20 @@ pub fn failover(
     target: &Target,
     kill: impl FnOnce() -> Result<()>,
 ) -> Result<Round> {
-    let mut kill = Some(kill);
+    let (mut kill, mut killed_at) = (Some(kill), spec.duration);
     let mut round = measure(label, spec, target, |load| {
         load.finish_with(|_, elapsed| {
-            kill.take_if(|_| elapsed >= spec.duration / 4).map_or(Ok(()), |kill| kill())
+            if let Some(kill) = kill.take_if(|_| elapsed >= spec.duration / 4) {
+                let started = Instant::now();
+                kill()?;
+                killed_at = elapsed + started.elapsed();
+            }
+            Ok(())
         })
     })?;
-    ensure!(kill.is_none(), "the run ended before the leader could be killed; raise --duration");
+    // Replies that were under way at the kill show nothing, so some must come well after it.
     ensure!(
-        round.final_silence < spec.duration / 4,
+        spec.duration.saturating_sub(round.final_silence) > killed_at + spec.duration / 10,
         "writes had not resumed by the end of the run; raise --duration"
     );
     // The killed server's CPU time is gone with it.

@@ -3,12 +3,14 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
 const DEFAULT_PORT: u16 = 2181;
 const SRVR_TIMEOUT: Duration = Duration::from_secs(2);
+const LEADER_PATIENCE: Duration = Duration::from_secs(10);
+const LEADER_POLL: Duration = Duration::from_millis(50);
 const MAX_SRVR_BYTES: u64 = 64 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,8 +42,16 @@ impl Target {
         self.servers.iter().flatten().copied()
     }
 
+    /// Asks for a while, since a loaded leader may be slow to say so.
     pub fn leader(&self) -> Result<SocketAddr> {
-        self.addresses().find(|&address| mode(address).as_deref() == Some("leader")).context(
+        let started = Instant::now();
+        let ask_all = || self.addresses().find(|&it| mode(it).as_deref() == Some("leader"));
+        let mut leader = ask_all();
+        while leader.is_none() && started.elapsed() < LEADER_PATIENCE {
+            std::thread::sleep(LEADER_POLL);
+            leader = ask_all();
+        }
+        leader.context(
             "no server answers srvr with \"Mode: leader\"; list every member of the cluster in \
              the connect string, and allow srvr in 4lw.commands.whitelist",
         )

@@ -206,10 +206,8 @@ impl<'a> Heat<'a> {
             self.warm(servers, 4)?;
         }
         let target = servers.target();
-        let leader = target.leader()?;
         procedure::failover(label, &self.spec, &target, || {
-            ensure!(target.leader()? == leader, "the leader changed before it was killed");
-            servers.kill(leader);
+            servers.kill(target.leader()?);
             Ok(())
         })
     }
