@@ -8,7 +8,7 @@ const MAX_HOST_LEN: usize = 253;
 
 /// Parses `server.N` and its value. An error says what is wrong and what to write.
 pub fn parse(key: &str, value: &str) -> Result<Member, String> {
-    let number = key.rsplit('.').next().unwrap_or_default().trim();
+    let number = key.split_once('.').map_or(key, |(_, number)| number).trim();
     let id = number.parse().map_err(|_| format!("{number:?} is not a server id from 0 to 255"))?;
     if value.contains('|') {
         return Err("multiAddress is not supported; give one address, or a host name".into());

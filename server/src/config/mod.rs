@@ -137,22 +137,29 @@ impl Config {
 }
 
 fn read_server_lines(given: &mut Properties) -> Result<Vec<Member>, ConfigError> {
-    if let Some(path) = given.text("dynamicConfigFile") {
+    let dynamic_file = given.text("dynamicConfigFile");
+    if let Some(path) = &dynamic_file {
         if let Some(line) = given.take_prefixed("server.").first() {
             return Err(line.error("move it into the dynamicConfigFile, which lists the servers"));
         }
-        let dynamic = Properties::load(Path::new(&path))?;
+        let dynamic = Properties::load(Path::new(path))?;
         given.absorb(dynamic, |key| {
             ["server.", "group.", "weight."].iter().any(|p| key.starts_with(p))
         })?;
     }
     let mut members: Vec<Member> = Vec::new();
+    given.known.push("server.N");
     for line in given.take_prefixed("server.") {
         let member = members::parse(&line.key, &line.value).map_err(|why| line.error(why))?;
         members::check_clash(&member, &members).map_err(|why| line.error(why))?;
         members.push(member);
     }
     members.sort_by_key(|member| member.id);
+    if let Some(path) = dynamic_file.filter(|_| members.is_empty()) {
+        // Each member would otherwise start as a standalone server with a tree of its own.
+        let remedy = "add the server.N lines, or remove dynamicConfigFile to run standalone";
+        return Err(ConfigError::new(format!("{path} lists no server; {remedy}")));
+    }
     if !members.is_empty() && members.iter().all(|member| member.is_observer) {
         return Err(ConfigError::new("every server.N is an observer; make one a participant"));
     }
@@ -176,13 +183,22 @@ fn read_client_address(
     given: &mut Properties,
     in_line: Option<&Endpoint>,
 ) -> Result<(Option<String>, u16), ConfigError> {
-    let host = given.text("clientPortAddress").map(|host| host.trim_matches(['[', ']']).into());
+    let address = given.take("clientPortAddress");
+    let host = address.as_ref().map(|address| match address.value.trim_matches(['[', ']']) {
+        // As in ZooKeeper, where an empty value does not open the server to the network.
+        "" => "127.0.0.1".to_string(),
+        host => host.into(),
+    });
     match (given.number("clientPort", 0..=u16::MAX)?, in_line) {
         (Some(port), Some(line)) if port != line.port => Err(ConfigError::new(format!(
             "clientPort is {port}, but this server's server.N line says {}; remove one of them",
             line.port
         ))),
         (_, Some(line)) if line.host != members::ANY_HOST => {
+            if let Some(address) = address.filter(|_| host.as_ref() != Some(&line.host)) {
+                let why = format!("has no effect: this server's server.N line says {line}");
+                tracing::warn!("{}", address.error(why));
+            }
             Ok((Some(line.host.clone()), line.port))
         }
         (_, Some(&Endpoint { port, .. })) | (Some(port), None) => Ok((host, port)),
