@@ -1,0 +1,316 @@
+//! `zoo.cfg`, its dynamic file and `myid`, as operators write them.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringkeeper::config::{Config, Properties};
+use ringkeeper_storage::command::Switches;
+use tempfile::TempDir;
+
+/// Two lines, so that what a test adds begins on line 3.
+const MINIMAL: &str = "dataDir=DIR\nclientPort=2181\n";
+const SERVERS: &str = "server.1=zk1:2888:3888\nserver.2=zk2:2888:3888\n";
+
+const PRODUCTION: &str = r"# Managed by Ansible
+tickTime=2000
+initLimit = 10
+syncLimit: 5
+dataDir=DIR
+dataLogDir=/mnt/fast/txlog
+
+! the port at which the clients will connect
+clientPort=2181
+maxClientCnxns=0
+maxSessionTimeout=60000
+minSessionTimeout=-1
+autopurge.snapRetainCount=5
+autopurge.purgeInterval=1
+snapCount=50000
+preAllocSize=131072
+4lw.commands.whitelist=stat, ruok, \
+    conf, MNTR
+admin.enableServer=false
+admin.serverPort=8080
+leaderServes=yes
+electionAlg=3
+quorumListenOnAllIPs=true
+zookeeper.extendedTypesEnabled=true
+jute.maxbuffer=0x400000
+serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory
+sslQuorum=false
+server.1=zk-0.zk.example:2888:3888
+server.2=10.0.0.2\:2888\:3888\:participant;2181
+server.10=[2001:db8::1]:2888:3888:observer;[::]:2182
+";
+
+/// A directory with these files, in which `DIR` stands for its own path.
+fn directory(files: &[(&str, &str)]) -> TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        fs::write(dir.path().join(name), text.replace("DIR", dir.path().to_str().unwrap()))
+            .unwrap();
+    }
+    dir
+}
+
+/// The configuration or its error, and the warnings, with `DIR` for the directory.
+fn read(dir: &Path) -> (Result<Config, String>, String) {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let writer = Arc::new(log.reopen().unwrap());
+    let logger = tracing_subscriber::fmt().without_time().with_target(false).with_writer(writer);
+    let config = tracing::subscriber::with_default(logger.finish(), || {
+        Properties::load(&dir.join("zoo.cfg")).and_then(Config::from_properties)
+    });
+    let plain = |text: String| text.replace(dir.to_str().unwrap(), "DIR");
+    (config.map_err(|error| plain(error.to_string())), plain(fs::read_to_string(log).unwrap()))
+}
+
+fn parse(text: &str) -> Result<Config, String> {
+    read(directory(&[("zoo.cfg", text), ("myid", "2\n")]).path()).0
+}
+
+fn with(lines: &str) -> Config {
+    parse(&format!("{MINIMAL}{lines}")).unwrap()
+}
+
+fn server_lines(config: &Config) -> Vec<String> {
+    config.ensemble.as_ref().unwrap().members.iter().map(ToString::to_string).collect()
+}
+
+#[track_caller]
+fn assert_error(outcome: Result<Config, String>, start: &str) {
+    let error = outcome.err().unwrap_or_else(|| panic!("accepted, in place of: {start}"));
+    assert!(error.starts_with(start), "{error}\ndoes not start with\n{start}");
+}
+
+#[test]
+fn a_production_file_is_read_without_a_warning() {
+    let dir = directory(&[("zoo.cfg", PRODUCTION), ("myid", "2\n")]);
+    let (config, warnings) = read(dir.path());
+    let config = config.unwrap();
+    assert_eq!(warnings, "");
+    assert_eq!((&*config.data_dir, &*config.log_dir), (dir.path(), "/mnt/fast/txlog".as_ref()));
+    assert_eq!((config.client_host.as_deref(), config.client_port), (None, 2181));
+    assert_eq!(config.max_connections_per_address, 0);
+    assert_eq!(config.allowed_words, ["stat", "ruok", "conf", "mntr"]);
+    let (clients, storage) = (&config.clients, &config.storage);
+    assert_eq!((clients.min_timeout_ms, clients.max_timeout_ms), (4000, 60_000));
+    assert_eq!((clients.max_frame_bytes, clients.switches), (4 << 20, Switches::TTL_NODES));
+    assert_eq!((storage.retained_snapshots, storage.snapshot_changes), (Some(5), 50_000));
+    assert_eq!(storage.segment_bytes, 128 << 20);
+    let ensemble = config.ensemble.as_ref().unwrap();
+    assert_eq!((ensemble.me.0, ensemble.init_limit, ensemble.sync_limit), (2, 10, 5));
+    assert!(ensemble.listen_on_all);
+    let expected = [
+        "server.1=zk-0.zk.example:2888:3888:participant",
+        "server.2=10.0.0.2:2888:3888:participant;0.0.0.0:2181",
+        "server.10=[2001:db8::1]:2888:3888:observer;[::]:2182",
+    ];
+    assert_eq!(server_lines(&config), expected);
+}
+
+#[test]
+fn the_way_a_file_was_saved_changes_nothing() {
+    let dir = directory(&[("zoo.cfg", PRODUCTION), ("myid", "2")]);
+    let (path, clean) = (dir.path().join("zoo.cfg"), format!("{:?}", read(dir.path())));
+    let text = fs::read_to_string(&path).unwrap();
+    let variants = [
+        text.replace('\n', "\r\n").into_bytes(),
+        format!("\u{feff}{text}").into(),
+        format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        text.trim_end().into(),
+        text.replace('\n', " \t\n\n  ").replace("\\ \t\n\n", "\\\n").into(),
+        text.replace("dataDir", "DATADIR").replace("server.", "Server.").into(),
+        format!("tickTime=1\n{text}").into(),
+    ];
+    for (number, variant) in variants.into_iter().enumerate() {
+        fs::write(&path, variant).unwrap();
+        assert_eq!(format!("{:?}", read(dir.path())), clean, "variant {number}");
+    }
+}
+
+#[test]
+fn the_defaults_are_the_documented_ones() {
+    let config = with("");
+    let Config { clients, storage, reaper, .. } = &config;
+    assert!(config.ensemble.is_none() && config.log_dir == config.data_dir);
+    assert_eq!(
+        (config.tick_ms, clients.min_timeout_ms, clients.max_timeout_ms),
+        (3000, 6000, 60_000)
+    );
+    assert_eq!((config.max_connections_per_address, config.max_connections), (60, 0));
+    assert_eq!((clients.max_frame_bytes, clients.outstanding_limit), (1_048_575, 32_768));
+    assert_eq!(clients.switches, Switches::default());
+    assert_eq!((storage.snapshot_changes, storage.snapshot_log_bytes), (100_000, 4 << 30));
+    assert_eq!((storage.segment_bytes, storage.retained_snapshots), (64 << 20, Some(3)));
+    assert_eq!((reaper.interval.as_secs(), reaper.max_per_minute), (60, 10_000));
+    assert_eq!(with(SERVERS).ensemble.unwrap().election_timeout, Duration::from_millis(300));
+}
+
+#[test]
+fn values_keep_the_special_meanings_that_zookeeper_gives_them() {
+    assert_eq!(with("autopurge.purgeInterval=0").storage.retained_snapshots, None);
+    assert_eq!(with("autopurge.snapRetainCount=1").storage.retained_snapshots, Some(3));
+    assert_eq!(with("snapSizeLimitInKb=-1").storage.snapshot_log_bytes, u64::MAX);
+    assert_eq!(with("skipACL=yes").clients.switches, Switches::SKIP_ACL);
+    assert!(with("server.2=zk2:2888:3888").ensemble.is_none());
+    assert!(with("server.2=zk2:2888:3888\nstandaloneEnabled=false").ensemble.is_some());
+}
+
+#[test]
+fn the_client_address_comes_from_its_keys_or_the_servers_own_line() {
+    let own = |client| format!("server.1=zk1:2888:3888;1\nserver.2=zk2:2888:3888;{client}");
+    for (lines, host) in [
+        ("clientPort=7\nclientPortAddress=[::1]".into(), Some("::1")),
+        ("clientPort=7\nclientPortAddress=".into(), Some("127.0.0.1")),
+        (own("7"), None),
+        (own("zk2:7"), Some("zk2")),
+        (own("0.0.0.0:7\nclientPortAddress=localhost"), Some("localhost")),
+    ] {
+        let config = parse(&format!("dataDir=DIR\n{lines}")).unwrap();
+        assert_eq!((config.client_host.as_deref(), config.client_port), (host, 7), "{lines}");
+    }
+}
+
+#[test]
+fn a_bad_line_is_named_by_its_key_and_number() {
+    for (line, why) in [
+        ("tickTime=2s", r#""2s" is not a whole number from 1 to 107374182"#),
+        ("tickTime=", r#""" is not a whole number"#),
+        ("clientPort=65536", r#""65536" is not a whole number from 0 to 65535"#),
+        ("cores=0", r#""0" is not a whole number from 1 to 1024"#),
+        ("cores=2 # two", r#""2 # two" is not a whole number from 1 to 1024; a comment needs"#),
+        ("snapCount=100,000", r#""100,000" is not a whole number"#),
+        ("jute.maxbuffer=99999999999999999999", r#""99999999999999999999" is not a whole"#),
+        ("maxCnxns=\\u001b[2J", r#""\u{1b}[2J" is not a whole number"#),
+        ("reconfigEnabled=on", r#""on" is neither true nor false"#),
+        ("sslQuorum=ture", r#""ture" is neither true nor false"#),
+        ("server.a=zk:1:2", r#""a" is not a server id from 0 to 255"#),
+        ("server.256=zk:1:2", r#""256" is not a server id"#),
+        ("server.1.2=zk:1:2", r#""1.2" is not a server id"#),
+        ("server.1=zk", r#""zk" has no port; write host:quorumPort:electionPort"#),
+        ("server.1=zk:2888", r#""zk:2888" lacks a port"#),
+        ("server.1=zk:1:2;http", r#""http" is not a port"#),
+        ("server.1=zk:1:2:voter", r#""voter" is neither participant nor observer"#),
+        ("server.1=${HOST}:1:2", r#""${HOST}" is not a host name or address"#),
+        ("server.1=a:1:2|b:1:2", "multiAddress is not supported"),
+        ("group.1=1:2:3", "only majority quorums are supported"),
+        ("electionAlg=0", "members are elected by Raft"),
+        ("quorum.auth.enableSasl=true", "SASL between members is not supported"),
+    ] {
+        let key = line.split_once('=').unwrap().0;
+        assert_error(
+            parse(&format!("{MINIMAL}{line}")),
+            &format!("DIR/zoo.cfg, line 3: {key}: {why}"),
+        );
+    }
+}
+
+#[test]
+fn lines_are_counted_across_comments_continuations_and_crlf() {
+    let text = "# one\r\n\r\ndataDir=\\\r\n  DIR\r\nclientPort=x\r\n";
+    assert_error(parse(text), "DIR/zoo.cfg, line 5: clientPort:");
+}
+
+#[test]
+fn settings_that_are_missing_or_at_odds_are_named() {
+    assert_error(parse("clientPort=1"), "DIR/zoo.cfg does not set dataDir; add a line");
+    assert_error(parse("dataDir=DIR"), "DIR/zoo.cfg does not set clientPort; add a line");
+    for (lines, start) in [
+        ("maxSessionTimeout=5000", "minSessionTimeout (6000) is above maxSessionTimeout (5000)"),
+        ("enforce.auth.enabled=true", "enforce.auth.enabled needs enforce.auth.schemes"),
+        ("server.1=a:1:2:observer", "every server.N is an observer"),
+        (
+            "server.1=a:1:2\nserver.2=a:1:3",
+            "DIR/zoo.cfg, line 4: server.2: it clashes with server.1",
+        ),
+        ("server.1=a:1:2\nserver.2=b:1:2;7", "clientPort is 2181, but this server's server.N line"),
+        ("dataLogDir=C:\\users", "DIR/zoo.cfg is not a Java properties file"),
+    ] {
+        assert_error(parse(&format!("{MINIMAL}{lines}")), start);
+    }
+    assert_error(read(directory(&[]).path()).0, "cannot read DIR/zoo.cfg: No such file");
+    assert_error(parse(&"#\n".repeat(600_000)), "DIR/zoo.cfg is over 1 MiB");
+}
+
+#[test]
+fn a_key_that_does_nothing_gets_a_warning() {
+    for (lines, warning) in [
+        ("snapCuont=5", "snapCuont: unknown key, ignored; the nearest known key is snapCount"),
+        ("sever.3=zk3:1:2", "sever.3: unknown key, ignored; the nearest known key is server.N"),
+        ("forceSync=no", "forceSync: has no effect: every write is flushed"),
+        ("clientPortAddress=::1\nserver.1=a:1:2;a:2181", "clientPortAddress: has no effect"),
+    ] {
+        let (config, warnings) =
+            read(directory(&[("zoo.cfg", &format!("{MINIMAL}{lines}"))]).path());
+        config.unwrap();
+        assert!(warnings.contains(&format!("DIR/zoo.cfg, line 3: {warning}")), "{warnings}");
+    }
+}
+
+#[test]
+fn servers_can_be_listed_in_a_dynamic_file() {
+    let load = |extra: &str, dynamic: &str| {
+        let main = format!("dataDir=DIR\ndynamicConfigFile=DIR/zoo.cfg.dynamic.100000000\n{extra}");
+        let files = [("zoo.cfg", &*main), ("zoo.cfg.dynamic.100000000", dynamic), ("myid", "2")];
+        read(directory(&files).path()).0
+    };
+    let lines = ["server.1=a:1:2:participant;0.0.0.0:3", "server.2=b:1:2:observer;b:4"];
+    let config = load("", &lines.join("\n")).unwrap();
+    assert_eq!((server_lines(&config), config.client_port), (lines.map(String::from).into(), 4));
+
+    let dynamic = "DIR/zoo.cfg.dynamic.100000000, line 3:";
+    assert_error(load("server.3=c:1:2", SERVERS), "DIR/zoo.cfg, line 3: server.3: move it into");
+    for (line, why) in
+        [("version=1", "version: only server.N"), ("weight.1=2", "weight.1: only majority")]
+    {
+        assert_error(
+            load("clientPort=1", &format!("{SERVERS}{line}")),
+            &format!("{dynamic} {why}"),
+        );
+    }
+    assert_error(load("dynamicConfigFile=DIR/gone", ""), "cannot read DIR/gone");
+    assert_error(
+        load("clientPort=1", "# none yet\n"),
+        "DIR/zoo.cfg.dynamic.100000000 lists no server",
+    );
+}
+
+#[test]
+fn myid_names_a_listed_server() {
+    let main = format!("{MINIMAL}{SERVERS}");
+    let load = |myid| read(directory(&[("zoo.cfg", &main), ("myid", myid)]).path()).0;
+    for myid in ["2", "2\r\n", " 2 \n\n", "\u{feff}2", "02", "\n2\n# zk2"] {
+        assert_eq!(load(myid).unwrap().me().0, 2, "{myid:?}");
+    }
+    for myid in ["", "3", "258", "server.2", "2.0"] {
+        let remedy = "write the N of this server's server.N line there (one of 1, 2)";
+        let error = format!("DIR/myid holds {myid:?}, which is not a listed server; {remedy}");
+        assert_error(load(myid), &error);
+    }
+    assert_error(read(directory(&[("zoo.cfg", &main)]).path()).0, "DIR/myid cannot be read");
+}
+
+#[test]
+fn the_command_line_overrides_the_file_and_a_mistake_sets_the_exit_code() {
+    let dir = directory(&[("zoo.cfg", "dataDir=DIR/zoo.cfg\nclientPort=x\n")]);
+    for (arguments, code, message) in [
+        (&["zoo.cfg"][..], 2, "zoo.cfg, line 2: clientPort:"),
+        (&["-Dzookeeper.clientPort=y", "zoo.cfg"], 2, r#"command line: clientPort: "y""#),
+        (&["-DclientPort", "zoo.cfg"], 2, "-DclientPort has no value"),
+        (&["0", "data", "fast"], 2, r#"command line: tickTime: "fast""#),
+        (&["-DclientPort=0", "zoo.cfg"], 3, "Not a directory"),
+    ] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ringkeeper"));
+        command.current_dir(&dir).arg("-DclientPortAddress=127.0.0.1").args(arguments);
+        let output = command.output().unwrap();
+        let log = String::from_utf8(output.stderr).unwrap();
+        assert!(
+            output.status.code() == Some(code) && log.contains(message),
+            "{arguments:?}: {log}"
+        );
+    }
+}
