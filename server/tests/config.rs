@@ -237,10 +237,12 @@ fn settings_that_are_missing_or_at_odds_are_named() {
 }
 
 #[test]
-fn a_key_that_does_nothing_gets_a_warning() {
+fn a_line_that_will_not_do_what_it_seems_to_gets_a_warning() {
     for (lines, warning) in [
         ("snapCuont=5", "snapCuont: unknown key, ignored; the nearest known key is snapCount"),
         ("sever.3=zk3:1:2", "sever.3: unknown key, ignored; the nearest known key is server.N"),
+        ("dataLogDir=/log # SSD", r#"dataLogDir: the value is all of "/log # SSD"; remove"#),
+        ("dataLogDir='/log'", r#"dataLogDir: the value is all of "'/log'"; remove"#),
         ("forceSync=no", "forceSync: has no effect: every write is flushed"),
         ("clientPortAddress=::1\nserver.1=a:1:2;a:2181", "clientPortAddress: has no effect"),
     ] {

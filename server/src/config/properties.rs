@@ -118,7 +118,16 @@ impl Properties {
 
     /// An empty value counts as none.
     pub(super) fn text(&mut self, key: &'static str) -> Option<String> {
-        self.take(key).map(|setting| setting.value).filter(|value| !value.is_empty())
+        let setting = self.take(key).filter(|setting| !setting.value.is_empty())?;
+        // Kept as written, since ZooKeeper may have been using a directory of just that name.
+        let value = &setting.value;
+        if value.starts_with(['"', '\'']) || value.split_whitespace().any(|it| it.starts_with('#'))
+        {
+            let why =
+                format!("the value is all of {value:?}; remove any quotes or comment from it");
+            tracing::warn!("{}", setting.error(why));
+        }
+        Some(setting.value)
     }
 
     pub(super) fn list(&mut self, key: &'static str) -> Vec<String> {
