@@ -3,6 +3,7 @@
 mod apply;
 mod crashes;
 mod damage;
+mod fixtures;
 mod member;
 mod model;
 mod support;
