@@ -29,6 +29,7 @@ fn a_script_may_be_saved_by_any_editor() {
     assert_eq!(run_with_input(servers, &[], script).ok(), "你好\n'world,'anyone\n: cdrwa\n");
     run_with_input(servers, &[], b"ls /\nset /a \xc4\xe3\xba\xc3\n")
         .fails(1, "Line 2 is not UTF-8");
+    run_with_input(servers, &[], "set /a\rquit\r").fails(1, "Line 1 has a carriage return");
     assert_eq!(run(servers, "get /a").ok(), "你好\n");
 }
 

@@ -132,6 +132,10 @@ fn read_script_line(number: usize) -> Outcome<Option<String>> {
         }
         return Err(Failure::new(format!("Line {number} is longer than {MAX_INPUT_BYTES} bytes")));
     }
+    if bytes.trim_ascii_end().contains(&b'\r') {
+        let remedy = "save the script with LF or CRLF line ends";
+        return Err(Failure::new(format!("Line {number} has a carriage return inside; {remedy}")));
+    }
     let not_text =
         |_| Failure::new(format!("Line {number} is not UTF-8; save the script as UTF-8"));
     let line = String::from_utf8(bytes).map_err(not_text)?;
