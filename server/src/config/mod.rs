@@ -30,6 +30,8 @@ pub struct Config {
     /// -1 for the largest that the kernel allows.
     pub listen_backlog: i32,
     pub cores: usize,
+    /// How many connections the first core takes before the others get any.
+    pub leader_core_clients: usize,
     pub tick_ms: u64,
     /// 0 is unlimited, in both.
     pub max_connections_per_address: usize,
@@ -109,13 +111,18 @@ impl Config {
             read_client_address(&mut given, own_line.and_then(|line| line.client.as_ref()))?;
         let tick_ms = given.number("tickTime", 1..=MAX_MS / 20)?.unwrap_or(3000);
         let default_cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let cores = given.number("cores", 1..=MAX_CORES)?;
         let config = Config {
             log_dir: given.text("dataLogDir").map_or_else(|| data_dir.clone(), PathBuf::from),
             data_dir,
             client_host,
             client_port,
             listen_backlog: given.number("clientPortListenBacklog", -1..=i32::MAX)?.unwrap_or(-1),
-            cores: given.number("cores", 1..=MAX_CORES)?.unwrap_or(default_cores.min(MAX_CORES)),
+            cores: cores.unwrap_or(default_cores.min(MAX_CORES)),
+            // Whoever asks for a number of cores expects to see them all used.
+            leader_core_clients: given
+                .count("firstCoreClients", 0)?
+                .unwrap_or(cores.map_or(32, |_| 0)),
             tick_ms,
             max_connections_per_address: given.count("maxClientCnxns", 0)?.unwrap_or(60),
             max_connections: given.count("maxCnxns", 0)?.unwrap_or(0),

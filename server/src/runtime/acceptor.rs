@@ -66,6 +66,7 @@ pub struct Acceptor {
     counts: Arc<Mutex<Counts>>,
     max_per_address: usize,
     max_total: usize,
+    leader_core_clients: usize,
     /// A standalone server needs only a moment to serve, so its first clients wait in the backlog.
     is_open: bool,
     complained_at: Option<Instant>,
@@ -93,6 +94,7 @@ impl Acceptor {
             max_per_address: unless_zero(config.max_connections_per_address),
             max_total: unless_zero(config.max_connections)
                 .min(descriptors - reserved.min(descriptors / 2)),
+            leader_core_clients: config.leader_core_clients,
             is_open: config.ensemble.is_some(),
             complained_at: None,
             listener,
@@ -150,7 +152,8 @@ impl Acceptor {
         Some(Duration::ZERO)
     }
 
-    /// Picks the core with the fewest connections, and among equals the leader core.
+    /// The first few connections go to the leader core, where a write needs no hop between cores.
+    /// The rest go to the core with the fewest.
     fn admit(&self, address: IpAddr) -> Result<Permit, String> {
         let mut counts = lock(&self.counts);
         if counts.by_core.iter().sum::<usize>() >= self.max_total {
@@ -164,8 +167,9 @@ impl Acceptor {
             return Err(format!("that address has {from_address} already; raise maxClientCnxns"));
         }
         *from_address += 1;
-        let core = (0..counts.by_core.len())
-            .min_by_key(|&core| counts.by_core[core])
+        let emptiest = (0..counts.by_core.len()).min_by_key(|&core| counts.by_core[core]);
+        let core = emptiest
+            .filter(|_| counts.by_core[LEADER_CORE] >= self.leader_core_clients)
             .unwrap_or(LEADER_CORE);
         counts.by_core[core] += 1;
         Ok(Permit { counts: Arc::clone(&self.counts), address, core })

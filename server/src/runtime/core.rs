@@ -59,7 +59,6 @@ impl Core {
 
     /// Reads once from each socket that has input, then writes once to each that has output.
     pub fn turn(&mut self) -> Result<(), Box<dyn Error>> {
-        self.take_events(Duration::ZERO)?;
         let now = self.clock.now();
         self.take_controls(now);
         self.catch_up(now);
@@ -91,17 +90,21 @@ impl Core {
         Ok(())
     }
 
-    fn take_events(&mut self, timeout: Duration) -> io::Result<()> {
-        match self.poll.poll(&mut self.events, Some(timeout)) {
-            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
-            _ => {}
+    /// Sleeps for up to `timeout`, and says whether anything woke it.
+    pub fn wait(&mut self, timeout: Duration) -> io::Result<bool> {
+        let outcome = self.poll.poll(&mut self.events, Some(timeout));
+        self.mailbox().set_sleep(Sleep::Awake);
+        match outcome {
+            // io_uring interrupts the wait when it has work for this thread.
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(true),
+            outcome => outcome?,
         }
         for event in self.events.iter().filter(|event| event.token() != WAKER) {
             if !self.leader.as_mut().is_some_and(|leader| leader.takes(event)) {
                 self.sockets.note(event);
             }
         }
-        Ok(())
+        Ok(!self.events.is_empty())
     }
 
     fn take_controls(&mut self, now: Moment) {
@@ -161,8 +164,8 @@ impl Core {
         Ok(())
     }
 
-    /// Returns for how long the core may park, or `None` if it has work.
-    pub fn prepare_to_park(&mut self) -> Option<Duration> {
+    /// Returns for how long the core may sleep. [`Self::wait`] must follow.
+    pub fn prepare_to_park(&mut self) -> Duration {
         let now = self.clock.now();
         let mut deadline = self.shard.deadline();
         if self.shard.has_messages() {
@@ -181,7 +184,7 @@ impl Core {
             || self.shard.due_count() != 0
             || self.shard.has_questions()
         {
-            return None;
+            return Duration::ZERO;
         }
         self.mailbox().set_sleep(if self.shard.has_watches() { Sleep::Light } else { Sleep::Deep });
         let has_proposals = self.leader.is_some()
@@ -190,13 +193,8 @@ impl Core {
             || !self.mailbox().control.is_empty()
             || self.taken < self.hub.published.load(Ordering::Acquire)
         {
-            self.unpark();
-            return None;
+            return Duration::ZERO;
         }
-        Some(LONGEST_PARK.min(deadline - now))
-    }
-
-    pub fn unpark(&self) {
-        self.mailbox().set_sleep(Sleep::Awake);
+        LONGEST_PARK.min(deadline - now)
     }
 }

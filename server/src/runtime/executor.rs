@@ -3,6 +3,7 @@
 //! Cores are not pinned, so that servers sharing a machine never pile onto the same CPU.
 
 use std::io;
+use std::time::Duration;
 
 use crossbeam_channel::Sender;
 use futures_lite::FutureExt;
@@ -14,6 +15,10 @@ use super::core::Core;
 
 /// glommio's smallest. The log has a ring of its own, so these buffers are never used.
 const IO_MEMORY_BYTES: usize = 64 << 10;
+
+/// A core that has had work this recently sleeps in its own poller. Parking the executor takes a
+/// memory barrier on every CPU and several system calls, which a commit would pay each time.
+const IDLE_AFTER: Duration = Duration::from_millis(200);
 
 /// Starts a core's thread. It reports on `started`, and calls `fail` if it ever has to stop.
 pub fn spawn(
@@ -36,15 +41,18 @@ pub fn spawn(
 
 async fn drive(core: &mut Core) -> Result<std::convert::Infallible, Box<dyn std::error::Error>> {
     let poller = PollableFd::new(core.poller_fd())?;
+    let mut is_idle = false;
     loop {
-        core.turn()?;
-        if let Some(timeout) = core.prepare_to_park() {
+        let mut timeout = core.prepare_to_park();
+        if is_idle && timeout > IDLE_AFTER {
             let timer = async {
                 sleep(timeout).await;
                 Ok(())
             };
             poller.readable().or(timer).await?;
-            core.unpark();
+            timeout = Duration::ZERO;
         }
+        is_idle = !core.wait(timeout.min(IDLE_AFTER))? && timeout > IDLE_AFTER;
+        core.turn()?;
     }
 }

@@ -13,6 +13,8 @@ use crate::network::Packet;
 use crate::server::server_line;
 use crate::world::{Event, MS, SECOND, Time, World};
 
+const OUTAGE_DELAY: Time = 100 * MS;
+
 /// The milder the faults, the more the checks demand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Profile {
@@ -116,8 +118,13 @@ impl World {
             "kill" | "power cut" => server.kill(name == "power cut", lasting, outside),
             "stop" => server.begin_stop(outside),
             "stalled disk" => server.disk_stalled_until = now + lasting * 2,
+            // Slow disks first, so that much is acknowledged while some are behind.
             "power cut everywhere" => {
-                self.servers.iter_mut().for_each(|one| one.kill(true, lasting / 8, outside))
+                let slow =
+                    self.servers.iter_mut().enumerate().filter(|(index, _)| *index != victim);
+                slow.filter(|_| outside.rng.u8(..4) != 0)
+                    .for_each(|(_, one)| one.disk_stalled_until = now + OUTAGE_DELAY);
+                outside.after(OUTAGE_DELAY - 1, Event::Outage);
             }
             "full disk" => {
                 server.disk.fail_after(outside.rng.u32(..12), ErrorKind::StorageFull);
@@ -152,6 +159,12 @@ impl World {
             _ => self.reconfigure(client, victim, other)?,
         }
         Some(())
+    }
+
+    pub fn cut_all_power(&mut self) {
+        for server in &mut self.servers {
+            server.kill(true, self.outside.rng.u64(..SECOND), &mut self.outside);
+        }
     }
 
     fn partition(&mut self, pairs: Vec<(usize, usize)>, lasting: Time) {

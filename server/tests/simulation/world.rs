@@ -40,6 +40,7 @@ pub enum Event {
     Redial,
     Client(usize),
     NextFault,
+    Outage,
     Mend(Fault),
 }
 
@@ -137,6 +138,7 @@ impl World {
                 Event::Redial => self.redial(),
                 Event::Client(id) => self.clients[id].act(&mut self.outside),
                 Event::NextFault => self.inject_fault(),
+                Event::Outage => self.cut_all_power(),
                 Event::Mend(fault) => self.mend(fault),
             }
         }
