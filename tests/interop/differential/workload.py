@@ -105,7 +105,10 @@ class Workload:
         yield Send(client, [self._request()])
 
     def _pipeline(self, client: int) -> Iterator[Step]:
-        yield Send(client, self._some(self._request, 2, 8))
+        # A setACL may only come last: while it is in flight, ZooKeeper goes by the old ACL.
+        requests = self._some(self._request, 1, 7)
+        others = [request for request in requests if request[0] != Op.SET_ACL]
+        yield Send(client, [*others, self._request()])
 
     def _log_in(self, client: int) -> Iterator[Step]:
         # Never pipelined, since ZooKeeper answers it out of turn.
@@ -184,7 +187,7 @@ class Workload:
         operations = self._some(lambda: self._pick(usual, misplaced, 0.01)(), 0, 4)
         if self._chance(0.3):
             operations += self._node_life()
-        # A create with a null ACL makes ZooKeeper refuse the whole multi. Ringkeeper fails the create.
+        # For a create with a null ACL, ZooKeeper refuses the multi and Ringkeeper the create.
         return multi(Op.MULTI, *(each for each in operations if each[3:4] != (None,)))
 
     def _node_life(self) -> list[Record]:
