@@ -152,7 +152,7 @@ fn near_the_limits(state: &State, path: &str, zxid: i64, count: i32) -> State {
     decode(Encoder::new(state).zip(0u32..).map(|(mut chunk, number)| {
         // The prologue's small numbers may occur again among the sessions.
         for (from, to) in &edits[usize::from(number > 0)..] {
-            if let Some(at) = chunk.windows(from.len()).rposition(|window| window == from) {
+            if let Some(at) = chunk.windows(from.len()).position(|window| window == from) {
                 chunk[at..][..to.len()].copy_from_slice(to);
             }
         }
