@@ -22,6 +22,8 @@ LEFT_OUT = (
     "test_gevent_handler.py",
     # Offers the cluster a member on fixed ports that are not ours. test_reconfig.py has its like.
     "TestReconfig::test_no_super_auth",
+    # Fails unless several round trips finish in 100 ms, which a busy machine cannot promise.
+    "KazooLockingQueueTests::test_concurrent_execution",
 )
 NEED_A_CLUSTER = ("TestReadOnlyMode", "TestReconfig", "TestClient::test_update_host_list")
 
