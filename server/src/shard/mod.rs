@@ -191,7 +191,12 @@ impl Shard {
     }
 
     pub fn output(&mut self, id: ConnectionId) -> &[u8] {
-        find(&mut self.connections, id).map_or(&[], |connection| connection.output.next_bytes())
+        let Some(connection) = find(&mut self.connections, id) else { return &[] };
+        connection.output.refill();
+        if connection.output.ready_bytes().is_empty() && !connection.output.is_empty() {
+            self.common.settle(connection);
+        }
+        connection.output.ready_bytes()
     }
 
     /// The first `count` bytes of [`Self::output`] have been sent.

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Bound;
 
 use ringkeeper_protocol::{ErrorCode, MultiHeader, OpCode, Put, Stat, path};
-use ringkeeper_storage::tree::{Data, NodePath, NodeRef};
+use ringkeeper_storage::tree::{Census, Data, NodePath, NodeRef};
 
 /// About as much as is encoded ahead of the socket.
 const CHUNK_BYTES: usize = 64 << 10;
@@ -16,6 +16,8 @@ const INLINE_BYTES: usize = 16 << 10;
 const INLINE_BYTES_IN_BACKLOG: usize = 256;
 /// An idle connection gives back a buffer larger than this.
 const KEPT_CAPACITY: usize = 16 << 10;
+/// About as much work as encoding a chunk.
+const NODES_COUNTED_PER_TURN: usize = 1024;
 
 /// One result of a multiRead: getData or getChildren on a node, or why not.
 pub type ReadResult = Result<(OpCode, NodeRef), ErrorCode>;
@@ -26,6 +28,7 @@ enum Piece {
     Names { parent: NodeRef, after: Option<NodePath> },
     Paths(std::vec::IntoIter<NodePath>),
     Results(std::vec::IntoIter<ReadResult>),
+    Count(Box<Census>),
 }
 
 impl Piece {
@@ -34,6 +37,7 @@ impl Piece {
             + match self {
                 Piece::Bytes(bytes) => bytes.capacity(),
                 Piece::Data { .. } | Piece::Names { .. } => 0,
+                Piece::Count(_) => Census::BYTES,
                 Piece::Paths(paths) => size_of_val(paths.as_slice()),
                 Piece::Results(results) => size_of_val(results.as_slice()),
             }
@@ -122,6 +126,14 @@ impl Output {
         self.defer(Piece::Data { data, from: 0 });
     }
 
+    /// Appends a count of descendants, which takes four bytes.
+    pub fn put_count(&mut self, count: Result<usize, Box<Census>>) {
+        match count {
+            Ok(count) => self.bytes().put_int(count as i32),
+            Err(census) => self.defer(Piece::Count(census)),
+        }
+    }
+
     pub fn put_paths(&mut self, paths: Vec<NodePath>) {
         self.bytes().put_int(paths.len() as i32);
         self.defer(Piece::Paths(paths.into_iter()));
@@ -143,21 +155,28 @@ impl Output {
         }
     }
 
-    /// The next bytes to send. Empty only if nothing is queued.
-    pub fn next_bytes(&mut self) -> &[u8] {
+    /// Encodes the next bytes to send, unless some are ready. A long count may yield none yet.
+    pub fn refill(&mut self) {
         if self.front.is_empty() {
             while self.front.len() < CHUNK_BYTES
                 && let Some(piece) = self.middle.pop_front()
             {
                 self.middle_bytes -= piece.held_bytes();
+                let is_count = matches!(piece, Piece::Count(_));
                 self.encode(piece);
+                if is_count {
+                    break;
+                }
             }
-            if self.front.is_empty() {
-                std::mem::swap(&mut self.front, &mut self.tail);
-            } else if self.middle.is_empty() {
-                self.front.append(&mut self.tail);
+            match (self.middle.is_empty(), self.front.is_empty()) {
+                (true, true) => std::mem::swap(&mut self.front, &mut self.tail),
+                (true, false) => self.front.append(&mut self.tail),
+                (false, _) => {}
             }
         }
+    }
+
+    pub fn ready_bytes(&self) -> &[u8] {
         &self.front[self.sent..]
     }
 
@@ -201,6 +220,10 @@ impl Output {
                     self.put_back(Piece::Names { parent, after });
                 }
             }
+            Piece::Count(mut census) => match census.advance(NODES_COUNTED_PER_TURN) {
+                Some(count) => front.put_int(count as i32),
+                None => self.put_back(Piece::Count(census)),
+            },
             Piece::Paths(mut paths) => {
                 if paths.any(|path| fills(front, &path)) {
                     self.put_back(Piece::Paths(paths));

@@ -141,8 +141,7 @@ impl Common {
                 encode_acl(&node.acl, self.allows(&node.acl, who, perms::ADMIN), out);
                 node.stat().encode(out);
             }),
-            _ => connection
-                .reply(xid, zxid, |out| out.put_int(self.tree.count_descendants(node) as i32)),
+            _ => connection.begin_reply(xid, zxid, 4).put_count(self.tree.count_descendants(node)),
         }
         Ok(())
     }

@@ -23,6 +23,9 @@ fn part_of(hash: u64) -> usize {
 }
 
 impl Index {
+    /// What a copy costs until either side changes.
+    pub const BYTES: usize = PARTS * size_of::<usize>();
+
     pub fn new() -> Self {
         let parts = vec![Arc::new(HashTable::new()); PARTS].into();
         Index { hasher: DefaultHashBuilder::default(), parts }

@@ -1,5 +1,6 @@
 //! The tree. The writable state has one, and each core has a replica that shares its nodes.
 
+mod census;
 mod index;
 mod node;
 
@@ -7,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ringkeeper_protocol::{SessionId, path};
 
+pub use census::Census;
 pub(crate) use index::Index;
 pub use node::{Children, Data, Kind, Node, NodePath, NodeRef};
 
@@ -51,20 +53,6 @@ impl Tree {
     /// The sessions that own ephemerals.
     pub fn owners(&self) -> impl Iterator<Item = SessionId> {
         self.ephemerals.keys().copied()
-    }
-
-    pub fn count_descendants(&self, node: &Node) -> usize {
-        if node.path == path::ROOT {
-            return self.totals.nodes - 1;
-        }
-        let (mut count, mut unvisited) = (0, vec![node]);
-        while let Some(node) = unvisited.pop() {
-            count += node.child_count();
-            let paths = node.children().into_iter().flat_map(|children| &children.paths);
-            let children = paths.filter_map(|path| self.get(path)).map(|child| &**child);
-            unvisited.extend(children.filter(|child| child.children().is_some()));
-        }
-        count
     }
 
     /// Stores `node`, and returns the version of it that was there. Its parent is left alone.
