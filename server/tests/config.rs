@@ -156,6 +156,7 @@ fn values_keep_the_special_meanings_that_zookeeper_gives_them() {
     assert_eq!(with("autopurge.snapRetainCount=1").storage.retained_snapshots, Some(3));
     assert_eq!(with("snapSizeLimitInKb=-1").storage.snapshot_log_bytes, u64::MAX);
     assert_eq!(with("skipACL=yes").clients.switches, Switches::SKIP_ACL);
+    assert_eq!(with("skipACL=true").clients.switches, Switches::default());
     assert!(with("server.2=zk2:2888:3888").ensemble.is_none());
     assert!(with("server.2=zk2:2888:3888\nstandaloneEnabled=false").ensemble.is_some());
 }

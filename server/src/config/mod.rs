@@ -226,12 +226,10 @@ fn read_client_rules(given: &mut Properties, tick_ms: u64) -> Result<ClientRules
              correct one of them"
         )));
     }
-    let mut switches = Switches::default();
-    for (key, switch) in [
-        ("skipACL", Switches::SKIP_ACL),
-        ("extendedTypesEnabled", Switches::TTL_NODES),
-        ("reconfigEnabled", Switches::RECONFIG),
-    ] {
+    let mut switches = Switches::default().with(Switches::SKIP_ACL, read_skip_acl(given)?);
+    for (key, switch) in
+        [("extendedTypesEnabled", Switches::TTL_NODES), ("reconfigEnabled", Switches::RECONFIG)]
+    {
         switches = switches.with(switch, given.is_on(key)?);
     }
     Ok(ClientRules {
@@ -244,6 +242,16 @@ fn read_client_rules(given: &mut Properties, tick_ms: u64) -> Result<ClientRules
         required_schemes: read_required_schemes(given)?,
         local_sessions: given.is_on("localSessionsEnabled")?,
     })
+}
+
+/// ZooKeeper heeds only `yes`, so a file that says `true` has always had its ACLs enforced.
+fn read_skip_acl(given: &mut Properties) -> Result<bool, ConfigError> {
+    let Some(setting) = given.take("skipACL") else { return Ok(false) };
+    let is_yes = setting.value.eq_ignore_ascii_case("yes");
+    if setting.flag()? && !is_yes {
+        tracing::warn!("{}", setting.error("ACLs are still checked; only skipACL=yes skips them"));
+    }
+    Ok(is_yes)
 }
 
 fn read_required_schemes(given: &mut Properties) -> Result<Vec<String>, ConfigError> {
