@@ -55,11 +55,10 @@ impl World {
         check_writes(history, &applied);
         check_reads(history, &applied);
         check_grants(history);
-        for key in 0..KEYS.len() {
+        for (key, path) in KEYS.iter().enumerate() {
             assert!(
                 is_linearizable(history, &applied, key),
-                "the history of {} is not linearizable",
-                KEYS[key]
+                "the history of {path} is not linearizable"
             );
         }
     }

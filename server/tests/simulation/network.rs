@@ -112,13 +112,15 @@ impl World {
                         self.servers[a].receive(wire ^ 1, Packet::Timeout, outside);
                     }
                 }
-                None if is_audible && !outside.network.blocked.contains(&(a, b)) => {
-                    if self.servers[a].dials(b, now) && outside.rng.bool() {
-                        let wire = outside.connect(Party::Server(a), Party::Server(b));
-                        self.servers[a].receive(wire ^ 1, Packet::Open, outside);
-                        outside.send(wire, Packet::Open);
-                        break;
-                    }
+                None if is_audible
+                    && !outside.network.blocked.contains(&(a, b))
+                    && self.servers[a].dials(b, now)
+                    && outside.rng.bool() =>
+                {
+                    let wire = outside.connect(Party::Server(a), Party::Server(b));
+                    self.servers[a].receive(wire ^ 1, Packet::Open, outside);
+                    outside.send(wire, Packet::Open);
+                    break;
                 }
                 None => {}
             }
