@@ -43,6 +43,9 @@ pub enum Command {
     Race(race::Options),
     /// Join saved results into one report
     Report(ReportOptions),
+    /// Write the man pages and shell completions below DIR, such as ~/.local/share
+    #[command(long_flag = "write-manuals")]
+    WriteManuals { dir: PathBuf },
 }
 
 #[derive(Args)]

@@ -19,7 +19,7 @@ use std::net::SocketAddr;
 use std::process::{self, ExitCode};
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::cli::{Cli, Command, Misuse, OutputOptions, RunOptions, SweepOptions};
 use crate::engine::Load;
@@ -51,6 +51,9 @@ fn execute(command: Command) -> Result<()> {
             let result = race::run(&options, &mut report, &output);
             // The cases that ended before a failure stand.
             result.and(output.print(&report))
+        }
+        Command::WriteManuals { dir } => {
+            Ok(ringkeeper_deploy::write_manuals(Cli::command(), &dir)?)
         }
         Command::Report(options) => {
             let mut report = Report::read(&options.results[0])?;

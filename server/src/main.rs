@@ -1,9 +1,10 @@
 //! The `ringkeeper` command.
 
-use std::path::Path;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use ringkeeper::config::{Config, ConfigError, Properties};
 use ringkeeper::startup::StartError;
 use ringkeeper::{VERSION, local_cluster, runtime};
@@ -40,6 +41,12 @@ struct Arguments {
     #[arg(long, value_name = "MEMBERS", value_parser = clap::value_parser!(u8).range(1..=9))]
     #[arg(conflicts_with_all = ["config", "bootstrap", "seed_new_cluster"])]
     local_cluster: Option<u8>,
+    /// Check the configuration, print its directories and client address, then exit
+    #[arg(long, conflicts_with_all = ["seed_new_cluster", "local_cluster"])]
+    check_config: bool,
+    /// Write the man page and shell completions below DIR, such as ~/.local/share, then exit
+    #[arg(long, value_name = "DIR", exclusive = true)]
+    write_manuals: Option<PathBuf>,
     /// How much to log: error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
@@ -72,6 +79,12 @@ fn run(arguments: &Arguments) -> Result<(), StartError> {
         let signal = Some(rustix::process::Signal::TERM);
         rustix::process::set_parent_process_death_signal(signal).map_err(std::io::Error::from)?;
     }
+    if let Some(share) = &arguments.write_manuals {
+        return Ok(ringkeeper_deploy::write_manuals(Arguments::command(), share)?);
+    }
+    if arguments.check_config {
+        return check_config(properties(arguments)?);
+    }
     if let Some(members) = arguments.local_cluster {
         return local_cluster::run(members, &arguments.settings);
     }
@@ -80,6 +93,16 @@ fn run(arguments: &Arguments) -> Result<(), StartError> {
         ensemble.bootstrap = arguments.bootstrap;
     }
     if arguments.seed_new_cluster { runtime::seed(&config) } else { runtime::serve(config) }
+}
+
+/// zkServer.sh reads this. It needs `dataDir` to stop a server, whatever else is wrong in the file.
+fn check_config(properties: Properties) -> Result<(), StartError> {
+    let mut out = std::io::stdout();
+    writeln!(out, "dataDir={}", properties.clone().text("dataDir").unwrap_or_default())?;
+    let config = Config::from_properties(properties)?;
+    writeln!(out, "dataLogDir={}", config.log_dir.display())?;
+    writeln!(out, "clientPortAddress={}", config.client_host.unwrap_or_default())?;
+    Ok(writeln!(out, "clientPort={}", config.client_port)?)
 }
 
 fn properties(arguments: &Arguments) -> Result<Properties, ConfigError> {

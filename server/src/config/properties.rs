@@ -117,7 +117,7 @@ impl Properties {
     }
 
     /// An empty value counts as none.
-    pub(super) fn text(&mut self, key: &'static str) -> Option<String> {
+    pub fn text(&mut self, key: &'static str) -> Option<String> {
         let setting = self.take(key).filter(|setting| !setting.value.is_empty())?;
         // Kept as written, since ZooKeeper may have been using a directory of just that name.
         let value = &setting.value;

@@ -80,6 +80,7 @@ pub fn serve(config: Config) -> Result<(), StartError> {
         .iter()
         .take(config.cores)
         .try_for_each(|outcome| outcome.map_err(StartError::NoExecutor))?;
+    // zkServer.sh waits for these words.
     tracing::info!("listening for clients on {address}, with {} cores", config.cores);
     acceptor.run(&hub)
 }

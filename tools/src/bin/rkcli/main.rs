@@ -27,6 +27,9 @@ fn main() -> ExitCode {
 
 /// Returns the exit status.
 fn run(options: &Options, command: &[OsString]) -> Outcome<u8> {
+    if let Some(share) = &options.manuals_dir {
+        return commands::manual::write(share.as_ref());
+    }
     match command.first().and_then(|name| name.to_str()) {
         Some("lock") => block_on(lock::main(options, &command[1..])),
         Some(lock::supervisor::NAME) => lock::supervisor::main(&command[1..]),

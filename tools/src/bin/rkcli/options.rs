@@ -22,6 +22,7 @@ Options, with one dash or two:
   -auth scheme:credential         as addauth; default: $RKCLI_AUTH
   -json                           answer each command with one line of JSON
   -client-configuration file      zkCli's properties file; TLS and SASL are refused
+  -write-manuals dir              write man pages and completions, as to ~/.local/share
 ";
 
 /// These may also follow the command, since no command has an option of the same name.
@@ -36,6 +37,7 @@ pub struct Options {
     /// Each is `scheme:credential`.
     pub auth: Vec<String>,
     pub json: bool,
+    pub manuals_dir: Option<String>,
 }
 
 impl Options {
@@ -48,6 +50,7 @@ impl Options {
             wait_for_connection: false,
             auth: variable("RKCLI_AUTH").into_iter().collect(),
             json: false,
+            manuals_dir: None,
         }
     }
 
@@ -97,6 +100,7 @@ impl Options {
             "waitforconnection" => self.wait_for_connection = true,
             "auth" => self.auth.push(value()?),
             "json" => self.json = true,
+            "write-manuals" => self.manuals_dir = Some(value()?),
             "client-configuration" => check_client_configuration(&value()?)?,
             _ => {
                 return Err(Failure::new(format!(

@@ -6,6 +6,7 @@ mod ensemble;
 pub mod format;
 pub mod help;
 mod locks;
+pub mod manual;
 mod quota;
 mod read;
 mod session;
