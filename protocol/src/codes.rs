@@ -53,6 +53,8 @@ wire_enum! {
         SetWatches2 = 105,
         AddWatch = 106,
         WhoAmI = 107,
+        // Ringkeeper's own, far from any that ZooKeeper might add.
+        Backup = 0x524b_0001,
         CloseSession = -11,
     }
 }

@@ -47,6 +47,10 @@ pub enum Request<'a> {
         token: Option<&'a [u8]>,
     },
     WhoAmI,
+    /// Asks for one chunk of a backup. Chunk 0 begins it, and the others follow in order.
+    Backup {
+        chunk: i32,
+    },
     Ping,
     CloseSession,
 }
@@ -150,6 +154,7 @@ impl<'a> Request<'a> {
             }
             Sasl => Request::Sasl { token: reader.buffer()? },
             WhoAmI => Request::WhoAmI,
+            Backup => Request::Backup { chunk: reader.int()? },
             Ping => Request::Ping,
             CloseSession => Request::CloseSession,
         })
@@ -172,6 +177,7 @@ impl<'a> Request<'a> {
             Request::Auth { .. } => OpCode::Auth,
             Request::Sasl { .. } => OpCode::Sasl,
             Request::WhoAmI => OpCode::WhoAmI,
+            Request::Backup { .. } => OpCode::Backup,
             Request::Ping => OpCode::Ping,
             Request::CloseSession => OpCode::CloseSession,
         }
@@ -196,6 +202,7 @@ impl<'a> Request<'a> {
                 [joining, leaving, new_members].into_iter().for_each(|text| out.put_text(text));
                 out.put_long(*from_config);
             }
+            Request::Backup { chunk } => out.put_int(*chunk),
             Request::SetWatches(set) => {
                 out.put_long(set.relative_zxid.0);
                 set.lists.iter().for_each(|list| out.put_list(list.as_deref(), Put::put_text));

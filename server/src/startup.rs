@@ -11,13 +11,13 @@ use ringkeeper_storage::membership::{
     ClusterId, DiskId, Enrolment, Founding, MemberId, Membership,
 };
 use ringkeeper_storage::recovery::Recovered;
-use ringkeeper_storage::{StoreError, store};
+use ringkeeper_storage::zookeeper::ImportError;
+use ringkeeper_storage::{State, StoreError, store};
 
 use crate::config::{Config, ConfigError};
 use crate::sequencer::Opened;
 
-/// Inside `dataDir` and `dataLogDir`, beside any `version-2` of ZooKeeper's.
-pub const SUBDIRECTORY: &str = "ringkeeper";
+pub use ringkeeper_storage::files::SUBDIRECTORY;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -26,18 +26,16 @@ pub enum StartError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(
-        "{0}; nothing was changed. Restore the directory from a backup, or correct dataDir and dataLogDir"
+        "{0}; nothing was changed. Correct dataDir and dataLogDir, go back to a backup with rkcli \
+         restore, or keep what precedes the damage with rkcli repair"
     )]
     Damaged(StoreError),
     #[error(
         "{dir} is locked by another running Ringkeeper; stop that one, or use another directory"
     )]
     Locked { dir: PathBuf },
-    #[error(
-        "{dir} holds ZooKeeper's data, which this version cannot import, and serving an empty tree \
-         in its place would mislead its clients; point dataDir and dataLogDir at a new directory"
-    )]
-    ZooKeeperData { dir: PathBuf },
+    #[error("cannot import ZooKeeper's data: {0}")]
+    Import(#[from] ImportError),
     #[error(
         "{dir} holds the data of {found}, but the configuration and myid say {configured}; \
          {remedy}"
@@ -70,7 +68,7 @@ impl StartError {
         use StartError::*;
         match self {
             Config(_) => 2,
-            Store(_) | Damaged(_) | Locked { .. } | ZooKeeperData { .. } => 3,
+            Store(_) | Damaged(_) | Locked { .. } | Import(_) => 3,
             WrongServer { .. } | NothingToSeed { .. } => 3,
             Listen { .. } | NoIoUring(_) | NoExecutor(_) | System(_) | Failed(_) => 1,
         }
@@ -88,7 +86,7 @@ fn damage_or_other(error: StoreError) -> StartError {
 /// Reads the data directory, or starts it. A member with damaged data starts again as an empty one.
 pub fn open(config: &Config, files: &Files, rng: &mut Rng) -> Result<Opened, StartError> {
     let has_peers = config.ensemble.as_ref().is_some_and(|ensemble| ensemble.members.len() > 1);
-    let found = match store::read(files) {
+    let found = match read(config, files, rng) {
         Err(error) if error.is_damage() && has_peers => {
             tracing::error!(
                 "{error}; renaming the files to damaged-*, and recovering from the other members"
@@ -107,19 +105,31 @@ pub fn open(config: &Config, files: &Files, rng: &mut Rng) -> Result<Opened, Sta
             why,
         }));
     }
-    let found = found.unwrap_or_else(|| store::fresh(first_enrolment(config, rng)));
+    let found = found.unwrap_or_else(|| store::fresh(first_enrolment(config, None, rng)));
     check_owner(config, &found.summary.enrolment)?;
     warn_of_outdated_settings(config, &found);
     let log = store::resume(files, &found, config.storage.segment_bytes, rng.fork())?;
     Ok(Opened { found, log, may_found })
 }
 
-fn first_enrolment(config: &Config, rng: &mut Rng) -> Enrolment {
+/// Returns `None` for a directory that is empty.
+fn read(config: &Config, files: &Files, rng: &mut Rng) -> Result<Option<Recovered>, StoreError> {
+    if let Some(found) = store::read(files)? {
+        return Ok(Some(found));
+    }
+    Ok(store::new_base(files)?.map(|base| {
+        let enrolment = first_enrolment(config, Some(&base), rng);
+        store::fresh_on(base, enrolment)
+    }))
+}
+
+fn first_enrolment(config: &Config, base: Option<&State>, rng: &mut Rng) -> Enrolment {
     let (member, cluster) = (configured_member(config), ClusterId(rng.u64(1..)));
+    let version = base.map_or(0, |base| base.membership().version);
     let alone = Founding {
         cluster,
-        lineage: cluster,
-        membership: Membership::standalone(),
+        lineage: base.and_then(State::base_digest).unwrap_or(cluster),
+        membership: Membership { version, ..Membership::standalone() },
         disks: Vec::new(),
     };
     let founding = member.is_none().then_some(alone);

@@ -25,6 +25,11 @@ pub enum StoreError {
     Corrupt { path: PathBuf, offset: u64, why: String },
     #[error("{dir} is incomplete: {why}")]
     Incomplete { dir: PathBuf, why: String },
+    #[error(
+        "{dir} still holds an earlier log, while dataDir has just been imported or restored; move \
+         that directory away, or point dataLogDir at an empty one"
+    )]
+    LeftoverLog { dir: PathBuf },
 }
 
 impl StoreError {

@@ -10,6 +10,7 @@ pub mod command;
 pub mod disk;
 pub mod error;
 pub mod files;
+pub mod inspect;
 pub mod log;
 pub mod membership;
 pub mod recovery;
@@ -17,6 +18,7 @@ pub mod snapshot;
 pub mod state;
 pub mod store;
 pub mod tree;
+pub mod zookeeper;
 
 pub use error::StoreError;
 pub use state::State;

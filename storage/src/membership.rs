@@ -72,7 +72,7 @@ impl fmt::Display for Member {
 pub struct Membership {
     /// In order of id. Empty for a standalone server.
     pub members: Vec<Member>,
-    /// The zxid of the last reconfig.
+    /// The zxid of the last reconfig. A cluster that is founded on a base starts from this zxid.
     pub version: i64,
     /// The participants, except those that have yet to catch up with a seed.
     pub voters: Vec<MemberId>,
@@ -123,7 +123,8 @@ pub fn participants(members: &[Member]) -> impl Iterator<Item = MemberId> {
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Founding {
     pub cluster: ClusterId,
-    /// The id that the cluster had when its log began. Seeding changes only `cluster`.
+    /// The id that the cluster had when its log began, or the digest of the base that it began
+    /// with. Seeding changes only `cluster`.
     pub lineage: ClusterId,
     /// The membership before the first entry.
     pub membership: Membership,

@@ -2,8 +2,12 @@
 //!
 //! Nothing here writes, so a directory that turns out to be corrupt is left as it was found.
 
+mod salvage;
+
 use std::collections::VecDeque;
 use std::path::Path;
+
+pub use salvage::{GivenUp, salvage};
 
 use crate::command::Entry;
 use crate::error::StoreError;
@@ -164,11 +168,11 @@ impl Replay {
         let corrupt = |why: String| StoreError::corrupt(path, offset, why);
         let last_before = self.found.summary.last;
         self.found.summary.absorb(&record);
-        if self.found.state.applied.index == 0
+        if (self.found.state.applied.index == 0 || self.found.state.base_digest().is_some())
             && matches!(record, Record::Start { .. } | Record::Enrolment(_))
             && let Some(founding) = &self.found.summary.enrolment.founding
         {
-            self.found.state = State::founded(founding);
+            self.found.state.begin_cluster(founding);
         }
         let commit = match record {
             Record::Enrolment(_) | Record::Vote(_) => return Ok(()),
@@ -245,6 +249,8 @@ impl Replay {
         let last = self.last();
         let Recovered { summary, state, .. } = &mut self.found;
         let lineage = summary.enrolment.founding.as_ref().map(|founding| founding.lineage);
+        // Until its cluster is founded, a base belongs to none.
+        let lineage = lineage.or(state.base_digest());
         if self.snapshot.index != 0 && lineage != Some(state.lineage) {
             let why = "its snapshot and the log come from different clusters".into();
             return Err(StoreError::Incomplete { dir: files.snapshot_dir.clone(), why });

@@ -12,7 +12,7 @@ use crate::log::{LogWriter, Summary, Vote};
 use crate::membership::Enrolment;
 use crate::recovery::{self, Backlog, Recovered};
 use crate::snapshot;
-use crate::state::{Position, State};
+use crate::state::{BASE_POSITION, State};
 
 const MARKER_MAGIC: [u8; 8] = *b"RKEEPDIR";
 /// Beside the snapshots once there is a log, so that a lost log is not taken for a first start.
@@ -30,6 +30,9 @@ pub fn read(files: &Files) -> Result<Option<Recovered>, StoreError> {
     if has_marker(files, DISCARDING)? {
         return Err(incomplete("its damaged files were being set aside"));
     }
+    if holds_new_base(files)? {
+        return read_beside_new_base(files);
+    }
     let was_used = has_marker(files, IN_USE)? || !files.snapshots()?.is_empty();
     match recovery::recover(files)? {
         None if was_used => Err(incomplete("it holds no log, though dataDir has been used")),
@@ -37,11 +40,57 @@ pub fn read(files: &Files) -> Result<Option<Recovered>, StoreError> {
     }
 }
 
-/// Stands for a directory that has never been used.
+/// Whether an import or a restore has made this directory, and no server has used it yet.
+pub fn holds_new_base(files: &Files) -> Result<bool, StoreError> {
+    Ok(!has_marker(files, IN_USE)? && files.snapshots()? == [BASE_POSITION.index])
+}
+
+/// A first start that was cut short has left a log with no entries. Any other is not this base's,
+/// and replaying it would undo a restore.
+fn read_beside_new_base(files: &Files) -> Result<Option<Recovered>, StoreError> {
+    let leftover = StoreError::LeftoverLog { dir: files.log_dir.clone() };
+    match recovery::recover(files) {
+        Ok(Some(found)) if found.summary.last != BASE_POSITION => Err(leftover),
+        Err(error) if error.is_damage() => {
+            snapshot::verify(files, BASE_POSITION.index).and(Err(leftover))
+        }
+        outcome => outcome,
+    }
+}
+
+/// The imported or restored state that a directory which has never been used starts from.
+pub fn new_base(files: &Files) -> Result<Option<State>, StoreError> {
+    if !holds_new_base(files)? {
+        return Ok(None);
+    }
+    let (base, _) = snapshot::load(files, BASE_POSITION.index)?;
+    let why = "it holds a snapshot, but not the log that goes with it".into();
+    base.base_digest().ok_or(StoreError::Incomplete { dir: files.log_dir.clone(), why })?;
+    Ok(Some(base))
+}
+
+/// Whether a server has never left anything here, nor an import or a restore.
+pub fn is_blank(files: &Files) -> Result<bool, StoreError> {
+    for name in [IN_USE, DISCARDING, DISCARDED] {
+        if has_marker(files, name)? {
+            return Ok(false);
+        }
+    }
+    Ok(files.snapshots()?.is_empty() && files.segments()?.is_empty())
+}
+
+/// Stands for a directory that has never been used, and is empty.
 pub fn fresh(enrolment: Enrolment) -> Recovered {
+    fresh_on(State::unfounded(), enrolment)
+}
+
+/// The same for one that starts from `state`.
+pub fn fresh_on(mut state: State, enrolment: Enrolment) -> Recovered {
+    enrolment.founding.iter().for_each(|founding| state.begin_cluster(founding));
+    let last = state.applied();
     Recovered {
-        state: enrolment.founding.as_ref().map_or_else(State::unfounded, State::founded),
-        summary: Summary { enrolment, vote: Vote::default(), last: Position::default() },
+        state,
+        summary: Summary { enrolment, vote: Vote { term: last.term, voted_for: None }, last },
         tail: Default::default(),
         backlog: Backlog::default(),
         end: (0, 0),

@@ -44,6 +44,8 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     let listener = listen::for_clients(&config)?;
     let peer_listener = config.ensemble.as_ref().map(listen::for_peers).transpose()?;
     let address = listener.local_addr()?;
+    // Only now, since a ZooKeeper that is still writing would have held the port.
+    directories::import_zookeeper(&config, &files)?;
     let (acceptor, events) = Acceptor::new(listener, &config)?;
 
     let mut entropy = StdRng::from_entropy();

@@ -1,29 +1,24 @@
-//! Links to peers, founding a cluster, and taking in a member that started empty.
+//! Links to peers, and taking in a member that started empty.
 
 use std::time::Duration;
 
 use raft::ProgressState;
-use ringkeeper_storage::State;
 use ringkeeper_storage::command::{RULES_VERSION, Switches};
-use ringkeeper_storage::membership::{
-    ClusterId, DiskId, Endpoint, Founding, MemberId, Membership, participants,
-};
+use ringkeeper_storage::membership::{DiskId, Endpoint, Founding, MemberId};
 
 use super::Sequencer;
 use super::consensus::raft_id;
-use super::peer_message::{FoundingOffer, Hello, PeerMessage};
+use super::peer_message::{Hello, PeerMessage};
 use crate::messages::Feed;
 use crate::time::{Moment, millis};
 
-/// Under `--bootstrap`, how long to listen for a member with data before founding without it.
-const BOOTSTRAP_DELAY: Duration = millis(2000);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
 /// A member this few entries behind the commit index counts as caught up.
 const SYNCED_LAG: u64 = 4096;
 
 pub(super) struct Joining {
-    may_found: bool,
-    started_at: Moment,
+    pub may_found: bool,
+    pub started_at: Moment,
     next_reminder: Moment,
 }
 
@@ -95,15 +90,6 @@ impl Sequencer {
         by_id.into_iter().collect()
     }
 
-    fn offer(&self) -> Option<FoundingOffer> {
-        let is_empty = self.joining.may_found && self.enrolment.founding.is_none();
-        let ensemble = self.config.ensemble.as_ref().filter(|_| is_empty)?;
-        Some(FoundingOffer {
-            voters: participants(&ensemble.members).collect(),
-            bootstrap: ensemble.bootstrap,
-        })
-    }
-
     fn greet(&mut self, member: MemberId) {
         let hello = Hello {
             disk: self.enrolment.disk,
@@ -132,7 +118,7 @@ impl Sequencer {
             self.consensus.reset_progress(from);
         }
         match (hello.founding, self.cluster()) {
-            (Some(founding), None) => self.join(founding),
+            (Some(founding), None) if self.suits(&founding) => self.join(founding),
             (Some(theirs), Some(ours)) if theirs.cluster != ours => tracing::error!(
                 "refusing server {from}: it holds the data of cluster {}, and this is cluster \
                  {ours}; point its dataDir at the right data, or empty it so that it joins afresh",
@@ -142,7 +128,7 @@ impl Sequencer {
         }
     }
 
-    fn join(&mut self, founding: Founding) {
+    pub(super) fn join(&mut self, founding: Founding) {
         let is_founder = founding.disks.contains(&(self.me, self.enrolment.disk));
         match is_founder {
             true => tracing::info!("founded cluster {}", founding.cluster),
@@ -151,7 +137,7 @@ impl Sequencer {
                 founding.cluster
             ),
         }
-        self.state = State::founded(&founding);
+        self.state.begin_cluster(&founding);
         self.enrolment.votes_from = is_founder.then_some(0);
         self.enrolment.founding = Some(founding);
         self.enrolment_changed();
@@ -175,57 +161,7 @@ impl Sequencer {
         }
     }
 
-    /// One member founds for all, so that two cannot write different records.
-    fn try_founding(&mut self, now: Moment) {
-        let Some(offer) = self.offer() else {
-            return self
-                .remind(now, format_args!("waiting for a member with data, to recover from"));
-        };
-        let agrees = |id: MemberId| {
-            let hello = self.hello_of(id)?;
-            let theirs = hello.offer.as_ref().filter(|theirs| theirs.voters == offer.voters)?;
-            Some((id, hello.disk, theirs.bootstrap))
-        };
-        let own = (self.me, self.enrolment.disk, offer.bootstrap);
-        let present = offer
-            .voters
-            .iter()
-            .filter_map(|&id| if id == self.me { Some(own) } else { agrees(id) });
-        let present: Vec<_> = present.collect();
-        let has_majority = present.len() > offer.voters.len() / 2;
-        let founder = match present.len() == offer.voters.len() {
-            true => present.first(),
-            false if has_majority && now - self.joining.started_at > BOOTSTRAP_DELAY => {
-                present.iter().find(|(_, _, bootstrap)| *bootstrap)
-            }
-            false => None,
-        };
-        match (founder, &self.config.ensemble) {
-            (Some(founder), Some(ensemble)) if *founder == own => {
-                let cluster = ClusterId(self.rng.u64(1..));
-                let disks = present.iter().map(|&(id, disk, _)| (id, disk)).collect();
-                let membership = Membership::of(ensemble.members.clone());
-                self.join(Founding { cluster, lineage: cluster, membership, disks });
-            }
-            (Some(_), _) => {}
-            (None, _) => {
-                let is_absent = |id: &&MemberId| present.iter().all(|(other, ..)| other != *id);
-                let absent: Vec<_> = offer
-                    .voters
-                    .iter()
-                    .filter(is_absent)
-                    .map(|id| format!("server {id}"))
-                    .collect();
-                self.remind(now, format_args!(
-                    "waiting for {} before founding the cluster: the first start needs every voter, \
-                     empty and with the same server.N ids, or a majority with --bootstrap",
-                    absent.join(", ")
-                ));
-            }
-        }
-    }
-
-    fn remind(&mut self, now: Moment, message: std::fmt::Arguments<'_>) {
+    pub(super) fn remind(&mut self, now: Moment, message: std::fmt::Arguments<'_>) {
         if now >= self.joining.next_reminder {
             self.joining.next_reminder = now + REMINDER_INTERVAL;
             tracing::warn!("{message}");

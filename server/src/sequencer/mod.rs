@@ -10,6 +10,7 @@ mod elections;
 mod entries;
 mod expiry;
 mod forwarding;
+mod founding;
 mod housekeeping;
 mod joining;
 mod leading;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use raft::eraftpb::{self, MessageType};
 use ringkeeper_storage::command::{Entry, ProcessId};
-use ringkeeper_storage::membership::{DiskId, Founding, MemberId};
+use ringkeeper_storage::membership::{ClusterId, DiskId, Founding, MemberId};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::consensus::raft_id;
@@ -68,7 +68,7 @@ pub struct Hello {
     pub last_index: u64,
     /// The newest apply rules that the sender's build knows.
     pub rules_version: u32,
-    /// Present while the sender is empty and has never held data.
+    /// Present while the sender has never been in a cluster.
     pub offer: Option<FoundingOffer>,
 }
 
@@ -77,6 +77,17 @@ pub struct FoundingOffer {
     /// By the sender's own configuration file.
     pub voters: Vec<MemberId>,
     pub bootstrap: bool,
+    pub base: Option<OfferedBase>,
+}
+
+/// The imported or restored state that the sender would found the cluster on.
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OfferedBase {
+    pub digest: ClusterId,
+    /// Where the data came from, so that the operator can tell which is the latest.
+    pub last_zxid: i64,
+    /// The cluster's zxids must start no lower.
+    pub first_zxid: i64,
 }
 
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug)]

@@ -10,6 +10,7 @@ use ringkeeper_protocol::{ConnectResponse, ErrorCode, Put, ReplyHeader, SessionI
 use ringkeeper_storage::access::Identity;
 use ringkeeper_storage::command::ConnectionId;
 
+use super::backup::Backup;
 use super::output::Output;
 use super::report::Traffic;
 use crate::time::{Moment, millis};
@@ -36,6 +37,7 @@ pub(super) struct Connection {
     pub traffic: Traffic,
     pub active_at: Moment,
     pub queued: Queued,
+    pub backup: Option<Box<Backup>>,
     /// One bad request is logged. A flood of them would drown the log.
     has_complained: bool,
 }
@@ -119,6 +121,7 @@ impl Connection {
             traffic: Traffic::default(),
             active_at: now,
             queued: Queued::default(),
+            backup: None,
             has_complained: false,
         }
     }
@@ -150,7 +153,7 @@ impl Connection {
     }
 
     pub fn forget_requests(&mut self) {
-        (self.input, self.is_paused) = (Vec::new(), false);
+        (self.input, self.is_paused, self.backup) = (Vec::new(), false, None);
         (self.pending, self.pending_bytes) = (VecDeque::new(), 0);
     }
 

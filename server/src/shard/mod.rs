@@ -7,6 +7,7 @@
 //! 3. for each of [`Shard::next_due`]: send its [`Shard::output`], then heed [`Shard::wish`].
 
 mod auth;
+mod backup;
 mod connection;
 mod feed;
 mod handshake;
@@ -21,6 +22,7 @@ mod watches;
 use std::collections::VecDeque;
 use std::fmt;
 use std::net::SocketAddr;
+use std::rc::Rc;
 
 use hashbrown::HashMap;
 use rand::Rng;
@@ -83,6 +85,8 @@ struct Common {
     awaiting_admission: VecDeque<ConnectionId>,
     active: Vec<ConnectionId>,
     questions: Vec<(ConnectionId, Question)>,
+    /// Each backup under way holds a reference.
+    backups: Rc<()>,
     held_bytes: usize,
     output_budget: usize,
     traffic: Traffic,
@@ -130,6 +134,7 @@ impl Shard {
             awaiting_admission: VecDeque::new(),
             active: Vec::new(),
             questions: Vec::new(),
+            backups: Rc::default(),
             held_bytes: 0,
             output_budget: (OUTPUT_BUDGET_BYTES / config.cores).max(MIN_OUTPUT_BUDGET_BYTES),
             traffic: Traffic::default(),

@@ -52,6 +52,7 @@ impl Common {
             Request::Ping => connection.reply(xid::PING, zxid, |_| ()),
             Request::WhoAmI => connection.reply(xid, zxid, |out| auth::encode_identities(who, out)),
             Request::GetEphemerals { prefix } => return self.ephemerals(connection, xid, prefix),
+            Request::Backup { chunk } => return self.back_up(connection, xid, *chunk, who),
             Request::SetWatches(set) => {
                 self.set_watches(connection, set, now)?;
                 connection.reply(xid, zxid, |_| ());

@@ -67,6 +67,7 @@ fn operation_name(opcode: i32) -> &'static str {
         Some(AddWatch) => "ADDW",
         Some(WhoAmI) => "HOMI",
         Some(CloseSession) => "CLOS",
+        Some(Backup) => "BACK",
         Some(Check | Auth | Sasl) | None => "NA",
     }
 }

@@ -164,17 +164,32 @@ impl SegmentReader {
         }
     }
 
-    /// Judges what follows the last valid group. Only one group is ever being written, so a valid
-    /// one beyond the damage proves that the damaged one had been flushed.
-    pub fn remainder(&mut self) -> Result<Remainder, StoreError> {
+    /// Where the first valid group beyond the next one starts.
+    fn later_group(&mut self) -> Result<Option<usize>, StoreError> {
         self.load(usize::MAX)?;
         let later = (self.offset + BLOCK..self.bytes.len()).step_by(BLOCK);
         for (offset, distance) in later.zip(1..) {
             let numbers = self.next_number + 1..=self.next_number + distance;
             if self.group_end(offset, numbers)?.is_some() {
-                let why = format!("a group is damaged, and a later one at offset {offset} is not");
-                return Err(StoreError::corrupt(&self.path, self.offset(), why));
+                return Ok(Some(offset));
             }
+        }
+        Ok(None)
+    }
+
+    /// Moves on to the first valid group beyond a damaged one, and says whether there is one.
+    pub fn skip_damage(&mut self) -> Result<bool, StoreError> {
+        let Some(offset) = self.later_group()? else { return Ok(false) };
+        (self.offset, self.next_number) = (offset, read_u64(&self.bytes[offset + 8..]));
+        Ok(true)
+    }
+
+    /// Judges what follows the last valid group. Only one group is ever being written, so a valid
+    /// one beyond the damage proves that the damaged one had been flushed.
+    pub fn remainder(&mut self) -> Result<Remainder, StoreError> {
+        if let Some(offset) = self.later_group()? {
+            let why = format!("a group is damaged, and a later one at offset {offset} is not");
+            return Err(StoreError::corrupt(&self.path, self.offset(), why));
         }
         let rest = self.bytes.get(self.offset..).unwrap_or_default();
         let is_blank = rest.chunks(BLOCK).all(|block| block == &[0; BLOCK][..block.len()]);

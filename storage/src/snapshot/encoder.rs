@@ -2,15 +2,17 @@
 
 use hashbrown::HashMap;
 use imbl::OrdSet;
-use ringkeeper_protocol::{SessionId, path};
+use ringkeeper_protocol::{SessionId, Zxid, path};
 
 use super::{CHUNK_HEADER, Chunk, KindRecord, NodeChunk, NodeRecord, Prologue, checksum};
 use crate::archive;
 use crate::state::{Position, Session, State};
-use crate::tree::{Index, Kind, Node, NodePath};
+use crate::tree::{Index, Kind, Node, NodePath, Tree};
 
 /// Small enough that making or reading one does not keep a core from its clients.
 const CHUNK_TARGET_BYTES: usize = 256 << 10;
+/// A backup is made on a core that is serving, whose clients wait for each chunk.
+const BACKUP_CHUNK_BYTES: usize = 32 << 10;
 const SESSIONS_PER_CHUNK: usize = 4096;
 
 /// Yields a snapshot's chunks. Making one is cheap, and later changes to the state do not show.
@@ -22,6 +24,8 @@ pub struct Encoder {
     /// The siblings still to visit at each level of the walk.
     levels: Vec<<OrdSet<NodePath> as IntoIterator>::IntoIter>,
     digest: Option<u64>,
+    /// A replica keeps no digest, so a backup adds up its own on the way.
+    is_backup: bool,
     number: u32,
 }
 
@@ -41,7 +45,19 @@ impl Encoder {
             index: state.tree().index().clone(),
             levels: vec![OrdSet::unit(NodePath::from(path::ROOT)).into_iter()],
             digest: Some(state.digest()),
+            is_backup: false,
             number: 0,
+        }
+    }
+
+    /// Only the tree and its zxid: a restore keeps neither sessions nor members.
+    pub fn backup(tree: &Tree, zxid: Zxid) -> Self {
+        let bare = Encoder::new(&State { zxid, ..State::unfounded() });
+        Encoder {
+            index: tree.index().clone(),
+            digest: Some(zxid.0 as u64),
+            is_backup: true,
+            ..bare
         }
     }
 
@@ -65,7 +81,8 @@ impl Encoder {
 
     fn next_nodes(&mut self) -> NodeChunk {
         let (mut chunk, mut acl_places, mut size) = (NodeChunk::default(), HashMap::new(), 0);
-        while size < CHUNK_TARGET_BYTES
+        let target = if self.is_backup { BACKUP_CHUNK_BYTES } else { CHUNK_TARGET_BYTES };
+        while size < target
             && let Some(siblings) = self.levels.last_mut()
         {
             let Some(path) = siblings.next() else {
@@ -78,6 +95,9 @@ impl Encoder {
                 chunk.acls.push(node.acl.entries.clone());
                 chunk.acls.len() as u32 - 1
             });
+            if self.is_backup {
+                self.digest = self.digest.map(|sum| sum.wrapping_add(node.digest()));
+            }
             let name = path::name(&path);
             size += size_of::<NodeRecord>() + name.len() + node.data_len();
             chunk.bytes.extend_from_slice(name.as_bytes());

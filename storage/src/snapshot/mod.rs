@@ -4,6 +4,7 @@ mod decoder;
 mod encoder;
 
 use std::io::Read;
+use std::path::Path;
 
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -13,7 +14,7 @@ pub use encoder::Encoder;
 use crate::access::AclEntry;
 use crate::archive::{self, Malformed};
 use crate::command::RULES_VERSION;
-use crate::disk::Caching;
+use crate::disk::{Caching, Disk};
 use crate::error::{Doing, StoreError};
 use crate::files::{Files, HEADER_SIZE, Header, read_u32};
 use crate::membership::{ClusterId, Membership};
@@ -85,20 +86,27 @@ fn checksum(number: u32, payload: &[u8]) -> u32 {
 
 fn open_chunk(number: u32, chunk: &[u8]) -> Result<&ArchivedChunk, Malformed> {
     match chunk.split_at_checked(CHUNK_HEADER) {
-        Some((header, payload)) if read_u32(&header[4..]) == checksum(number, payload) => {
+        Some((header, payload))
+            if read_u32(header) as usize == payload.len()
+                && read_u32(&header[4..]) == checksum(number, payload) =>
+        {
             archive::view(payload)
         }
         _ => Err(Malformed::new("a chunk is cut short or its checksum is wrong")),
     }
 }
 
+/// What precedes the chunks in a file. A backup's `index` is 0.
+pub fn file_header(index: u64) -> Vec<u8> {
+    Header { magic: MAGIC, number: index, salt: 0 }.encode()
+}
+
 /// Writes a snapshot, and returns its size.
 pub fn save(files: &Files, encoder: Encoder) -> Result<u64, StoreError> {
     let number = encoder.applied().index;
     files.publish(&files.snapshot(number), Caching::Buffered, |file| {
-        let header = Header { magic: MAGIC, number, salt: 0 }.encode();
         let (mut size, mut synced) = (0, 0);
-        for bytes in std::iter::once(header).chain(encoder) {
+        for bytes in std::iter::once(file_header(number)).chain(encoder) {
             file.write_at(&bytes, size)?;
             size += bytes.len() as u64;
             if size - synced >= SYNC_STEP_BYTES {
@@ -112,14 +120,20 @@ pub fn save(files: &Files, encoder: Encoder) -> Result<u64, StoreError> {
 
 /// Reads a snapshot, and returns its state and its size.
 pub fn load(files: &Files, index: u64) -> Result<(State, u64), StoreError> {
-    let mut decoder = Decoder::default();
-    let (state, size) = read_chunks(files, index, |_, chunk| decoder.push(chunk))?;
     let path = files.snapshot(index);
-    if state.rules_version > RULES_VERSION {
-        return Err(StoreError::NewerRules { path, found: state.rules_version });
-    }
+    let (state, size) = load_file(&*files.disk, &path)?;
     if state.applied.index != index {
         return Err(StoreError::corrupt(&path, 0, "it was written under another name"));
+    }
+    Ok((state, size))
+}
+
+/// The same for a snapshot or a backup under any name.
+pub fn load_file(disk: &dyn Disk, path: &Path) -> Result<(State, u64), StoreError> {
+    let mut decoder = Decoder::default();
+    let (state, size) = read_chunks(disk, path, |_, chunk| decoder.push(chunk))?;
+    if state.rules_version > RULES_VERSION {
+        return Err(StoreError::NewerRules { path: path.into(), found: state.rules_version });
     }
     Ok((state, size))
 }
@@ -129,29 +143,28 @@ pub fn verify(files: &Files, index: u64) -> Result<(), StoreError> {
     let until_footer = |number, chunk: &[u8]| {
         Ok(matches!(open_chunk(number, chunk)?, ArchivedChunk::Footer { .. }).then_some(()))
     };
-    read_chunks(files, index, until_footer).map(drop)
+    read_chunks(&*files.disk, &files.snapshot(index), until_footer).map(drop)
 }
 
 /// Passes chunks to `take` until it has a result. Returns that with the bytes read.
 fn read_chunks<T>(
-    files: &Files,
-    index: u64,
+    disk: &dyn Disk,
+    path: &Path,
     mut take: impl FnMut(u32, &[u8]) -> Result<Option<T>, Malformed>,
 ) -> Result<(T, u64), StoreError> {
-    let path = files.snapshot(index);
-    let mut file = files.disk.read(&path).doing("open", &path)?;
+    let mut file = disk.read(path).doing("open", path)?;
     let mut read = |length: usize, into: &mut Vec<u8>| {
-        file.by_ref().take(length as u64).read_to_end(into).doing("read", &path)
+        file.by_ref().take(length as u64).read_to_end(into).doing("read", path)
     };
     let mut bytes = Vec::new();
     let (mut offset, mut number) = (read(HEADER_SIZE, &mut bytes)? as u64, 0);
-    Header::decode(&bytes, MAGIC, &path)?;
+    Header::decode(&bytes, MAGIC, path)?;
     loop {
         bytes.clear();
         if read(CHUNK_HEADER, &mut bytes)? == CHUNK_HEADER {
             read(read_u32(&bytes) as usize, &mut bytes)?;
         }
-        let result = take(number, &bytes).map_err(|why| StoreError::corrupt(&path, offset, why))?;
+        let result = take(number, &bytes).map_err(|why| StoreError::corrupt(path, offset, why))?;
         (offset, number) = (offset + bytes.len() as u64, number + 1);
         if let Some(result) = result {
             return Ok((result, offset));

@@ -8,6 +8,7 @@ use ringkeeper_protocol::{
     path,
 };
 
+use super::base::LOST_EPOCHS_MARGIN;
 use super::transaction::Transaction;
 use super::writes::Requester;
 use super::{Position, State};
@@ -18,9 +19,6 @@ use crate::command::{
     Stamp, Switches,
 };
 use crate::membership::{Member, MemberId, Membership};
-
-/// A seed has lost an unknown number of elections' worth of zxids, which clients may have seen.
-const SEED_EPOCH_MARGIN: u32 = 10_000;
 
 /// The log itself is wrong. Nothing that a client sends leads here.
 #[derive(Debug, thiserror::Error)]
@@ -291,7 +289,7 @@ impl Applier<'_> {
 
     /// The entries that were lost may have passed a lock on, so no session can be trusted.
     fn seed(&mut self, members: &[Member], voter: MemberId) {
-        self.state.raise_epoch(SEED_EPOCH_MARGIN, &mut self.list);
+        self.state.raise_epoch(LOST_EPOCHS_MARGIN, &mut self.list);
         for (id, _) in self.state.sessions.sorted() {
             self.end_session(id);
         }

@@ -1,6 +1,7 @@
 //! The one writable state, and the one function that changes it.
 
 mod apply;
+mod base;
 pub(crate) mod nodes;
 mod sessions;
 mod transaction;
@@ -12,6 +13,7 @@ use ringkeeper_protocol::Zxid;
 use rkyv::{Archive, Deserialize, Serialize};
 
 pub use apply::ApplyError;
+pub use base::BASE_POSITION;
 use nodes::Nodes;
 pub use sessions::{Session, Sessions};
 

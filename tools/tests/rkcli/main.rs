@@ -1,6 +1,7 @@
 //! The `rkcli` binary, run as people and scripts run it.
 
 mod commands;
+mod data;
 mod driver;
 mod ensemble;
 mod invocation;

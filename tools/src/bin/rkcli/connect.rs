@@ -48,11 +48,15 @@ pub fn connector(options: &Options) -> Outcome<zk::Connector> {
         connector = connector.with_fail_eagerly();
     }
     for auth in &options.auth {
-        let malformed = || Failure::new("-auth takes scheme:credential, such as digest:ann:secret");
-        let (scheme, credential) = auth.split_once(':').ok_or_else(malformed)?;
+        let (scheme, credential) = split_auth(auth)?;
         connector = connector.with_auth(scheme, credential.as_bytes());
     }
     Ok(connector)
+}
+
+pub fn split_auth(auth: &str) -> Outcome<(&str, &str)> {
+    let malformed = || Failure::new("-auth takes scheme:credential, such as digest:ann:secret");
+    auth.split_once(':').ok_or_else(malformed)
 }
 
 pub fn without_spaces(servers: &str) -> String {

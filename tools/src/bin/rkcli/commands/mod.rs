@@ -2,6 +2,7 @@
 
 mod access;
 pub mod arguments;
+pub mod data;
 mod ensemble;
 pub mod format;
 pub mod help;
@@ -42,12 +43,13 @@ impl Command {
     }
 }
 
-const GROUPS: [(&str, &[&[Command]]); 6] = [
+const GROUPS: [(&str, &[&[Command]]); 7] = [
     ("Reading", &[read::COMMANDS]),
     ("Writing", &[write::COMMANDS]),
     ("Watching", &[watch::COMMANDS]),
     ("Access and quotas", &[access::COMMANDS, quota::COMMANDS]),
     ("Operating", &[locks::COMMANDS, status::COMMANDS, ensemble::COMMANDS]),
+    ("Moving and checking data", &[data::COMMANDS]),
     ("The shell", &[session::COMMANDS, help::COMMANDS]),
 ];
 

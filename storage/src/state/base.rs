@@ -1,0 +1,75 @@
+//! A base: a tree that came from elsewhere, and on which a new cluster is founded.
+//!
+//! It is a state like any other, at the first index of the log, but with no voters yet. Its
+//! lineage is a digest of its contents, so members can tell whether they hold the same one.
+
+use ringkeeper_protocol::{Zxid, path};
+
+use super::nodes::Nodes;
+use super::transaction::Transaction;
+use super::{Position, Sessions, State};
+use crate::membership::{ClusterId, Founding, Membership};
+
+/// The term is not 0, which Raft takes to match a log that lacks the entry.
+pub const BASE_POSITION: Position = Position { index: 1, term: 1 };
+
+/// Data that is put back has lost an unknown number of elections, whose zxids clients have seen.
+pub(super) const LOST_EPOCHS_MARGIN: u32 = 10_000;
+/// The start of 2026. Seconds since then fit an epoch for decades.
+const CLOCK_ORIGIN_S: i64 = 1_767_225_600;
+/// So that a clock which is far off cannot use up the epochs.
+const MAX_CLOCK_EPOCH: i64 = 1 << 30;
+
+impl State {
+    /// `last` is the last zxid of the data's former home, and new ones start in `epoch`.
+    pub(crate) fn base(mut nodes: Nodes, sessions: Sessions, last: Zxid, epoch: u32) -> State {
+        let version = Zxid::start_of_epoch(epoch).0;
+        let membership = Membership { version, ..Membership::of(Vec::new()) };
+        write_config(&mut nodes, &membership);
+        // Zxids are left out: members that saw other elections can still hold the same data.
+        let lineage = ClusterId(nodes.digest.wrapping_add(sessions.digest()));
+        let applied = BASE_POSITION;
+        State { lineage, rules_version: 1, applied, zxid: last, membership, sessions, nodes }
+    }
+
+    /// The digest of this base, unless a cluster has been founded on it or it never was one.
+    pub fn base_digest(&self) -> Option<ClusterId> {
+        let is_base = self.applied == BASE_POSITION && self.membership.voters.is_empty();
+        is_base.then_some(self.lineage)
+    }
+
+    /// Makes this the state with which `founding`'s log begins. It must not have applied entries.
+    pub fn begin_cluster(&mut self, founding: &Founding) {
+        if self.base_digest().is_none() {
+            return *self = State::founded(founding);
+        }
+        self.membership = founding.membership.clone();
+        self.zxid = Zxid(self.membership.version);
+        write_config(&mut self.nodes, &self.membership);
+    }
+
+    /// A base for going back to this state after later changes were lost. Those may have passed a
+    /// lock on, so every session ends. The epoch also follows the clock, so that it rises even
+    /// when the same state, or an older one, is put back a second time.
+    pub fn into_restored(mut self, wall_ms: i64) -> State {
+        let owned = self.tree().owners().flat_map(|owner| self.tree().ephemerals_of(owner));
+        let ephemerals: Vec<_> = owned.cloned().collect();
+        let (mut zxid, mut changes) = (self.zxid, Vec::new());
+        let mut transaction = Transaction::begin(&mut self.nodes, &mut zxid, 0, &mut changes);
+        ephemerals.iter().for_each(|path| transaction.delete(path));
+        let by_clock = (wall_ms / 1000 - CLOCK_ORIGIN_S).clamp(0, MAX_CLOCK_EPOCH) as u32;
+        let epoch = by_clock.max(self.zxid.epoch() + LOST_EPOCHS_MARGIN);
+        State::base(self.nodes, Sessions::default(), self.zxid, epoch)
+    }
+}
+
+/// A rising `mzxid` tells clients that watched the old membership to read it again.
+fn write_config(nodes: &mut Nodes, membership: &Membership) {
+    let config = nodes.tree.get(path::CONFIG).expect("built-in nodes stay");
+    let mut config = config.with_data(Some(membership.text().as_bytes()));
+    (config.version, config.mzxid, config.mtime) = match membership.is_standalone() {
+        true => (0, Zxid(0), 0),
+        false => (-1, Zxid(membership.version), 0),
+    };
+    nodes.put(config.into());
+}

@@ -1,0 +1,106 @@
+//! Writes a state as one of ZooKeeper's snapshots, which is all that ZooKeeper needs to start.
+
+use std::io;
+
+use adler2::Adler32;
+use hashbrown::HashMap;
+use ringkeeper_protocol::{Put, path};
+
+use super::{FILE_VERSION, SNAPSHOT_MAGIC, owner_of};
+use crate::access::AclList;
+use crate::disk::{Caching, DiskFile};
+use crate::error::StoreError;
+use crate::files::Files;
+use crate::state::State;
+use crate::tree::{Kind, Node, Tree};
+
+const STEP_BYTES: usize = 1 << 20;
+
+pub struct Exported {
+    /// ZooKeeper deletes these unless it runs with `extendedTypesEnabled`.
+    pub ttl_nodes: usize,
+}
+
+/// `files.snapshot_dir` is the `version-2` directory.
+pub fn export(state: &State, files: &Files) -> Result<Exported, StoreError> {
+    let path = files.snapshot_dir.join(format!("snapshot.{:x}", state.zxid().0));
+    files.publish(&path, Caching::Buffered, |file| {
+        write(state, Output { file, pending: Vec::new(), checksum: Adler32::new(), offset: 0 })
+    })?;
+    let ttl_nodes = walk(state.tree()).filter(|node| matches!(node.kind, Kind::Ttl { .. })).count();
+    Ok(Exported { ttl_nodes })
+}
+
+struct Output<'a> {
+    file: &'a mut dyn DiskFile,
+    pending: Vec<u8>,
+    checksum: Adler32,
+    offset: u64,
+}
+
+impl Output<'_> {
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.write_at(&self.pending, self.offset)?;
+        self.checksum.write_slice(&self.pending);
+        self.offset += self.pending.len() as u64;
+        self.pending.clear();
+        Ok(())
+    }
+}
+
+/// Parents come before their children.
+fn walk(tree: &Tree) -> impl Iterator<Item = &Node> {
+    let mut unvisited = vec![path::ROOT];
+    std::iter::from_fn(move || {
+        let node = tree.get(unvisited.pop()?).expect("every listed child exists");
+        let children = node.children().into_iter().flat_map(|children| &children.paths);
+        unvisited.extend(children.map(|path| path.as_str()));
+        Some(&**node)
+    })
+}
+
+fn write(state: &State, mut output: Output<'_>) -> io::Result<()> {
+    let out = &mut output.pending;
+    out.extend(SNAPSHOT_MAGIC);
+    out.put_int(FILE_VERSION);
+    out.put_long(-1);
+    out.put_list(Some(&state.sessions().sorted()), |out, (id, session)| {
+        out.put_long(id.0);
+        out.put_int(session.timeout_ms as i32);
+    });
+    let (mut keys, mut table) = (HashMap::<&AclList, i64>::new(), Vec::new());
+    for node in walk(state.tree()) {
+        keys.entry(&node.acl).or_insert_with(|| {
+            table.push((table.len() as i64 + 1, &node.acl.entries));
+            table.len() as i64
+        });
+    }
+    out.put_list(Some(&table), |out, (key, entries)| {
+        out.put_long(*key);
+        out.put_list(Some(entries), |out, entry| entry.as_wire().encode(out));
+    });
+    for node in walk(state.tree()) {
+        put_node(node, keys[&*node.acl], &mut output.pending);
+        if output.pending.len() >= STEP_BYTES {
+            output.flush()?;
+        }
+    }
+    output.pending.put_str(path::ROOT);
+    output.flush()?;
+    output.pending.put_long(output.checksum.checksum().into());
+    output.pending.put_str(path::ROOT);
+    output.flush()
+}
+
+fn put_node(node: &Node, acl_key: i64, out: &mut Vec<u8>) {
+    out.put_str(if node.path == path::ROOT { "" } else { &node.path });
+    // A standalone ZooKeeper would go on telling clients of the old members.
+    let data = if node.path == path::CONFIG { Some(&[][..]) } else { node.data().map(|d| &**d) };
+    out.put_buffer(data);
+    let longs = [acl_key, node.czxid.0, node.mzxid.0, node.ctime, node.mtime];
+    longs.into_iter().for_each(|field| out.put_long(field));
+    let ints = [node.version, node.created_children, node.aversion];
+    ints.into_iter().for_each(|field| out.put_int(field));
+    out.put_long(owner_of(node));
+    out.put_long(node.pzxid.0);
+}
