@@ -37,12 +37,12 @@ class Product(enum.Enum):
     RINGKEEPER = "ringkeeper"
     ZOOKEEPER = "zookeeper"
 
-    def command(self, flags: list[str]) -> list[str]:
+    def command(self, flags: list[str], release: str | None = None) -> list[str]:
         if self is Product.RINGKEEPER:
             # Several shards, so that the sessions of one test land on different cores.
             return [binary("ringkeeper"), "-Dcores=3", *flags]
         main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
-        return [*JAVA, "-cp", zookeeper_classpath(), *flags, main]
+        return [*JAVA, "-cp", zookeeper_classpath(release), *flags, main]
 
 
 UNDER_TEST = Product(os.environ.get("INTEROP_SERVER", "ringkeeper"))
@@ -53,8 +53,9 @@ def binary(name: str) -> str:
 
 
 @functools.cache
-def zookeeper_classpath() -> str:
-    return subprocess.check_output([HERE / "zookeeper-classpath"], text=True).strip()
+def zookeeper_classpath(release: str | None = None) -> str:
+    command = [str(HERE / "zookeeper-classpath"), release or ""]
+    return subprocess.check_output(command, text=True).strip()
 
 
 def wait_until(condition: Callable[[], object], what: str) -> None:
@@ -87,19 +88,19 @@ class Server:
 
     def __init__(self, number: int, command: list[str]) -> None:
         self.number = number
-        self._command = command
+        self.command = command
         self._ports = (Port(), Port(), Port())
         self.port, quorum_port, election_port = (port.number for port in self._ports)
         self.address = f"{HOST}:{self.port}"
         self.member_line = f"{HOST}:{quorum_port}:{election_port}:participant;{self.address}"
         self._directory = Path(tempfile.mkdtemp(prefix="ringkeeper-interop-"))
+        self.data = self._directory / "data"
         self._process: subprocess.Popen[bytes] | None = None
 
     def configure(self, settings: Mapping[str, str]) -> None:
-        data = self._directory / "data"
-        data.mkdir()
-        (data / "myid").write_text(f"{self.number}\n")
-        own = {"dataDir": data, "clientPort": self.port, "clientPortAddress": HOST}
+        self.data.mkdir()
+        (self.data / "myid").write_text(f"{self.number}\n")
+        own = {"dataDir": self.data, "clientPort": self.port, "clientPortAddress": HOST}
         lines = (f"{key}={value}\n" for key, value in {**settings, **own}.items())
         (self._directory / "zoo.cfg").write_text("".join(lines))
 
@@ -110,7 +111,7 @@ class Server:
     def run(self) -> None:
         if self._process is None:
             with (self._directory / "log").open("ab") as log:
-                command = [*self._command, str(self._directory / "zoo.cfg")]
+                command = [*self.command, str(self._directory / "zoo.cfg")]
                 self._process = subprocess.Popen(
                     command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
                 )
@@ -168,8 +169,11 @@ class Ensemble:
         product: Product = UNDER_TEST,
         settings: Mapping[str, str] = {},
         properties: Mapping[str, str] = {},
+        release: str | None = None,
     ) -> None:
-        command = product.command([f"-D{key}={value}" for key, value in properties.items()])
+        command = product.command(
+            [f"-D{key}={value}" for key, value in properties.items()], release
+        )
         self.servers = [Server(number, command) for number in range(1, size + 1)]
         members = {f"server.{each.number}": each.member_line for each in self} if size > 1 else {}
         for server in self:

@@ -7,11 +7,15 @@
   <version>0</version>
   <packaging>pom</packaging>
 
+  <properties>
+    <wanted.version>3.9.5</wanted.version>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>org.apache.zookeeper</groupId>
       <artifactId>zookeeper</artifactId>
-      <version>3.9.5</version>
+      <version>${wanted.version}</version>
     </dependency>
     <!-- The server and zkCli need these, but ZooKeeper's POM does not pass them on. -->
     <dependency>
