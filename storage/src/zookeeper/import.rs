@@ -76,10 +76,11 @@ impl<'a> Source<'a> {
         let first = self.logs.iter().rposition(|(zxid, _)| zxid.0 - 1 <= replay.start.0);
         let mut logs = self.logs[first.unwrap_or(0)..].iter();
         let replayed = logs.try_for_each(|log| replay.log(self.disk, log));
+        let has_read_nothing = !replay.has_snapshot && replay.transactions == 0;
         match (passed_over, replayed) {
             // Only the damaged snapshot had what the logs lack.
             (Some((_, damage)), Err(ImportError::Gap { .. })) => Err(damage),
-            (Some((zxid, damage)), Ok(())) if replay.last < zxid => Err(damage),
+            (Some((zxid, damage)), Ok(())) if replay.last < zxid || has_read_nothing => Err(damage),
             (_, replayed) => replayed,
         }?;
         let epoch = self.next_epoch(replay.last)?;
