@@ -44,12 +44,16 @@ pub struct Service {
     pub mode: Mode,
     /// A leader with a quorum knows of all activity up to this moment.
     pub confirmed_at: Moment,
+    /// The voters have changed, and a majority of the former ones is still needed.
+    pub is_settling: bool,
 }
 
 impl Service {
     /// A standalone server is its own quorum, always.
-    pub const STANDALONE: Service = Service { mode: Mode::Up, confirmed_at: Moment::NEVER };
-    pub const DOWN: Service = Service { mode: Mode::Down, confirmed_at: Moment::START };
+    pub const STANDALONE: Service =
+        Service { mode: Mode::Up, confirmed_at: Moment::NEVER, is_settling: false };
+    pub const DOWN: Service =
+        Service { mode: Mode::Down, confirmed_at: Moment::START, is_settling: false };
 }
 
 /// Which handshakes a server accepts.

@@ -161,7 +161,11 @@ impl Sequencer {
             }
             _ => Mode::Down,
         };
-        let service = Service { mode, confirmed_at: lease.confirmed_at.unwrap_or(Moment::START) };
+        let service = Service {
+            mode,
+            confirmed_at: lease.confirmed_at.unwrap_or(Moment::START),
+            is_settling: !self.state.membership().outgoing.is_empty(),
+        };
         let before = std::mem::replace(&mut lease.service, service);
         if before != service {
             if matches!(self.feed.back(), Some(Feed::Service(queued)) if queued.mode == mode) {

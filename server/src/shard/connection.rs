@@ -30,6 +30,8 @@ pub(super) struct Connection {
     /// `input` starts with a whole request that must wait.
     pub is_paused: bool,
     pub output: Output,
+    /// `output` has the reply to a reconfig, and waits until that has settled.
+    pub is_held: bool,
     /// What `output` held when it was last counted toward the shard's budget.
     pub counted_bytes: usize,
     pending: VecDeque<Pending>,
@@ -115,6 +117,7 @@ impl Connection {
             input: Vec::new(),
             is_paused: false,
             output: Output::default(),
+            is_held: false,
             counted_bytes: 0,
             pending: VecDeque::new(),
             pending_bytes: 0,

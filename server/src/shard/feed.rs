@@ -2,7 +2,7 @@
 //! the reads that waited behind it.
 
 use ringkeeper_protocol::acl::perms;
-use ringkeeper_protocol::{EventType, SessionId, WatchEvent, path};
+use ringkeeper_protocol::{EventType, OpCode, SessionId, WatchEvent, path};
 use ringkeeper_storage::changes::{Change, ChangeList};
 use ringkeeper_storage::command::ConnectionId;
 use ringkeeper_storage::tree::Node;
@@ -161,6 +161,11 @@ impl Shard {
     /// Sessions of the cluster's outlast a change of mode: only their own timeouts end them.
     fn change_service(&mut self, service: Service, now: Moment) {
         let before = std::mem::replace(&mut self.common.service, service);
+        while !service.is_settling
+            && let Some(id) = self.common.held.pop()
+        {
+            self.on_connection(id, &mut Vec::new(), |_, connection| connection.is_held = false);
+        }
         if before.mode != service.mode {
             self.close_all(now, |phase| match phase {
                 Phase::Connecting { .. } => service.mode != Mode::Up,
@@ -184,6 +189,14 @@ impl Common {
     fn deliver(&mut self, connection: &mut Connection, reply: &[u8], now: Moment) {
         if let Some(write) = connection.take_pending(0) {
             connection.output.bytes().extend_from_slice(reply);
+            // Operators shut removed members down as soon as they are answered, which would cost
+            // the quorum while those still count. An ensemble's next `Service` tells if they do.
+            if write.opcode == OpCode::Reconfig.code()
+                && self.service != Service::STANDALONE
+                && !std::mem::replace(&mut connection.is_held, true)
+            {
+                self.held.push(connection.id);
+            }
             self.count_reply(connection, &write, now);
             self.answer_waiting(connection, now);
         }

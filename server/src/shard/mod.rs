@@ -84,6 +84,7 @@ struct Common {
     due_for_io: VecDeque<ConnectionId>,
     awaiting_admission: VecDeque<ConnectionId>,
     active: Vec<ConnectionId>,
+    held: Vec<ConnectionId>,
     questions: Vec<(ConnectionId, Question)>,
     /// Each backup under way holds a reference.
     backups: Rc<()>,
@@ -133,6 +134,7 @@ impl Shard {
             due_for_io: VecDeque::new(),
             awaiting_admission: VecDeque::new(),
             active: Vec::new(),
+            held: Vec::new(),
             questions: Vec::new(),
             backups: Rc::default(),
             held_bytes: 0,
@@ -196,7 +198,8 @@ impl Shard {
     }
 
     pub fn output(&mut self, id: ConnectionId) -> &[u8] {
-        let Some(connection) = find(&mut self.connections, id) else { return &[] };
+        let connection = find(&mut self.connections, id).filter(|connection| !connection.is_held);
+        let Some(connection) = connection else { return &[] };
         connection.output.refill();
         if connection.output.ready_bytes().is_empty() && !connection.output.is_empty() {
             self.common.settle(connection);
