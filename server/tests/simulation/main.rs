@@ -42,7 +42,10 @@ fn every_guarantee_holds_under_faults() {
     }
     let (mut totals, mut failed) = (history::Tally::new(), Vec::new());
     for seed in seeds.clone() {
-        let tally = catch_unwind(|| World::new(seed).run()).inspect_err(|_| failed.push(seed));
+        let tally = catch_unwind(|| World::new(seed).run()).inspect_err(|_| {
+            eprintln!("seed {seed} failed");
+            failed.push(seed);
+        });
         tally
             .into_iter()
             .flatten()

@@ -11,7 +11,7 @@ use ringkeeper_protocol::{
     Request, RequestHeader, SessionId, Stat, WatchEvent, Zxid,
 };
 
-use crate::PATIENCE;
+use crate::{PATIENCE, wait_for};
 
 /// A socket that speaks in frames, before or without any handshake.
 #[derive(Debug)]
@@ -83,10 +83,10 @@ pub struct Event {
 
 /// Sessions.
 impl Client {
-    /// A new session that outlasts a test without pings.
+    /// A new session that outlasts a test without pings. Waits for a server that refuses.
     #[track_caller]
     pub fn connect(address: SocketAddr) -> Client {
-        Client::with_timeout(address, 2 * PATIENCE).expect("a new session")
+        wait_for("a new session", || Client::with_timeout(address, 2 * PATIENCE).ok())
     }
 
     pub fn with_timeout(address: SocketAddr, timeout: Duration) -> io::Result<Client> {

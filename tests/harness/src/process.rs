@@ -73,7 +73,7 @@ impl Process {
         wait_until("the process to stop", || self.status_field("State").starts_with('T'));
     }
 
-    /// The most memory that the process has ever had resident.
+    /// The most memory that the process has ever had resident. Approximate: it can fall a little.
     pub fn peak_memory_bytes(&self) -> u64 {
         let kib = self.status_field("VmHWM");
         kib.trim_end_matches(" kB").parse::<u64>().expect("a size in kB") * 1024

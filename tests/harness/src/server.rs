@@ -58,7 +58,7 @@ impl Server {
         self.address().to_string()
     }
 
-    /// A raw client with a new session.
+    /// A raw client with a new session, as soon as the server gives one.
     #[track_caller]
     pub fn client(&self) -> Client {
         Client::connect(self.address())

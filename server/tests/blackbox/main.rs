@@ -1,0 +1,36 @@
+//! The real binary, seen only as clients and operators see it.
+//!
+//! To check the tests against Apache ZooKeeper, which must pass all of `script`, `ordering`,
+//! `reaping` and `rust_client`:
+//!
+//! ```sh
+//! RINGKEEPER_TEST_ZOOKEEPER=$(tests/interop/zookeeper-classpath) \
+//!     cargo test --test blackbox -- script::one_shard
+//! ```
+
+/// Makes two tests of each function that takes a [`Setup`](ringkeeper_harness::Setup).
+macro_rules! with_one_and_four_shards {
+    ($($name:ident),* $(,)?) => {
+        mod one_shard {
+            $(#[test] fn $name() { super::$name(crate::support::setup()) })*
+        }
+        mod four_shards {
+            $(#[test] fn $name() { super::$name(crate::support::setup().set("cores", 4)) })*
+        }
+    };
+}
+
+mod bad_clients;
+mod cluster;
+mod crashes;
+mod files;
+mod greedy_clients;
+mod large_trees;
+mod ordering;
+mod reaping;
+mod rust_client;
+mod script;
+mod sessions;
+mod start_up;
+mod support;
+mod words;
