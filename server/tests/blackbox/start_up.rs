@@ -169,7 +169,7 @@ fn zookeepers_files_are_never_served_as_an_empty_tree() {
         // The first refusal must leave nothing that lets a second start through.
         for _ in 0..2 {
             server.spawn();
-            assert_refused(&mut server, 3, &["version-2"]);
+            assert_refused(&mut server, 3, &["ERROR", "version-2"]);
         }
         assert_eq!(fs::read_to_string(theirs.join(file)).unwrap(), "ZooKeeper's");
     }
