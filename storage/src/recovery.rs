@@ -240,7 +240,7 @@ impl Replay {
         while tail.front().is_some_and(|entry| entry.index <= commit)
             && let Some(entry) = tail.pop_front()
         {
-            backlog.changes += state.apply(&entry, None)?.transactions();
+            backlog.changes += state.replay(&entry)?;
         }
         Ok(())
     }

@@ -27,7 +27,7 @@ impl Recovered {
     pub fn into_latest(mut self, files: &Files) -> Result<State, StoreError> {
         for entry in &self.tail {
             let unusable = |why| StoreError::corrupt(&files.segment(self.end.0), 0, why);
-            self.state.apply(entry, None).map_err(unusable)?;
+            self.state.replay(entry).map_err(unusable)?;
         }
         Ok(self.state)
     }

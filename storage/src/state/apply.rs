@@ -39,6 +39,15 @@ impl State {
         entry: &Entry,
         process: Option<ProcessId>,
     ) -> Result<ChangeList, ApplyError> {
+        self.apply_for(entry, Audience::Shards(process))
+    }
+
+    /// Applies the next entry with nobody to tell, and returns how many zxids it took.
+    pub fn replay(&mut self, entry: &Entry) -> Result<u64, ApplyError> {
+        self.apply_for(entry, Audience::Nobody).map(|list| list.transactions())
+    }
+
+    fn apply_for(&mut self, entry: &Entry, audience: Audience) -> Result<ChangeList, ApplyError> {
         assert_eq!(entry.index, self.applied.index + 1, "entries are applied in order");
         let mut list = ChangeList::default();
         if self.applied.index != 0 && entry.term != self.applied.term {
@@ -49,10 +58,10 @@ impl State {
             return Ok(list);
         }
         let stamp: Stamp = archive::decode(&entry.stamp)?;
-        let mut applier = Applier { state: self, stamp: &stamp, list };
+        let mut applier = Applier { state: self, stamp: &stamp, audience, list };
         applier.directive()?;
         if !entry.batch.is_empty() {
-            applier.batch(archive::view(&entry.batch)?, process)?;
+            applier.batch(archive::view(&entry.batch)?)?;
         }
         Ok(applier.list)
     }
@@ -63,9 +72,17 @@ impl State {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Audience {
+    Shards(Option<ProcessId>),
+    /// No change list shares the nodes, so a parent changes in place instead of being copied.
+    Nobody,
+}
+
 struct Applier<'a> {
     state: &'a mut State,
     stamp: &'a Stamp,
+    audience: Audience,
     list: ChangeList,
 }
 
@@ -73,10 +90,14 @@ impl Applier<'_> {
     /// Takes the next zxid and runs `change` under it, with the buffer for a reply's body.
     fn transact<T>(&mut self, change: impl FnOnce(&mut Transaction<'_>, &mut Vec<u8>) -> T) -> T {
         let State { nodes, zxid, .. } = self.state;
+        let after_begin = self.list.changes.len() + 1;
         let mut transaction =
             Transaction::begin(nodes, zxid, self.stamp.time_ms, &mut self.list.changes);
         let result = change(&mut transaction, &mut self.list.replies);
-        transaction.end();
+        match self.audience {
+            Audience::Shards(_) => transaction.end(),
+            Audience::Nobody => self.list.changes.truncate(after_begin),
+        }
         result
     }
 
@@ -109,15 +130,12 @@ impl Applier<'_> {
         Ok(())
     }
 
-    fn batch(
-        &mut self,
-        batch: &ArchivedBatch,
-        process: Option<ProcessId>,
-    ) -> Result<(), Malformed> {
+    fn batch(&mut self, batch: &ArchivedBatch) -> Result<(), Malformed> {
         let origin: Origin = archive::owned(&batch.origin)?;
         let switches: Switches = archive::owned(&batch.switches)?;
         let callers: Vec<Caller> = archive::owned(&batch.callers)?;
-        self.list.origin = (Some(origin.process) == process).then_some(origin);
+        self.list.origin =
+            (self.audience == Audience::Shards(Some(origin.process))).then_some(origin);
         self.list.changes.reserve(3 * batch.requests.len() + 1);
         self.list.replies.reserve((4 + ReplyHeader::SIZE + Stat::SIZE) * batch.requests.len());
         for handshake in batch.handshakes.iter() {

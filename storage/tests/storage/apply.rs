@@ -94,7 +94,10 @@ fn check(workload: &mut Workload, mut state: State, entries: u32) {
         assert_eq!(list.has_gap, workload.model.has_gap);
         follow(&mut replica, &list);
         let frozen = (count % 20 == 0).then(|| (Encoder::new(&twin), twin.digest()));
-        assert!(twin.apply(&entry, None).unwrap().replies.is_empty());
+        match count % 2 {
+            0 => assert_eq!(twin.replay(&entry).unwrap(), list.transactions()),
+            _ => assert!(twin.apply(&entry, None).unwrap().replies.is_empty()),
+        }
         if let Some((encoder, digest_before)) = frozen {
             twin = decode(encoder);
             assert_eq!(twin.digest(), digest_before, "a later entry shows in a snapshot");
