@@ -57,7 +57,7 @@ impl Reaper {
                 victims.push(Reap {
                     path: node.path.to_string(),
                     mzxid: node.mzxid.0,
-                    pzxid: node.pzxid.0,
+                    pzxid: node.counters().pzxid.0,
                 });
             }
         }
@@ -74,10 +74,11 @@ impl Reaper {
 
     fn is_due(&self, node: &Node, wall_ms: i64) -> bool {
         let age_ms = wall_ms.saturating_sub(node.mtime);
-        match node.kind {
+        match node.kind() {
             Kind::Ttl { ttl_ms } => age_ms > ttl_ms,
             _ => {
-                node.created_children > 0 || self.rules.never_used_ms.is_some_and(|ms| age_ms > ms)
+                node.counters().created_children > 0
+                    || self.rules.never_used_ms.is_some_and(|ms| age_ms > ms)
             }
         }
     }

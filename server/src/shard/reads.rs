@@ -211,7 +211,7 @@ impl Common {
                         (node.mzxid > set.relative_zxid).then_some(NodeDataChanged)
                     }
                     (_, Some(node)) => {
-                        (node.pzxid > set.relative_zxid).then_some(NodeChildrenChanged)
+                        (node.counters().pzxid > set.relative_zxid).then_some(NodeChildrenChanged)
                     }
                 };
                 let Some(kind) = missed else {

@@ -8,7 +8,7 @@ use crate::access::AclList;
 use crate::archive::{self, Malformed};
 use crate::state::nodes::Nodes;
 use crate::state::{Session, Sessions, State};
-use crate::tree::{Kind, Node};
+use crate::tree::{Counters, Kind, Node};
 
 #[derive(Default)]
 pub struct Decoder {
@@ -94,8 +94,8 @@ fn node_of(record: &NodeRecord, path: &str, acl: &Arc<AclList>) -> Node {
         KindRecord::Ttl(ttl_ms) => Kind::Ttl { ttl_ms },
     };
     let mut node = Node::new(path.into(), acl.clone(), kind, Zxid(record.czxid), record.ctime);
-    (node.mzxid, node.pzxid, node.mtime) = (Zxid(record.mzxid), Zxid(record.pzxid), record.mtime);
-    (node.version, node.aversion) = (record.version, record.aversion);
-    node.created_children = record.created_children;
+    (node.mzxid, node.mtime, node.version) = (Zxid(record.mzxid), record.mtime, record.version);
+    let NodeRecord { pzxid, aversion, created_children, .. } = *record;
+    node.edit_counters(|all| *all = Counters { pzxid: Zxid(pzxid), aversion, created_children });
     node
 }

@@ -7,7 +7,7 @@ use ringkeeper_protocol::{SessionId, Zxid, path};
 use super::{CHUNK_HEADER, Chunk, KindRecord, NodeChunk, NodeRecord, Prologue, checksum};
 use crate::archive;
 use crate::state::{Position, Session, State};
-use crate::tree::{Index, Kind, Node, NodePath, Tree};
+use crate::tree::{Counters, Index, Kind, Node, NodePath, Tree};
 
 /// Small enough that making or reading one does not keep a core from its clients.
 const CHUNK_TARGET_BYTES: usize = 256 << 10;
@@ -123,12 +123,13 @@ impl Iterator for Encoder {
 }
 
 fn record_of(node: &Node, name: &str, acl: u32) -> NodeRecord {
+    let Counters { pzxid, aversion, created_children } = node.counters();
     NodeRecord {
         name_len: name.len() as u32,
         data_len: node.data().map(|data| data.len() as u32),
         acl,
         child_count: node.child_count() as u32,
-        kind: match node.kind {
+        kind: match node.kind() {
             Kind::Persistent => KindRecord::Persistent,
             Kind::Ephemeral(session) => KindRecord::Ephemeral(session.0),
             Kind::Container => KindRecord::Container,
@@ -136,11 +137,11 @@ fn record_of(node: &Node, name: &str, acl: u32) -> NodeRecord {
         },
         czxid: node.czxid.0,
         mzxid: node.mzxid.0,
-        pzxid: node.pzxid.0,
+        pzxid: pzxid.0,
         ctime: node.ctime,
         mtime: node.mtime,
         version: node.version,
-        aversion: node.aversion,
-        created_children: node.created_children,
+        aversion,
+        created_children,
     }
 }

@@ -256,7 +256,7 @@ impl Applier<'_> {
     /// A node that was deleted and created again, or had a child meanwhile, has other zxids.
     fn reap(&mut self, victim: &Reap) {
         let is_unchanged = self.state.tree().get(&victim.path).is_some_and(|node| {
-            (node.mzxid.0, node.pzxid.0) == (victim.mzxid, victim.pzxid)
+            (node.mzxid.0, node.counters().pzxid.0) == (victim.mzxid, victim.pzxid)
                 && self.state.nodes.reapable.contains(&node.path)
         });
         if is_unchanged {

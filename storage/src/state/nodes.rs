@@ -19,7 +19,7 @@ pub(crate) struct Nodes {
 }
 
 fn is_reapable(node: &Node) -> bool {
-    matches!(node.kind, Kind::Container | Kind::Ttl { .. }) && node.children().is_none()
+    matches!(node.kind(), Kind::Container | Kind::Ttl { .. }) && node.children().is_none()
 }
 
 impl Nodes {
@@ -37,7 +37,7 @@ impl Nodes {
             node.set_data(Some(b""));
             if name == path::CONFIG {
                 node.set_data(Some(config.as_bytes()));
-                node.aversion = -1;
+                node.edit_counters(|counters| counters.aversion = -1);
                 node.version = if config.is_empty() { 0 } else { -1 };
             }
             if let Some(parent) = path::ancestors(name).next() {

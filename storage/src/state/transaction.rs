@@ -73,8 +73,8 @@ impl<'a> Transaction<'a> {
         self.edit_parent(&path, |parent| {
             parent.add_child(path.clone());
             // The counter sticks at its limit, and `pzxid` with it, as in ZooKeeper.
-            if let Some(count) = parent.created_children.checked_add(1) {
-                (parent.created_children, parent.pzxid) = (count, zxid);
+            if let Some(count) = parent.counters().created_children.checked_add(1) {
+                parent.edit_counters(|it| (it.created_children, it.pzxid) = (count, zxid));
                 warn_if_running_out(parent);
             }
         });
@@ -93,7 +93,7 @@ impl<'a> Transaction<'a> {
         let zxid = self.zxid;
         self.edit_parent(path, |parent| {
             parent.remove_child(&node.path);
-            parent.pzxid = zxid;
+            parent.edit_counters(|counters| counters.pzxid = zxid);
         });
         self.changes.push(Change::Deleted(node));
     }
@@ -110,7 +110,8 @@ impl<'a> Transaction<'a> {
     pub fn set_acl(&mut self, path: &str, acl: Arc<AclList>) -> Stat {
         let mut stat = Stat::default();
         self.edit(path, |node| {
-            (node.acl, node.aversion) = (acl, node.aversion.wrapping_add(1));
+            node.acl = acl;
+            node.edit_counters(|counters| counters.aversion = counters.aversion.wrapping_add(1));
             stat = node.stat();
         });
         stat
@@ -143,7 +144,7 @@ impl<'a> Transaction<'a> {
 }
 
 fn warn_if_running_out(parent: &Node) {
-    let count = parent.created_children;
+    let count = parent.counters().created_children;
     if count >= COUNTER_WARNING && count % COUNTER_WARNING_STEP == 0 {
         tracing::warn!(
             "{:?} has used {count} of its {} sequence numbers; delete and recreate it before \

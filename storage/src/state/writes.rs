@@ -54,7 +54,8 @@ impl Transaction<'_> {
             Write::SetAcl { path, acl, version } => {
                 let path = valid(path)?;
                 let acl = self.nodes.acls.resolve(acl.as_deref(), by.identity)?;
-                expect_version(self.permitted(path, perms::ADMIN, by)?.aversion, *version)?;
+                let node = self.permitted(path, perms::ADMIN, by)?;
+                expect_version(node.counters().aversion, *version)?;
                 self.set_acl(path, acl).encode(out);
             }
             Write::Check { path, version } => {
@@ -117,7 +118,7 @@ impl Transaction<'_> {
         let acl = self.nodes.acls.resolve(create.acl.as_deref(), by.identity)?;
         let parent = self.permitted(parent, perms::CREATE, by)?;
         let path: NodePath = match mode.is_sequential() {
-            true => format!("{prefix}{:010}", parent.created_children).into(),
+            true => format!("{prefix}{:010}", parent.counters().created_children).into(),
             false => prefix.into(),
         };
         if !path::is_valid(&path) {

@@ -18,8 +18,15 @@ pub struct Index {
 }
 
 /// Uses the middle of the hash, because the table itself uses its two ends.
+///
+/// The first part gets twice the share of the last. With equal shares they would all double at
+/// once, and a tree just past that size would keep every table half empty.
 fn part_of(hash: u64) -> usize {
-    (hash >> 32) as usize % PARTS
+    const BITS: u32 = 20;
+    let x = (hash >> 32) & ((1 << BITS) - 1);
+    // (2x + x²) / 3, for x as a fraction of one.
+    let fraction = ((2 << BITS) * x + x * x) / 3;
+    ((fraction * PARTS as u64) >> (2 * BITS)) as usize
 }
 
 impl Index {

@@ -10,7 +10,7 @@ use ringkeeper_protocol::{SessionId, path};
 
 pub use census::Census;
 pub(crate) use index::Index;
-pub use node::{Children, Data, Kind, Node, NodePath, NodeRef};
+pub use node::{Children, Counters, Data, Kind, Node, NodePath, NodeRef};
 
 #[derive(Clone, Debug)]
 pub struct Tree {

@@ -29,46 +29,101 @@ pub struct Children {
     pub name_bytes: usize,
 }
 
+/// The fields that stay as a node was created with, until it gets a child or another ACL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Counters {
+    pub pzxid: Zxid,
+    pub aversion: i32,
+    /// How many children were ever created here: the next sequence number.
+    pub created_children: i32,
+}
+
+/// Kept apart, because most nodes are plain leaves, which need none of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Extras {
+    /// Never `Ephemeral`: a lock's node should cost no second allocation.
+    kind: Kind,
+    counters: Counters,
+    children: Children,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     pub path: NodePath,
     pub acl: Arc<AclList>,
-    pub kind: Kind,
     pub czxid: Zxid,
     pub mzxid: Zxid,
-    pub pzxid: Zxid,
     pub ctime: i64,
     pub mtime: i64,
     pub version: i32,
-    pub aversion: i32,
-    /// How many children were ever created here: the next sequence number.
-    pub created_children: i32,
     data: Option<Data>,
     /// Saves hashing the data again each time a child changes.
     data_digest: u32,
-    /// `None` for a leaf, as most nodes are.
-    children: Option<Box<Children>>,
+    owner: SessionId,
+    /// `None` whenever it would equal [`Node::plain_extras`], so that equal nodes compare equal.
+    extras: Option<Box<Extras>>,
 }
+
+// With its reference count a node fills one of the allocator's size classes. The next is 112.
+const _: () = assert!(size_of::<usize>() + size_of::<Node>() <= 96);
 
 impl Node {
     /// A node with null data, as the transaction `zxid` at `time_ms` creates it.
     pub fn new(path: NodePath, acl: Arc<AclList>, kind: Kind, zxid: Zxid, time_ms: i64) -> Self {
-        Node {
+        let mut node = Node {
             path,
             acl,
-            kind,
             czxid: zxid,
             mzxid: zxid,
-            pzxid: zxid,
             ctime: time_ms,
             mtime: time_ms,
             version: 0,
-            aversion: 0,
-            created_children: 0,
             data: None,
             data_digest: 0,
-            children: None,
+            owner: SessionId::NONE,
+            extras: None,
+        };
+        match kind {
+            Kind::Persistent => {}
+            Kind::Ephemeral(session) => node.owner = session,
+            Kind::Container | Kind::Ttl { .. } => node.edit_extras(|extras| extras.kind = kind),
         }
+        node
+    }
+
+    fn plain_counters(&self) -> Counters {
+        Counters { pzxid: self.czxid, aversion: 0, created_children: 0 }
+    }
+
+    fn plain_extras(&self) -> Extras {
+        let counters = self.plain_counters();
+        Extras { kind: Kind::Persistent, counters, children: Children::default() }
+    }
+
+    fn edit_extras(&mut self, change: impl FnOnce(&mut Extras)) {
+        let plain = self.plain_extras();
+        if let Some(extras) = &mut self.extras {
+            change(extras);
+            self.extras.take_if(|extras| **extras == plain);
+        } else {
+            let mut extras = plain.clone();
+            change(&mut extras);
+            self.extras = (extras != plain).then(|| extras.into());
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        let unowned = self.extras.as_ref().map_or(Kind::Persistent, |extras| extras.kind);
+        self.owner().map_or(unowned, Kind::Ephemeral)
+    }
+
+    #[inline]
+    pub fn counters(&self) -> Counters {
+        self.extras.as_ref().map_or(self.plain_counters(), |extras| extras.counters)
+    }
+
+    pub fn edit_counters(&mut self, change: impl FnOnce(&mut Counters)) {
+        self.edit_extras(|extras| change(&mut extras.counters));
     }
 
     pub fn data(&self) -> Option<&Data> {
@@ -84,7 +139,7 @@ impl Node {
         let mut node = Node {
             path: self.path.clone(),
             acl: self.acl.clone(),
-            children: self.children.clone(),
+            extras: self.extras.clone(),
             data: None,
             ..*self
         };
@@ -98,7 +153,7 @@ impl Node {
     }
 
     pub fn children(&self) -> Option<&Children> {
-        self.children.as_deref()
+        self.extras.as_ref().map(|extras| &extras.children).filter(|it| !it.paths.is_empty())
     }
 
     pub fn child_count(&self) -> usize {
@@ -106,29 +161,30 @@ impl Node {
     }
 
     pub(crate) fn add_child(&mut self, child: NodePath) {
-        let children = self.children.get_or_insert_default();
-        children.name_bytes += path::name(&child).len();
-        children.paths.insert(child);
+        self.edit_extras(|Extras { children, .. }| {
+            children.name_bytes += path::name(&child).len();
+            children.paths.insert(child);
+        });
     }
 
     pub(crate) fn remove_child(&mut self, child: &NodePath) {
-        let Some(children) = &mut self.children else { return };
-        children.name_bytes -= path::name(child).len();
-        children.paths.remove(child);
-        if children.paths.is_empty() {
-            self.children = None;
-        }
+        self.edit_extras(|Extras { children, .. }| {
+            children.name_bytes -= path::name(child).len();
+            children.paths.remove(child);
+            if children.paths.is_empty() {
+                // An emptied set keeps its last leaf, which each copy of the node would copy.
+                *children = Children::default();
+            }
+        });
     }
 
     pub fn owner(&self) -> Option<SessionId> {
-        match self.kind {
-            Kind::Ephemeral(session) => Some(session),
-            _ => None,
-        }
+        (self.owner != SessionId::NONE).then_some(self.owner)
     }
 
     #[inline]
     pub fn stat(&self) -> Stat {
+        let Counters { pzxid, aversion, created_children } = self.counters();
         let num_children = self.child_count() as i32;
         Stat {
             czxid: self.czxid,
@@ -138,19 +194,20 @@ impl Node {
             version: self.version,
             // Every create counts once, and so does every delete, of which there have been as
             // many as creates that left no child behind.
-            cversion: self.created_children.wrapping_mul(2).wrapping_sub(num_children),
-            aversion: self.aversion,
-            ephemeral_owner: self.owner().unwrap_or(SessionId::NONE),
+            cversion: created_children.wrapping_mul(2).wrapping_sub(num_children),
+            aversion,
+            ephemeral_owner: self.owner,
             data_length: self.data_len() as i32,
             num_children,
-            pzxid: self.pzxid,
+            pzxid,
         }
     }
 
     /// This node's term in the sum that is the tree's digest. Snapshots store that sum, so the
     /// formula is part of their format.
     pub fn digest(&self) -> u64 {
-        let (kind, detail) = match self.kind {
+        let Counters { pzxid, aversion, created_children } = self.counters();
+        let (kind, detail) = match self.kind() {
             Kind::Persistent => (0, 0),
             Kind::Ephemeral(session) => (1, session.0),
             Kind::Container => (2, 0),
@@ -160,11 +217,11 @@ impl Node {
         let fields = [
             self.czxid.0,
             self.mzxid.0,
-            self.pzxid.0,
+            pzxid.0,
             self.ctime,
             self.mtime,
-            pair(self.version, self.aversion),
-            pair(self.created_children, self.child_count() as i32),
+            pair(self.version, aversion),
+            pair(created_children, self.child_count() as i32),
             pair(kind, self.data_digest as i32),
             detail,
             self.acl.digest as i64,

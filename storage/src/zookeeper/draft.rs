@@ -14,7 +14,7 @@ use super::{owner_of, password_of};
 use crate::access::{AclEntry, AclList, AclTable, DIGEST, IP};
 use crate::state::nodes::Nodes;
 use crate::state::{Session, Sessions};
-use crate::tree::{Kind, Node, NodePath, NodeRef};
+use crate::tree::{Counters, Kind, Node, NodePath, NodeRef};
 
 pub(super) struct Draft {
     nodes: HashMap<NodePath, NodeRef>,
@@ -23,7 +23,7 @@ pub(super) struct Draft {
     pub sessions: BTreeMap<SessionId, i32>,
     acls: AclTable,
     /// Has no entries, which no real ACL can.
-    unknown_acl: Arc<AclList>,
+    pub unknown_acl: Arc<AclList>,
 }
 
 impl Draft {
@@ -36,9 +36,10 @@ impl Draft {
     pub fn add_built_in(&mut self) {
         let fresh = Nodes::built_in("");
         for model in path::BUILT_IN.into_iter().filter_map(|name| fresh.tree.get(name)) {
-            let mut node = self.blank(&model.path);
+            let acl = self.acl(model.acl.entries.clone());
+            let mut node = Node::new(model.path.clone(), acl, Kind::Persistent, Zxid(0), 0);
             node.set_data(Some(b""));
-            (node.acl, node.aversion) = (self.acl(model.acl.entries.clone()), model.aversion);
+            node.edit_counters(|counters| *counters = model.counters());
             self.nodes.entry(node.path.clone()).or_insert(node.into());
         }
     }
@@ -53,10 +54,6 @@ impl Draft {
             entries.push(AclEntry::anyone(perms::ALL));
         }
         self.acls.intern(entries)
-    }
-
-    pub fn blank(&self, path: &str) -> Node {
-        Node::new(path.into(), self.unknown_acl.clone(), Kind::Persistent, Zxid(0), 0)
     }
 
     pub fn put(&mut self, node: Node) {
@@ -102,7 +99,8 @@ impl Draft {
                 Change::SetAcl { path, acl, version } => {
                     let acl = self.acl(acl);
                     if let Some(node) = self.get_mut(&path) {
-                        (node.acl, node.aversion) = (acl, version);
+                        node.acl = acl;
+                        node.edit_counters(|counters| counters.aversion = version);
                     }
                 }
                 Change::OpenSession(id, timeout_ms) => drop(self.sessions.insert(id, timeout_ms)),
@@ -116,17 +114,21 @@ impl Draft {
 
     fn create(&mut self, node: Node, counter: Option<i32>) {
         if let Some(parent) = self.parent_mut(&node.path) {
-            let is_new = node.czxid > parent.pzxid;
-            let counter = counter.unwrap_or(parent.created_children.saturating_add(is_new.into()));
-            if counter > parent.created_children {
-                (parent.created_children, parent.pzxid) = (counter, node.czxid);
-            }
+            parent.edit_counters(|Counters { pzxid, created_children, .. }| {
+                let is_new = node.czxid > *pzxid;
+                let counter = counter.unwrap_or(created_children.saturating_add(is_new.into()));
+                if counter > *created_children {
+                    (*created_children, *pzxid) = (counter, node.czxid);
+                }
+            });
         }
         self.put(node);
     }
 
     fn delete(&mut self, path: &str, zxid: Zxid) {
-        self.parent_mut(path).into_iter().for_each(|parent| parent.pzxid = parent.pzxid.max(zxid));
+        if let Some(parent) = self.parent_mut(path) {
+            parent.edit_counters(|counters| counters.pzxid = counters.pzxid.max(zxid));
+        }
         self.remove(path);
     }
 
@@ -139,7 +141,7 @@ impl Draft {
     /// The latest change that any node shows. An ensemble writes its config outside the log.
     pub fn latest_zxid(&self) -> Zxid {
         let logged = self.nodes.values().filter(|node| node.path != path::CONFIG);
-        logged.map(|node| node.mzxid.max(node.pzxid)).max().unwrap_or_default()
+        logged.map(|node| node.mzxid.max(node.counters().pzxid)).max().unwrap_or_default()
     }
 
     /// ZooKeeper's digest of the tree. It hashes paths in the JVM's default encoding, which under
@@ -177,7 +179,7 @@ impl Draft {
             if node.acl.entries.is_empty() {
                 return Err(format!("the ACL of {:?} is missing", node.path));
             }
-            if node.kind != Kind::Persistent && path::BUILT_IN.contains(&node.path.as_str()) {
+            if node.kind() != Kind::Persistent && path::BUILT_IN.contains(&node.path.as_str()) {
                 return Err(format!("the built-in node {:?} is not persistent", node.path));
             }
             let schemes = node.acl.entries.iter().map(|entry| &entry.scheme);
@@ -200,7 +202,8 @@ impl Draft {
         let old = self.nodes.remove(path::CONFIG);
         self.add_built_in();
         if let (Some(old), Some(config)) = (old, self.get_mut(path::CONFIG)) {
-            (config.created_children, config.pzxid) = (old.created_children, old.pzxid);
+            config
+                .edit_counters(|new| *new = Counters { aversion: new.aversion, ..old.counters() });
         }
     }
 }
@@ -226,9 +229,10 @@ fn digest_of(node: &Node, is_ascii: bool) -> u32 {
         path => crc.update(path.as_bytes()),
     }
     crc.update(node.data().map_or(&[], |data| data));
-    let longs = [node.czxid.0, node.mzxid.0, node.pzxid.0, node.ctime, node.mtime];
+    let Counters { pzxid, aversion, created_children } = node.counters();
+    let longs = [node.czxid.0, node.mzxid.0, pzxid.0, node.ctime, node.mtime];
     crc.update(longs.map(i64::to_be_bytes).as_flattened());
-    let ints = [node.version, node.created_children, node.aversion];
+    let ints = [node.version, created_children, aversion];
     crc.update(ints.map(i32::to_be_bytes).as_flattened());
     crc.update(&owner_of(node).to_be_bytes());
     crc.finalize()

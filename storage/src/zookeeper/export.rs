@@ -27,7 +27,8 @@ pub fn export(state: &State, files: &Files) -> Result<Exported, StoreError> {
     files.publish(&path, Caching::Buffered, |file| {
         write(state, Output { file, pending: Vec::new(), checksum: Adler32::new(), offset: 0 })
     })?;
-    let ttl_nodes = walk(state.tree()).filter(|node| matches!(node.kind, Kind::Ttl { .. })).count();
+    let ttl_nodes =
+        walk(state.tree()).filter(|node| matches!(node.kind(), Kind::Ttl { .. })).count();
     Ok(Exported { ttl_nodes })
 }
 
@@ -99,8 +100,8 @@ fn put_node(node: &Node, acl_key: i64, out: &mut Vec<u8>) {
     out.put_buffer(data);
     let longs = [acl_key, node.czxid.0, node.mzxid.0, node.ctime, node.mtime];
     longs.into_iter().for_each(|field| out.put_long(field));
-    let ints = [node.version, node.created_children, node.aversion];
+    let ints = [node.version, node.counters().created_children, node.counters().aversion];
     ints.into_iter().for_each(|field| out.put_int(field));
     out.put_long(owner_of(node));
-    out.put_long(node.pzxid.0);
+    out.put_long(node.counters().pzxid.0);
 }

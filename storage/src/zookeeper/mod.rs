@@ -73,7 +73,7 @@ impl ImportError {
 
 /// The `ephemeralOwner` that ZooKeeper stores, which also marks containers and TTL nodes.
 fn owner_of(node: &Node) -> i64 {
-    match node.kind {
+    match node.kind() {
         Kind::Persistent => 0,
         Kind::Ephemeral(session) => session.0,
         Kind::Container => CONTAINER_OWNER,

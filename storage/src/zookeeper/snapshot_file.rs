@@ -17,7 +17,7 @@ use super::{
 };
 use crate::access::{AclEntry, AclList};
 use crate::disk::Disk;
-use crate::tree::Node;
+use crate::tree::{Counters, Node};
 
 const BUFFER_BYTES: usize = 64 << 10;
 const PROGRESS_NODES: usize = 250_000;
@@ -135,18 +135,18 @@ impl Fields {
         if name == path::ROOT {
             return Ok(None);
         }
-        let mut node = draft.blank(path::canonical(&name));
-        node.set_data(self.buffer()?);
+        let data = self.buffer()?.map(<[u8]>::to_vec);
         // The table was written first, so it may lack an ACL that a later transaction brings.
-        if let Some(acl) = acls.get(&self.long()?) {
-            node.acl = acl.clone();
-        }
-        (node.czxid, node.mzxid) = (Zxid(self.long()?), Zxid(self.long()?));
-        (node.ctime, node.mtime) = (self.long()?, self.long()?);
-        (node.version, node.created_children) = (self.int()?, self.int()?);
-        node.aversion = self.int()?;
-        node.kind = kind_of(self.long()?, |id| draft.sessions.contains_key(&id));
-        node.pzxid = Zxid(self.long()?);
+        let acl = acls.get(&self.long()?).unwrap_or(&draft.unknown_acl).clone();
+        let (czxid, mzxid) = (Zxid(self.long()?), Zxid(self.long()?));
+        let (ctime, mtime) = (self.long()?, self.long()?);
+        let (version, created_children, aversion) = (self.int()?, self.int()?, self.int()?);
+        let kind = kind_of(self.long()?, |id| draft.sessions.contains_key(&id));
+        let pzxid = Zxid(self.long()?);
+        let mut node = Node::new(path::canonical(&name).into(), acl, kind, czxid, ctime);
+        (node.mzxid, node.mtime, node.version) = (mzxid, mtime, version);
+        node.edit_counters(|counters| *counters = Counters { pzxid, aversion, created_children });
+        node.set_data(data.as_deref());
         Ok(Some(node))
     }
 

@@ -60,8 +60,8 @@ fn follow(replica: &mut Tree, list: &ChangeList) {
 
 fn as_modelled(node: &Node) -> model::Node {
     let acl = node.acl.entries.iter().map(|it| (it.perms, it.scheme.clone(), it.id.clone()));
-    let (data, counter) = (node.data().map(|data| data.to_vec()), node.created_children);
-    model::Node { data, acl: acl.collect(), kind: node.kind, counter, stat: node.stat() }
+    let (data, counter) = (node.data().map(|data| data.to_vec()), node.counters().created_children);
+    model::Node { data, acl: acl.collect(), kind: node.kind(), counter, stat: node.stat() }
 }
 
 fn assert_matches_model(state: &State, model: &Model) {
@@ -137,10 +137,11 @@ fn apply_agrees_with_the_model() {
 fn near_the_limits(state: &State, path: &str, zxid: i64, count: i32) -> State {
     let old = state.tree().get(path).unwrap();
     let mut new = Node::clone(old);
-    (new.version, new.aversion, new.created_children) = (count, count, count);
+    new.version = count;
+    new.edit_counters(|it| (it.aversion, it.created_children) = (count, count));
     let record = |node: &Node| {
-        let times = [node.czxid.0, node.mzxid.0, node.pzxid.0, node.ctime, node.mtime];
-        let counts = [node.version, node.aversion, node.created_children];
+        let times = [node.czxid.0, node.mzxid.0, node.counters().pzxid.0, node.ctime, node.mtime];
+        let counts = [node.version, node.counters().aversion, node.counters().created_children];
         [times.map(i64::to_le_bytes).as_flattened(), counts.map(i32::to_le_bytes).as_flattened()]
             .concat()
     };

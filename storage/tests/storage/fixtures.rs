@@ -48,7 +48,7 @@ fn describe(state: &State) -> String {
         let data = node.data().map_or("null".into(), |data| format!("'{}'", data.escape_ascii()));
         let acl = node.acl.entries.iter().map(|it| format!("{}:{}:{}", it.scheme, it.id, it.perms));
         let acl = acl.collect::<Vec<_>>().join(",");
-        let kind = match node.kind {
+        let kind = match node.kind() {
             Kind::Persistent => "persistent".into(),
             Kind::Ephemeral(owner) => format!("owner={owner}"),
             Kind::Container => "container".into(),

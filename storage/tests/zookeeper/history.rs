@@ -43,14 +43,14 @@ impl Model {
                 data: node.data().map(|data| data.to_vec()),
                 perms: node.acl.entries[0].perms,
                 longs: [node.czxid.0, node.mzxid.0, node.ctime, node.mtime],
-                ints: [node.version, node.created_children, node.aversion],
-                owner: match node.kind {
+                ints: [node.version, node.counters().created_children, node.counters().aversion],
+                owner: match node.kind() {
                     Kind::Persistent => 0,
                     Kind::Ephemeral(session) => session.0,
                     Kind::Container => CONTAINER,
                     Kind::Ttl { ttl_ms } => TTL + ttl_ms,
                 },
-                pzxid: node.pzxid.0,
+                pzxid: node.counters().pzxid.0,
             };
             nodes.insert(node.path.trim_end_matches('/').to_owned(), copy);
         }
