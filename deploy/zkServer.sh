@@ -162,6 +162,7 @@ stop() {
 
 status() {
     local answer
+    [[ $client_port ]] || fail "There is no clientPort to ask; send srvr to secureClientPort with openssl s_client."
     echo "Client port found: $client_port. Client address: $client_host. Client SSL: false."
     # shellcheck disable=SC2016 # The inner shell expands these.
     answer=$(timeout "$STATUS_LIMIT_S" bash -c 'exec 3<>"/dev/tcp/$1/$2" && echo -n srvr >&3 && cat <&3' \

@@ -102,7 +102,8 @@ fn check_config(properties: Properties) -> Result<(), StartError> {
     let config = Config::from_properties(properties)?;
     writeln!(out, "dataLogDir={}", config.log_dir.display())?;
     writeln!(out, "clientPortAddress={}", config.client_host.unwrap_or_default())?;
-    Ok(writeln!(out, "clientPort={}", config.client_port)?)
+    let port = config.client_port.map(|port| port.to_string());
+    Ok(writeln!(out, "clientPort={}", port.unwrap_or_default())?)
 }
 
 fn properties(arguments: &Arguments) -> Result<Properties, ConfigError> {

@@ -41,6 +41,7 @@ zookeeper.extendedTypesEnabled=true
 jute.maxbuffer=0x400000
 serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory
 sslQuorum=false
+ssl.keyStore.type=JKS
 server.1=zk-0.zk.example:2888:3888
 server.2=10.0.0.2\:2888\:3888\:participant;2181
 server.10=[2001:db8::1]:2888:3888:observer;[::]:2182
@@ -93,7 +94,7 @@ fn a_production_file_is_read_without_a_warning() {
     let config = config.unwrap();
     assert_eq!(warnings, "");
     assert_eq!((&*config.data_dir, &*config.log_dir), (dir.path(), "/mnt/fast/txlog".as_ref()));
-    assert_eq!((config.client_host.as_deref(), config.client_port), (None, 2181));
+    assert_eq!((config.client_host.as_deref(), config.client_port), (None, Some(2181)));
     assert_eq!(config.max_connections_per_address, 0);
     assert_eq!(config.allowed_words, ["stat", "ruok", "conf", "mntr"]);
     let (clients, storage) = (&config.clients, &config.storage);
@@ -172,7 +173,7 @@ fn the_client_address_comes_from_its_keys_or_the_servers_own_line() {
         (own("0.0.0.0:7\nclientPortAddress=localhost"), Some("localhost")),
     ] {
         let config = parse(&format!("dataDir=DIR\n{lines}")).unwrap();
-        assert_eq!((config.client_host.as_deref(), config.client_port), (host, 7), "{lines}");
+        assert_eq!((config.client_host.as_deref(), config.client_port), (host, Some(7)), "{lines}");
     }
 }
 
@@ -198,6 +199,11 @@ fn a_bad_line_is_named_by_its_key_and_number() {
         ("server.1=zk:1:2:voter", r#""voter" is neither participant nor observer"#),
         ("server.1=${HOST}:1:2", r#""${HOST}" is not a host name or address"#),
         ("server.1=a:1:2|b:1:2", "multiAddress is not supported"),
+        ("ssl.clientAuth=true", r#""true" is not none, want or need"#),
+        ("ssl.crl=true", "revocation is not checked"),
+        ("secureClientPortAddress=::1", "add secureClientPort too"),
+        ("authProvider.1=com.example.Ldap", r#""com.example.Ldap" is not built in"#),
+        ("serverCnxnFactory=com.example.Factory", "no Java class can be loaded"),
         ("group.1=1:2:3", "only majority quorums are supported"),
         ("electionAlg=0", "members are elected by Raft"),
         ("quorum.auth.enableSasl=true", "SASL between members is not supported"),
@@ -263,7 +269,10 @@ fn servers_can_be_listed_in_a_dynamic_file() {
     };
     let lines = ["server.1=a:1:2:participant;0.0.0.0:3", "server.2=b:1:2:observer;b:4"];
     let config = load("", &lines.join("\n")).unwrap();
-    assert_eq!((server_lines(&config), config.client_port), (lines.map(String::from).into(), 4));
+    assert_eq!(
+        (server_lines(&config), config.client_port),
+        (lines.map(String::from).into(), Some(4))
+    );
 
     let dynamic = "DIR/zoo.cfg.dynamic.100000000, line 3:";
     assert_error(load("server.3=c:1:2", SERVERS), "DIR/zoo.cfg, line 3: server.3: move it into");
@@ -315,5 +324,77 @@ fn the_command_line_overrides_the_file_and_a_mistake_sets_the_exit_code() {
             output.status.code() == Some(code) && log.contains(message),
             "{arguments:?}: {log}"
         );
+    }
+}
+
+const JAAS: &str = r#"// Kafka's own users.
+KafkaServer { com.sun.security.auth.module.Krb5LoginModule required user_eve="no"; };
+Server {
+    /* Two modules,
+       both read. */
+    org.apache.kafka.common.security.plain.PlainLoginModule required
+    username=admin
+    user_ann="a \"b\" \\ \101\t // ; é";
+    org.apache.zookeeper.server.auth.DigestLoginModule optional user_bob = plain user_super="x";
+};
+"#;
+
+fn with_jaas(jaas: &str, lines: &str) -> Result<Config, String> {
+    let main = format!("{MINIMAL}java.security.auth.login.config=DIR/jaas\n{lines}");
+    read(directory(&[("zoo.cfg", &main), ("jaas", jaas)]).path()).0
+}
+
+#[test]
+fn users_come_from_the_jaas_file_however_it_was_saved() {
+    for jaas in [
+        JAAS.into(),
+        format!("\u{feff}{}", JAAS.replace('\n', " \r\n\r\n")),
+        JAAS.replace("\nServer", "\nSERVER").replace("required", "Required"),
+    ] {
+        let config = with_jaas(&jaas, "SASLAuthenticationProvider.superPassword=other").unwrap();
+        assert!(!format!("{config:?}").contains("plain"));
+        let users = config.clients.auth.sasl_users.unwrap();
+        let users: Vec<_> = users.iter().map(|(name, secret)| (&**name, secret.expose())).collect();
+        assert_eq!(users, [("ann", "a \"b\" \\ A\t // ; é"), ("bob", "plain"), ("super", "other")]);
+    }
+    assert!(with_jaas("", "").unwrap().clients.auth.sasl_users.is_none());
+}
+
+#[test]
+fn a_bad_jaas_file_is_named_by_its_line_and_never_quoted() {
+    assert_error(with_jaas(JAAS, "sasl.serverconfig=KafkaServer"), "DIR/jaas, line 2: Kerberos");
+    for (options, why) in [
+        ("user_a=\"hunter2;", "line 2: a value lacks its closing quote"),
+        ("user_a=\"x\" hunter2;", "line 2: expected ="),
+        ("user_a='hunter2';", "line 2: ' means nothing here"),
+        ("user_a=\"${hunter2}\";", "line 2: ${...} is not expanded"),
+        ("user_a=\"hunter2\"", "line 3: expected an option, or ;"),
+        ("/* hunter2", "line 3: a comment lacks its */"),
+    ] {
+        let outcome = with_jaas(&format!("Server {{ Module required\n{options}\n}};"), "");
+        assert!(!format!("{outcome:?}").contains("hunter2"));
+        assert_error(outcome, &format!("DIR/jaas, {why}"));
+    }
+}
+
+#[test]
+fn a_protection_that_lacks_a_part_names_it() {
+    let enforce = "enforce.auth.enabled=true\nenforce.auth.schemes";
+    for (lines, start) in [
+        ("secureClientPort=1", "DIR/zoo.cfg does not set ssl.keyStore.location"),
+        ("secureClientPort=1\nssl.keyStore.location=k", "DIR/zoo.cfg does not set ssl.trustStore"),
+        (
+            "client.portUnification=true\nssl.keyStore.location=DIR/k\nssl.clientAuth=none",
+            "ssl.*: cannot read DIR/k",
+        ),
+        (
+            "secureClientPort=1\nssl.keyStore.location=k\nssl.clientAuth=none\nssl.enabledProtocols=TLSv1",
+            "ssl.*: enabledProtocols and ciphersuites leave nothing",
+        ),
+        ("sessionRequireClientSASLAuth=true", "sessionRequireClientSASLAuth needs java.security"),
+        (&format!("{enforce}=digest,x509"), "enforce.auth.enabled needs secureClientPort"),
+        (&format!("{enforce}=world"), "enforce.auth.enabled needs enforce.auth.schemes"),
+    ] {
+        assert_error(parse(&format!("{MINIMAL}{lines}")), start);
     }
 }

@@ -9,12 +9,16 @@ use rkyv::{Archive, Deserialize, Serialize};
 use triomphe::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::command::Switches;
+
 /// The largest ACL on the wire, after `auth` entries have been expanded.
 const MAX_ACL_BYTES: usize = 1 << 20;
 
 pub const DIGEST: &str = "digest";
 pub const IP: &str = "ip";
+pub const SASL: &str = "sasl";
 pub const SUPER: &str = "super";
+pub const X509: &str = "x509";
 
 /// Something that a connection has proved about itself.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
@@ -38,7 +42,11 @@ impl Identity {
         if entry.scheme == IP {
             return parse_network(&entry.id).is_some_and(|network| network.holds(self.address));
         }
-        self.credentials.iter().any(|held| held.scheme == entry.scheme && held.id == entry.id)
+        self.credentials.iter().any(|held| {
+            // The SASL user of that name stands for every SASL user.
+            held.scheme == entry.scheme
+                && (held.id == entry.id || (held.scheme == SASL && held.id == SUPER))
+        })
     }
 }
 
@@ -121,6 +129,7 @@ impl AclTable {
         &mut self,
         asked: Option<&[Acl<'_>]>,
         who: &Identity,
+        switches: Switches,
     ) -> Result<Arc<AclList>, ErrorCode> {
         let asked = asked.filter(|list| !list.is_empty()).ok_or(ErrorCode::InvalidAcl)?;
         if asked == [Acl::open()] {
@@ -128,7 +137,7 @@ impl AclTable {
         }
         let (mut seen, mut entries, mut bytes) = (HashSet::new(), Vec::new(), 0);
         for entry in asked.iter().filter(|&entry| seen.insert(entry)) {
-            for (scheme, id) in expand(entry, who)? {
+            for (scheme, id) in expand(entry, who, switches)? {
                 bytes += 12 + scheme.len() + id.len();
                 if bytes > MAX_ACL_BYTES {
                     return Err(ErrorCode::InvalidAcl);
@@ -141,7 +150,11 @@ impl AclTable {
 }
 
 /// The schemes and ids that one requested entry stands for.
-fn expand<'a>(entry: &'a Acl<'_>, who: &'a Identity) -> Result<Vec<(&'a str, &'a str)>, ErrorCode> {
+fn expand<'a>(
+    entry: &'a Acl<'_>,
+    who: &'a Identity,
+    switches: Switches,
+) -> Result<Vec<(&'a str, &'a str)>, ErrorCode> {
     let scheme = entry.scheme.as_deref().ok_or(ErrorCode::InvalidAcl)?;
     if scheme == "auth" {
         let proved = who.credentials.iter().filter(|held| held.scheme != SUPER);
@@ -153,10 +166,39 @@ fn expand<'a>(entry: &'a Acl<'_>, who: &'a Identity) -> Result<Vec<(&'a str, &'a
         // Java's `split` drops empty parts at the end.
         DIGEST => |id| id.trim_end_matches(':').split(':').count() == 2,
         IP => |id| parse_network(id).is_some(),
+        SASL if switches.has(Switches::SASL_SCHEME) => is_principal,
+        X509 if switches.has(Switches::X509_SCHEME) => is_distinguished_name,
         _ => return Err(ErrorCode::InvalidAcl),
     };
     let id = entry.id.as_deref().ok_or(ErrorCode::MarshallingError)?;
     if is_valid(id) { Ok(vec![(scheme, id)]) } else { Err(ErrorCode::InvalidAcl) }
+}
+
+/// Any name without a realm, or `name[/host]@realm`.
+fn is_principal(id: &str) -> bool {
+    id.split_once('@')
+        .is_none_or(|(name, realm)| name.matches('/').count() < 2 && !realm.contains(['/', '@']))
+}
+
+/// Checks only that each part has a known attribute. What follows that is compared as text.
+fn is_distinguished_name(id: &str) -> bool {
+    const KEYWORDS: &str = "CN C L ST S O OU T IP STREET DC DNQUALIFIER DNQ SURNAME GIVENNAME \
+                            INITIALS GENERATION EMAIL EMAILADDRESS UID SERIALNUMBER";
+    let (mut is_escaped, mut is_quoted) = (false, false);
+    let mut parts = id.split_inclusive(|character| {
+        let is_plain = !is_escaped;
+        is_escaped = is_plain && character == '\\';
+        is_quoted ^= is_plain && character == '"';
+        is_plain && !is_quoted && ",;+".contains(character)
+    });
+    parts.all(|part| {
+        part.split_once('=').is_some_and(|(attribute, _)| {
+            let attribute = attribute.trim().to_ascii_uppercase();
+            let mut numbers = attribute.trim_start_matches("OID.").split('.');
+            KEYWORDS.split(' ').any(|keyword| keyword == attribute)
+                || (attribute.contains('.') && numbers.all(|number| number.parse::<u64>().is_ok()))
+        })
+    })
 }
 
 struct Network {
@@ -195,7 +237,11 @@ mod tests {
 
     fn ip_allows(id: &str, address: &str) -> Result<bool, ErrorCode> {
         let who = Identity::anonymous(address.parse().unwrap());
-        let list = AclTable::new().resolve(Some(&[Acl::new(perms::READ, IP, id)]), &who)?;
+        let list = AclTable::new().resolve(
+            Some(&[Acl::new(perms::READ, IP, id)]),
+            &who,
+            Switches::default(),
+        )?;
         Ok(list.allows(&who, perms::READ))
     }
 

@@ -91,6 +91,9 @@ impl Switches {
     pub const SKIP_ACL: Switches = Switches(1);
     pub const TTL_NODES: Switches = Switches(2);
     pub const RECONFIG: Switches = Switches(4);
+    /// ACLs may name these schemes.
+    pub const SASL_SCHEME: Switches = Switches(8);
+    pub const X509_SCHEME: Switches = Switches(16);
 
     #[must_use]
     pub fn with(self, switch: Switches, on: bool) -> Switches {

@@ -8,26 +8,31 @@ enum When {
     Is(bool),
     /// When the value is anything but this.
     Not(&'static str),
+    /// When the value is none of these.
+    NoneOf(&'static [&'static str]),
 }
 
 use When::*;
 
-const NO_TLS: &str = "TLS is not supported yet; end TLS in a proxy in front of Ringkeeper";
-const NO_SASL: &str = "SASL is not supported yet; use digest ACLs and enforce.auth.enabled";
+const NO_REVOCATION: &str = "revocation is not checked; issue short-lived certificates";
+const NO_CLASSES: &str = "no Java class can be loaded";
 const NO_PEER_SASL: &str = "SASL between members is not supported; firewall the quorum port";
+const CONNECTION_FACTORIES: &[&str] = &[
+    "org.apache.zookeeper.server.NIOServerCnxnFactory",
+    "org.apache.zookeeper.server.NettyServerCnxnFactory",
+];
 const NO_WEIGHTS: &str = "only majority quorums are supported; make lesser members observers";
 
 /// Starting without these would leave the server less protected than its operator believes.
 /// A key that ends in a dot stands for all that begin so.
 const REFUSED: &[(&str, When, &str)] = &[
-    ("secureClientPort", Always, NO_TLS),
-    ("secureClientPortAddress", Always, NO_TLS),
-    ("client.portUnification", Is(true), NO_TLS),
+    ("serverCnxnFactory", NoneOf(CONNECTION_FACTORIES), NO_CLASSES),
+    ("ssl.authProvider", Not("x509"), NO_CLASSES),
+    ("ssl.context.supplier.class", Always, NO_CLASSES),
+    ("ssl.crl", Is(true), NO_REVOCATION),
+    ("ssl.ocsp", Is(true), NO_REVOCATION),
+    ("ssl.clientHostnameVerification", Is(true), "clients' hosts are not checked; use x509 ACLs"),
     ("sslQuorum", Is(true), "TLS between members is not supported yet; firewall the quorum port"),
-    ("authProvider.", Always, "only the world, digest and ip schemes are supported yet"),
-    ("java.security.auth.login.config", Always, NO_SASL),
-    ("requireClientAuthScheme", Always, NO_SASL),
-    ("sessionRequireClientSASLAuth", Is(true), NO_SASL),
     ("quorum.auth.enableSasl", Is(true), NO_PEER_SASL),
     ("quorum.auth.learnerRequireSasl", Is(true), NO_PEER_SASL),
     ("quorum.auth.serverRequireSasl", Is(true), NO_PEER_SASL),
@@ -49,6 +54,7 @@ const NOTED: &[(&str, When, &str)] = &[
     ("localSessionsUpgradingEnabled", Is(true), "sessions are local only in read-only mode"),
     ("admin.enableServer", Is(true), "there is no admin server yet; use the four-letter words"),
     ("metricsProvider.className", Always, "there is no metrics endpoint yet; use mntr"),
+    ("requireClientAuthScheme", Always, "as in ZooKeeper; set sessionRequireClientSASLAuth=true"),
     ("peerType", Not("participant"), "a member's role comes from its server.N line"),
     ("observerMasterPort", Always, "observers follow the leader directly"),
     ("snapshot.compression.method", Always, "snapshots are not compressed"),
@@ -57,7 +63,6 @@ const NOTED: &[(&str, When, &str)] = &[
 /// These tune parts of ZooKeeper that have no counterpart here, or belong to a feature above.
 const WITHOUT_EFFECT: &[&str] = &[
     "admin.",
-    "allowSaslFailedClients",
     "closeSessionTxn.enabled",
     "cnxTimeout",
     "commitLogCount",
@@ -89,11 +94,14 @@ const WITHOUT_EFFECT: &[&str] = &[
     "quorum.",
     "request_",
     "root.logger",
-    "serverCnxnFactory",
     "snapshot.trust.empty",
     "snapshotSizeFactor",
-    "ssl.",
-    "superUser",
+    "ssl.allowReverseDnsLookup",
+    "ssl.handshakeDetectionTimeoutMillis",
+    "ssl.hostnameVerification",
+    "ssl.protocol",
+    "ssl.quorum.",
+    "ssl.sslProvider",
     "syncEnabled",
     "tcpKeepAlive",
     "txnLogSizeLimitInKb",
@@ -142,6 +150,7 @@ fn matching(
         let applies = match when {
             Always => true,
             Is(flag) => setting.flag()? == *flag,
+            NoneOf(harmless) => !harmless.contains(&setting.value.as_str()),
             Not(harmless) => !setting.value.eq_ignore_ascii_case(harmless),
         };
         found.extend(applies.then_some(setting));

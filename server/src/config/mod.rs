@@ -1,17 +1,25 @@
 //! `zoo.cfg`, parsed once into a typed value.
 
+mod auth;
+mod jaas;
 mod keys;
 pub mod members;
 mod properties;
+mod tls;
 
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ringkeeper_storage::access::{SASL, X509};
 use ringkeeper_storage::command::Switches;
 use ringkeeper_storage::membership::{Endpoint, Member, MemberId};
 
+pub use auth::AuthRules;
+pub use jaas::Users;
+use properties::Setting;
 pub use properties::{ConfigError, Properties};
+pub use tls::{SecurePort, Tls};
 
 use crate::time::millis;
 
@@ -26,7 +34,10 @@ pub struct Config {
     pub log_dir: PathBuf,
     /// `None` for all interfaces.
     pub client_host: Option<String>,
-    pub client_port: u16,
+    /// `None` if there is only a secure port.
+    pub client_port: Option<u16>,
+    pub secure_port: Option<SecurePort>,
+    pub client_tls: Option<Tls>,
     /// -1 for the largest that the kernel allows.
     pub listen_backlog: i32,
     pub cores: usize,
@@ -53,8 +64,7 @@ pub struct ClientRules {
     pub outstanding_limit: usize,
     pub switches: Switches,
     pub super_digest: Option<String>,
-    /// Unless empty, a connection needs an identity in one of these before it may do anything.
-    pub required_schemes: Vec<String>,
+    pub auth: AuthRules,
     pub local_sessions: bool,
 }
 
@@ -109,6 +119,11 @@ impl Config {
         let own_line = lines.iter().find(|line| me.is_none_or(|me| line.id == me));
         let (client_host, client_port) =
             read_client_address(&mut given, own_line.and_then(|line| line.client.as_ref()))?;
+        let secure_port = tls::read_secure_port(&mut given)?;
+        if client_port.is_none() && secure_port.is_none() {
+            return Err(given.missing("clientPort", "2181"));
+        }
+        let client_tls = tls::read_for_clients(&mut given, secure_port.is_some())?;
         let tick_ms = given.number("tickTime", 1..=MAX_MS / 20)?.unwrap_or(3000);
         let default_cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let cores = given.number("cores", 1..=MAX_CORES)?;
@@ -117,6 +132,7 @@ impl Config {
             data_dir,
             client_host,
             client_port,
+            secure_port,
             listen_backlog: given.number("clientPortListenBacklog", -1..=i32::MAX)?.unwrap_or(-1),
             cores: cores.unwrap_or(default_cores.min(MAX_CORES)),
             // Whoever asks for a number of cores expects to see them all used.
@@ -127,7 +143,8 @@ impl Config {
             max_connections_per_address: given.count("maxClientCnxns", 0)?.unwrap_or(60),
             max_connections: given.count("maxCnxns", 0)?.unwrap_or(0),
             allowed_words: given.list("4lw.commands.whitelist"),
-            clients: read_client_rules(&mut given, tick_ms)?,
+            clients: read_client_rules(&mut given, tick_ms, client_tls.is_some())?,
+            client_tls,
             storage: read_storage_rules(&mut given)?,
             reaper: read_reaper_rules(&mut given)?,
             ensemble: read_ensemble(&mut given, me, lines, standalone_enabled)?,
@@ -189,13 +206,9 @@ fn read_myid(data_dir: &Path, lines: &[Member]) -> Result<MemberId, ConfigError>
 fn read_client_address(
     given: &mut Properties,
     in_line: Option<&Endpoint>,
-) -> Result<(Option<String>, u16), ConfigError> {
+) -> Result<(Option<String>, Option<u16>), ConfigError> {
     let address = given.take("clientPortAddress");
-    let host = address.as_ref().map(|address| match address.value.trim_matches(['[', ']']) {
-        // As in ZooKeeper, where an empty value does not open the server to the network.
-        "" => "127.0.0.1".to_string(),
-        host => host.into(),
-    });
+    let host = address.as_ref().map(host_in);
     match (given.number("clientPort", 0..=u16::MAX)?, in_line) {
         (Some(port), Some(line)) if port != line.port => Err(ConfigError::new(format!(
             "clientPort is {port}, but this server's server.N line says {}; remove one of them",
@@ -206,14 +219,26 @@ fn read_client_address(
                 let why = format!("has no effect: this server's server.N line says {line}");
                 tracing::warn!("{}", address.error(why));
             }
-            Ok((Some(line.host.clone()), line.port))
+            Ok((Some(line.host.clone()), Some(line.port)))
         }
-        (_, Some(&Endpoint { port, .. })) | (Some(port), None) => Ok((host, port)),
-        (None, None) => Err(given.missing("clientPort", "2181")),
+        (_, Some(&Endpoint { port, .. })) | (Some(port), None) => Ok((host, Some(port))),
+        (None, None) => Ok((host, None)),
     }
 }
 
-fn read_client_rules(given: &mut Properties, tick_ms: u64) -> Result<ClientRules, ConfigError> {
+fn host_in(address: &Setting) -> String {
+    match address.value.trim_matches(['[', ']']) {
+        // As in ZooKeeper, where an empty value does not open the server to the network.
+        "" => "127.0.0.1".into(),
+        host => host.into(),
+    }
+}
+
+fn read_client_rules(
+    given: &mut Properties,
+    tick_ms: u64,
+    has_tls: bool,
+) -> Result<ClientRules, ConfigError> {
     let mut timeout = |key, ticks: u64| {
         let ms = given.number(key, -1..=i32::MAX)?.filter(|&ms| ms != -1);
         Ok(ms.map_or((ticks * tick_ms) as u32, |ms| ms.max(1) as u32))
@@ -226,7 +251,11 @@ fn read_client_rules(given: &mut Properties, tick_ms: u64) -> Result<ClientRules
              correct one of them"
         )));
     }
-    let mut switches = Switches::default().with(Switches::SKIP_ACL, read_skip_acl(given)?);
+    let auth = auth::read(given, has_tls)?;
+    let mut switches = Switches::default()
+        .with(Switches::SKIP_ACL, read_skip_acl(given)?)
+        .with(Switches::SASL_SCHEME, auth.schemes.contains(&SASL))
+        .with(Switches::X509_SCHEME, auth.schemes.contains(&X509));
     for (key, switch) in
         [("extendedTypesEnabled", Switches::TTL_NODES), ("reconfigEnabled", Switches::RECONFIG)]
     {
@@ -238,8 +267,10 @@ fn read_client_rules(given: &mut Properties, tick_ms: u64) -> Result<ClientRules
         max_frame_bytes: given.number("jute.maxbuffer", 64..=MAX_FRAME_LIMIT)?.unwrap_or(0xf_ffff),
         outstanding_limit: given.count("globalOutstandingLimit", 1)?.unwrap_or(32_768),
         switches,
-        super_digest: given.text("DigestAuthenticationProvider.superDigest"),
-        required_schemes: read_required_schemes(given)?,
+        super_digest: given
+            .secret("DigestAuthenticationProvider.superDigest")
+            .map(|digest| digest.expose().into()),
+        auth,
         local_sessions: given.is_on("localSessionsEnabled")?,
     })
 }
@@ -252,18 +283,6 @@ fn read_skip_acl(given: &mut Properties) -> Result<bool, ConfigError> {
         tracing::warn!("{}", setting.error("ACLs are still checked; only skipACL=yes skips them"));
     }
     Ok(is_yes)
-}
-
-fn read_required_schemes(given: &mut Properties) -> Result<Vec<String>, ConfigError> {
-    let schemes = given.list("enforce.auth.schemes");
-    if !given.is_on("enforce.auth.enabled")? {
-        return Ok(Vec::new());
-    }
-    if schemes.is_empty() || schemes.iter().any(|scheme| scheme != "digest" && scheme != "ip") {
-        let why = "enforce.auth.enabled needs enforce.auth.schemes to list digest, ip or both";
-        return Err(ConfigError::new(why));
-    }
-    Ok(schemes)
 }
 
 fn read_storage_rules(given: &mut Properties) -> Result<StorageRules, ConfigError> {

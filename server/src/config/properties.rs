@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use java_properties::{LineContent, PropertiesIter};
+use ringkeeper_tls::Secret;
 
 /// Far above any configuration, and low enough to refuse a log file named by mistake.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -18,6 +19,19 @@ impl ConfigError {
     pub fn new(message: impl Into<String>) -> Self {
         ConfigError(message.into())
     }
+}
+
+pub(super) fn read_file(path: &Path) -> Result<Vec<u8>, ConfigError> {
+    let name = path.display();
+    let unreadable = |error| ConfigError(format!("cannot read {name}: {error}; check the path"));
+    let file = std::fs::File::open(path).map_err(unreadable)?;
+    let mut bytes = Vec::new();
+    std::io::copy(&mut std::io::Read::take(file, MAX_FILE_BYTES + 1), &mut bytes)
+        .map_err(unreadable)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(ConfigError(format!("{name} is over 1 MiB; is it the configuration file?")));
+    }
+    Ok(bytes)
 }
 
 #[derive(Clone, Debug)]
@@ -53,19 +67,7 @@ pub struct Properties {
 
 impl Properties {
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        let name = path.display().to_string();
-        let unreadable =
-            |error| ConfigError(format!("cannot read {name}: {error}; check the path"));
-        let file = std::fs::File::open(path).map_err(unreadable)?;
-        let mut bytes = Vec::new();
-        std::io::copy(&mut std::io::Read::take(file, MAX_FILE_BYTES + 1), &mut bytes)
-            .map_err(unreadable)?;
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(ConfigError(format!(
-                "{name} is over 1 MiB; is it the configuration file?"
-            )));
-        }
-        Properties::parse(&bytes, &name)
+        Properties::parse(&read_file(path)?, &path.display().to_string())
     }
 
     pub fn parse(bytes: &[u8], name: &str) -> Result<Self, ConfigError> {
@@ -128,6 +130,11 @@ impl Properties {
             tracing::warn!("{}", setting.error(why));
         }
         Some(setting.value)
+    }
+
+    /// Unlike [`Self::text`], never shows the value.
+    pub(super) fn secret(&mut self, key: &'static str) -> Option<Secret> {
+        Some(self.take(key).filter(|setting| !setting.value.is_empty())?.value.into())
     }
 
     pub(super) fn list(&mut self, key: &'static str) -> Vec<String> {

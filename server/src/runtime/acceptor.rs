@@ -16,7 +16,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::hub::{Control, Event, EventSender, Hub, LEADER_CORE};
-use crate::config::Config;
+use super::listen::ClientListeners;
+use super::transport::Transport;
+use crate::config::{Config, Tls};
 use crate::startup::StartError;
 
 /// Descriptors that clients may not take, so that the log can always open its next segment.
@@ -57,8 +59,14 @@ impl Drop for Permit {
     }
 }
 
-pub struct Acceptor {
+struct Port {
     listener: TcpListener,
+    tls: Option<Tls>,
+    allows_plain: bool,
+}
+
+pub struct Acceptor {
+    ports: Vec<Port>,
     poll: Poll,
     bell: mio::net::UnixStream,
     events: Receiver<Event>,
@@ -73,7 +81,7 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    pub fn new(mut listener: TcpListener, config: &Config) -> io::Result<(Self, EventSender)> {
+    pub fn new(listeners: ClientListeners, config: &Config) -> io::Result<(Self, EventSender)> {
         let (bell, ringer) = UnixStream::pair()?;
         [&bell, &ringer].into_iter().try_for_each(|end| end.set_nonblocking(true))?;
         let is_signalled = Arc::new(AtomicBool::new(false));
@@ -82,7 +90,13 @@ impl Acceptor {
             signal_hook::low_level::pipe::register(signal, ringer.try_clone()?)?;
         }
         let (poll, mut bell) = (Poll::new()?, mio::net::UnixStream::from_std(bell));
-        poll.registry().register(&mut listener, Token(0), Interest::READABLE)?;
+        let mut ports = Vec::new();
+        for (listener, allows_plain) in [(listeners.plain, true), (listeners.secure, false)] {
+            let Some(mut listener) = listener else { continue };
+            poll.registry().register(&mut listener, Token(0), Interest::READABLE)?;
+            let tls = config.client_tls.clone().filter(|tls| tls.is_unified || !allows_plain);
+            ports.push(Port { listener, tls, allows_plain });
+        }
         poll.registry().register(&mut bell, Token(1), Interest::READABLE)?;
         let unless_zero = |limit| if limit == 0 { usize::MAX } else { limit };
         let reserved = RESERVED_DESCRIPTORS + RESERVED_DESCRIPTORS_PER_CORE * config.cores;
@@ -97,7 +111,7 @@ impl Acceptor {
             leader_core_clients: config.leader_core_clients,
             is_open: config.ensemble.is_some(),
             complained_at: None,
-            listener,
+            ports,
             poll,
             bell,
             events,
@@ -107,7 +121,7 @@ impl Acceptor {
     }
 
     pub fn run(mut self, hub: &Hub) -> Result<(), StartError> {
-        let (mut ready, mut timeout) = (Events::with_capacity(2), None);
+        let (mut ready, mut timeout) = (Events::with_capacity(3), None);
         while !self.is_signalled.load(Ordering::SeqCst) {
             match self.poll.poll(&mut ready, timeout) {
                 Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error.into()),
@@ -119,21 +133,24 @@ impl Acceptor {
                 }
                 self.is_open = true;
             }
-            timeout = if self.is_open { self.accept(hub) } else { None };
+            let open = 0..if self.is_open { self.ports.len() } else { 0 };
+            timeout = open.filter_map(|port| self.accept(port, hub)).min();
         }
-        drop(self.listener);
+        drop(self.ports);
         stop(hub, &self.events)
     }
 
     /// Returns how soon to try again, unless the backlog is empty.
-    fn accept(&mut self, hub: &Hub) -> Option<Duration> {
+    fn accept(&mut self, port: usize, hub: &Hub) -> Option<Duration> {
         for _ in 0..ACCEPTS_PER_TURN {
-            match self.listener.accept() {
+            let Port { listener, tls, allows_plain } = &self.ports[port];
+            match listener.accept() {
                 Ok((stream, address)) => {
                     let address = SocketAddr::new(address.ip().to_canonical(), address.port());
                     match self.admit(address.ip()) {
                         Ok(permit) => hub.mailboxes[permit.core].send(Control::Accept {
                             stream,
+                            transport: Transport::expecting(tls.as_ref(), *allows_plain),
                             address,
                             permit,
                         }),

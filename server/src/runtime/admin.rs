@@ -17,7 +17,7 @@ struct Admin {
     config: Arc<Config>,
     hub: Arc<Hub>,
     clock: Clock,
-    client_port: u16,
+    client_ports: (i32, i32),
 }
 
 pub fn spawn(
@@ -25,9 +25,9 @@ pub fn spawn(
     hub: Arc<Hub>,
     questions: Receiver<Asked>,
     clock: Clock,
-    client_port: u16,
+    client_ports: (i32, i32),
 ) -> io::Result<()> {
-    let admin = Admin { config, hub, clock, client_port };
+    let admin = Admin { config, hub, clock, client_ports };
     let body = move || {
         let mut trace_mask = DEFAULT_TRACE_MASK;
         for Asked { core, connection, question } in questions {
@@ -84,7 +84,7 @@ impl Host for Admin {
         ]
     }
 
-    fn client_port(&self) -> u16 {
-        self.client_port
+    fn client_ports(&self) -> (i32, i32) {
+        self.client_ports
     }
 }

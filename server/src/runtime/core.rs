@@ -111,9 +111,11 @@ impl Core {
         for _ in 0..CONTROLS_PER_TURN {
             let Ok(control) = self.mailbox().control.try_recv() else { return };
             match (control, &mut self.leader) {
-                (Control::Accept { stream, address, permit }, _) => {
+                (Control::Accept { stream, transport, address, permit }, _) => {
                     let id = self.shard.accept(address, now);
-                    if let Err(error) = self.sockets.add(id, stream, permit, self.poll.registry()) {
+                    if let Err(error) =
+                        self.sockets.add(id, stream, transport, permit, self.poll.registry())
+                    {
                         tracing::warn!("cannot serve the connection from {address}: {error}");
                         self.shard.remove(id, now);
                     }

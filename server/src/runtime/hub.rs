@@ -14,6 +14,7 @@ use ringkeeper_storage::command::ConnectionId;
 use ringkeeper_storage::membership::MemberId;
 
 use super::acceptor::Permit;
+use super::transport::Transport;
 use crate::messages::{Feed, ToSequencer};
 use crate::sequencer::Done;
 use crate::sequencer::status::Status;
@@ -29,7 +30,7 @@ const QUESTION_CAPACITY: usize = 256;
 
 /// For a core, from a plain thread.
 pub enum Control {
-    Accept { stream: TcpStream, address: SocketAddr, permit: Permit },
+    Accept { stream: TcpStream, transport: Transport, address: SocketAddr, permit: Permit },
     Inspect { inquiry: Inquiry, reply: Sender<(ShardReport, Option<Status>)> },
     Answer { connection: ConnectionId, text: String },
     Done(Done),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use mio::net::TcpListener;
 use socket2::{Domain, Socket, Type};
 
-use crate::config::{Config, Ensemble};
+use crate::config::{Config, Ensemble, SecurePort};
 use crate::startup::StartError;
 
 /// A killed server's ports and locks can outlive it by some milliseconds.
@@ -28,9 +28,41 @@ pub fn retry_while_busy<T>(
     }
 }
 
-pub fn for_clients(config: &Config) -> Result<TcpListener, StartError> {
-    let key = "clientPort or clientPortAddress";
-    listen(config.client_host.as_deref(), config.client_port, config.listen_backlog, key)
+pub struct ClientListeners {
+    pub plain: Option<TcpListener>,
+    pub secure: Option<TcpListener>,
+}
+
+impl ClientListeners {
+    /// The plain and the secure port, with -1 for none, as ZooKeeper shows them.
+    pub fn ports(&self) -> io::Result<(i32, i32)> {
+        let port = |listener: &Option<TcpListener>| {
+            listener.as_ref().map_or(Ok(-1), |it| it.local_addr().map(|at| at.port().into()))
+        };
+        Ok((port(&self.plain)?, port(&self.secure)?))
+    }
+
+    pub fn describe(&self) -> io::Result<String> {
+        let mut places = Vec::new();
+        for (listener, note) in [(&self.plain, ""), (&self.secure, " (TLS)")] {
+            if let Some(listener) = listener {
+                places.push(format!("{}{note}", listener.local_addr()?));
+            }
+        }
+        Ok(places.join(" and "))
+    }
+}
+
+pub fn for_clients(config: &Config) -> Result<ClientListeners, StartError> {
+    let plain = config.client_port.map(|port| {
+        let key = "clientPort or clientPortAddress";
+        listen(config.client_host.as_deref(), port, config.listen_backlog, key)
+    });
+    let secure = config.secure_port.as_ref().map(|SecurePort { host, port }| {
+        let key = "secureClientPort or secureClientPortAddress";
+        listen(host.as_deref(), *port, config.listen_backlog, key)
+    });
+    Ok(ClientListeners { plain: plain.transpose()?, secure: secure.transpose()? })
 }
 
 pub fn for_peers(ensemble: &Ensemble) -> Result<TcpListener, StartError> {

@@ -16,6 +16,7 @@ mod listen;
 mod peers;
 mod ring;
 mod sockets;
+mod transport;
 
 use std::sync::Arc;
 
@@ -41,12 +42,13 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     let (files, locks) = directories::claim(&config)?;
     // Held until the process ends, which outlives this function: other threads may still write.
     std::mem::forget(locks);
-    let listener = listen::for_clients(&config)?;
+    let listeners = listen::for_clients(&config)?;
     let peer_listener = config.ensemble.as_ref().map(listen::for_peers).transpose()?;
-    let address = listener.local_addr()?;
+    let (address, ports) = (listeners.describe()?, listeners.ports()?);
     // Only now, since a ZooKeeper that is still writing would have held the port.
     directories::import_zookeeper(&config, &files)?;
-    let (acceptor, events) = Acceptor::new(listener, &config)?;
+    let (acceptor, events) = Acceptor::new(listeners, &config)?;
+    transport::keep_renewed(config.client_tls.as_ref(), "clients")?;
 
     let mut entropy = StdRng::from_entropy();
     let mut rng = fastrand::Rng::with_seed(entropy.r#gen());
@@ -62,7 +64,7 @@ pub fn serve(config: Config) -> Result<(), StartError> {
 
     let (hub, polls, questions) = Hub::new(config.cores, events)?;
     let mut leader = Some(LeaderCore::new(sequencer, ring, files, peer_listener, &config, &hub)?);
-    admin::spawn(Arc::clone(&config), Arc::clone(&hub), questions, clock, address.port())?;
+    admin::spawn(Arc::clone(&config), Arc::clone(&hub), questions, clock, ports)?;
     let (started, outcomes) = crossbeam_channel::bounded(config.cores);
     for (index, poll) in polls.into_iter().enumerate() {
         let (config, hub, seed, leader) =

@@ -1,7 +1,7 @@
 //! A shard's client sockets. Readiness is edge-triggered, so it is remembered here until used.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
 
 use mio::event::Event;
@@ -10,15 +10,20 @@ use mio::{Interest, Registry, Token};
 use ringkeeper_storage::command::ConnectionId;
 
 use super::acceptor::Permit;
+use super::transport::Transport;
 use crate::shard::{Shard, Wish, slot_of};
 use crate::time::Moment;
 
 /// The most that one connection gets read in a turn.
 const READ_BYTES: usize = 64 << 10;
+/// A step of a TLS handshake can take a millisecond, and a crowd that reconnects must not keep the
+/// core from its other clients, or from Raft's heartbeats.
+const HANDSHAKE_STEPS_PER_TURN: usize = 8;
 
 struct Socket {
     id: ConnectionId,
     stream: TcpStream,
+    transport: Transport,
     _permit: Permit,
     wish: Wish,
     is_readable: bool,
@@ -27,6 +32,31 @@ struct Socket {
     /// The kernel has seen the client's end, which a short read does not reveal.
     is_ending: bool,
     has_ended: bool,
+    is_shut_down: bool,
+}
+
+impl Socket {
+    #[inline]
+    fn send(&mut self, shard: &mut Shard, now: Moment) -> io::Result<()> {
+        let bytes = shard.output(self.id);
+        if !bytes.is_empty() {
+            let count = self.transport.write(&mut self.stream, bytes)?;
+            shard.sent(self.id, count, now);
+        }
+        self.transport.flush(&mut self.stream)
+    }
+
+    /// Ends the sending half, once TLS too has sent all that it holds.
+    fn finish(&mut self) -> io::Result<()> {
+        if !self.is_shut_down {
+            self.transport.tunnel().into_iter().for_each(|tunnel| tunnel.finish());
+            self.transport.flush(&mut self.stream)?;
+            self.is_shut_down = true;
+            // It fails only if the client has gone, which the next read reports.
+            let _ = self.stream.shutdown(Shutdown::Write);
+        }
+        Ok(())
+    }
 }
 
 /// What a read gave. Any bytes are in the shared buffer.
@@ -40,18 +70,22 @@ pub struct Sockets {
     readable: VecDeque<usize>,
     unblocked: Vec<ConnectionId>,
     buffer: Box<[u8]>,
+    decrypted: Vec<u8>,
+    handshake_steps: usize,
 }
 
 impl Sockets {
     pub fn new() -> Self {
         let buffer = vec![0; READ_BYTES].into();
-        Sockets { slots: Vec::new(), readable: VecDeque::new(), unblocked: Vec::new(), buffer }
+        let (slots, readable, unblocked, decrypted) = Default::default();
+        Sockets { slots, readable, unblocked, buffer, decrypted, handshake_steps: 0 }
     }
 
     pub fn add(
         &mut self,
         id: ConnectionId,
         mut stream: TcpStream,
+        transport: Transport,
         permit: Permit,
         registry: &Registry,
     ) -> io::Result<()> {
@@ -64,6 +98,7 @@ impl Sockets {
         self.slots[slot] = Some(Socket {
             id,
             stream,
+            transport,
             _permit: permit,
             wish,
             is_readable,
@@ -71,6 +106,7 @@ impl Sockets {
             is_blocked,
             is_ending,
             has_ended,
+            is_shut_down: false,
         });
         Ok(())
     }
@@ -110,6 +146,13 @@ impl Sockets {
     pub fn read_next(&mut self) -> Option<Input> {
         let slot = self.readable.pop_front()?;
         let socket = self.slots[slot].as_mut().filter(|socket| socket.is_queued)?;
+        if socket.transport.is_handshaking() {
+            if self.handshake_steps == HANDSHAKE_STEPS_PER_TURN {
+                self.readable.push_back(slot);
+                return None;
+            }
+            self.handshake_steps += 1;
+        }
         socket.is_queued = false;
         if socket.wish == Wish::Wait {
             return None;
@@ -124,19 +167,45 @@ impl Sockets {
     pub fn deliver(&mut self, Input { slot, outcome }: Input, shard: &mut Shard, now: Moment) {
         let Some(socket) = &mut self.slots[slot] else { return };
         match outcome {
-            Ok(0) => {
-                socket.has_ended = true;
-                shard.receive_end(socket.id, now);
-                self.unblocked.push(socket.id);
-            }
+            Ok(0) => self.end(slot, shard, now),
             // The flush that follows queues it again if there is more to read.
-            Ok(count) => shard.receive(socket.id, &self.buffer[..count], now),
+            Ok(count) if socket.transport.is_plain() => {
+                shard.receive(socket.id, &self.buffer[..count], now);
+            }
+            Ok(count) => self.decrypt(slot, count, shard, now),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(_) => self.close(slot, shard, now),
         }
     }
 
+    fn decrypt(&mut self, slot: usize, count: usize, shard: &mut Shard, now: Moment) {
+        let Some(Socket { id, stream, transport, .. }) = &mut self.slots[slot] else { return };
+        let was_handshaking = transport.is_handshaking();
+        self.decrypted.clear();
+        if let Err(error) = transport.decode(stream, &self.buffer[..count], &mut self.decrypted) {
+            shard.abort(*id, &error, now);
+            return self.close(slot, shard, now);
+        }
+        if let Some(peer) = transport.tunnel().filter(|_| was_handshaking).and_then(|it| it.peer())
+        {
+            shard.certify(*id, peer.subject, now);
+        }
+        // Even with no bytes, since the flush that this brings sends the handshake's next step.
+        shard.receive(*id, &self.decrypted, now);
+        if transport.tunnel().is_some_and(|tunnel| tunnel.has_ended()) {
+            self.end(slot, shard, now);
+        }
+    }
+
+    fn end(&mut self, slot: usize, shard: &mut Shard, now: Moment) {
+        let Some(socket) = &mut self.slots[slot] else { return };
+        socket.has_ended = true;
+        shard.receive_end(socket.id, now);
+        self.unblocked.push(socket.id);
+    }
+
     pub fn flush(&mut self, shard: &mut Shard, now: Moment) {
+        self.handshake_steps = 0;
         for id in std::mem::take(&mut self.unblocked) {
             self.serve(id, shard, now);
         }
@@ -150,21 +219,18 @@ impl Sockets {
         let Some(socket) = self.slots[slot].as_mut().filter(|socket| socket.id == id) else {
             return;
         };
-        let bytes = if socket.is_blocked { &[] } else { shard.output(id) };
-        if !bytes.is_empty() {
-            match socket.stream.write(bytes) {
-                Ok(count) => shard.sent(id, count, now),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => socket.is_blocked = true,
-                Err(_) => return self.close(slot, shard, now),
-            }
+        let mut outcome = if socket.is_blocked { Ok(()) } else { socket.send(shard, now) };
+        socket.wish = shard.wish(id);
+        if socket.wish == Wish::Finish {
+            outcome = outcome.and_then(|()| socket.finish());
         }
-        let before = std::mem::replace(&mut socket.wish, shard.wish(id));
-        match socket.wish {
-            Wish::Close => return self.close(slot, shard, now),
-            Wish::Finish if socket.has_ended => return self.close(slot, shard, now),
-            // It fails only if the client has gone, which the next read reports.
-            Wish::Finish if before != Wish::Finish => drop(socket.stream.shutdown(Shutdown::Write)),
-            _ => {}
+        match outcome {
+            Ok(()) => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock => socket.is_blocked = true,
+            Err(_) => return self.close(slot, shard, now),
+        }
+        if socket.wish == Wish::Close || (socket.is_shut_down && socket.has_ended) {
+            return self.close(slot, shard, now);
         }
         self.queue_if_readable(slot);
     }

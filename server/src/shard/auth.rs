@@ -4,17 +4,21 @@ use std::net::IpAddr;
 use std::rc::Rc;
 
 use base64::prelude::*;
-use ringkeeper_protocol::{ErrorCode, Put, Text, Zxid};
-use ringkeeper_storage::access::{Credential, DIGEST, IP, Identity, SUPER};
+use rand::Rng;
+use ringkeeper_protocol::{ErrorCode, Put, ReplyHeader, Text, Zxid};
+use ringkeeper_storage::access::{Credential, DIGEST, IP, Identity, SASL, SUPER, X509};
 use sha1::{Digest, Sha1};
 
 use super::Common;
 use super::connection::Connection;
+use super::digest_md5::Challenge;
 use crate::time::Moment;
 
 /// Every write carries its caller's identities through the log, so they must stay small.
 const MAX_CREDENTIALS: usize = 256;
 const MAX_USER_BYTES: usize = 1024;
+/// The first byte of every GSS-API exchange.
+const KERBEROS_TOKEN: u8 = 0x60;
 
 impl Common {
     pub(super) fn authenticate(
@@ -29,7 +33,9 @@ impl Common {
             (Some(DIGEST), Some(credential)) => self.add_digest(connection, credential),
             // Every connection has its address as an identity already.
             (Some(IP), _) => Ok(()),
-            _ => Err("only the digest and ip schemes can authenticate"),
+            (Some(X509), _) if holds(&connection.identity, X509) => Ok(()),
+            (Some(X509), _) => Err("it has shown no TLS certificate"),
+            _ => Err("an auth request's scheme must be digest, ip or x509"),
         };
         match outcome {
             Ok(()) => connection.reply(xid, Zxid(0), |_| ()),
@@ -48,13 +54,78 @@ impl Common {
     ) -> Result<(), &'static str> {
         let credential = String::from_utf8_lossy(credential);
         let user = user_of(&credential);
-        if user.len() > MAX_USER_BYTES {
-            return Err("the user name is over 1,024 bytes");
-        }
         let id = format!("{user}:{}", BASE64_STANDARD.encode(Sha1::digest(credential.as_bytes())));
         let is_super = self.rules.super_digest.as_ref() == Some(&id);
+        self.grant(connection, Credential { scheme: DIGEST.into(), id }, is_super)
+    }
+
+    pub(super) fn certify(&mut self, connection: &mut Connection, subject: String, now: Moment) {
+        let is_super = self.rules.auth.x509_super_user.as_ref() == Some(&subject);
+        let proved = Credential { scheme: X509.into(), id: subject };
+        if let Err(why) = self.grant(connection, proved, is_super) {
+            self.close_because(connection, format_args!("its certificate is refused: {why}"), now);
+        }
+    }
+
+    /// One step of the SASL exchange.
+    pub(super) fn sasl(
+        &mut self,
+        connection: &mut Connection,
+        xid: i32,
+        token: &[u8],
+        now: Moment,
+    ) {
+        let outcome = self.answer_token(connection, token);
+        let rules = &self.rules.auth;
+        let error = match &outcome {
+            Ok(_) => None,
+            Err(_) if rules.requires(SASL) => Some(ErrorCode::SessionClosedRequireSaslAuth),
+            Err(_) => (!rules.keeps_failed_sasl_clients).then_some(ErrorCode::AuthFailed),
+        };
+        connection.output.bytes().put_frame(|out| {
+            ReplyHeader { xid, zxid: Zxid(0), err: error.map_or(0, ErrorCode::code) }.encode(out);
+            out.put_buffer(outcome.as_ref().ok().and_then(Option::as_deref).map(str::as_bytes));
+        });
+        match (outcome, error) {
+            (Ok(_), _) => {}
+            (Err(why), None) => connection.complain(format_args!("SASL failed: {why}")),
+            (Err(why), _) => {
+                self.close_because(connection, format_args!("SASL failed: {why}"), now)
+            }
+        }
+    }
+
+    /// A server without SASL answers with success and a null token, as ZooKeeper does.
+    fn answer_token(
+        &mut self,
+        connection: &mut Connection,
+        token: &[u8],
+    ) -> Result<Option<String>, String> {
+        let Some(users) = &self.rules.auth.sasl_users else { return Ok(None) };
+        let Some(challenge) = connection.challenge.take() else {
+            if token.first() == Some(&KERBEROS_TOKEN) {
+                return Err("it uses Kerberos, and only DIGEST-MD5 is supported".into());
+            }
+            let challenge = Challenge::new(self.rng.r#gen());
+            return Ok(Some(connection.challenge.insert(challenge.into()).token()));
+        };
+        let proof = challenge.verify(token, users)?;
+        let is_super = self.rules.auth.sasl_super_users.contains(&proof.user);
+        self.grant(connection, Credential { scheme: SASL.into(), id: proof.user }, is_super)?;
+        Ok(Some(proof.token))
+    }
+
+    fn grant(
+        &mut self,
+        connection: &mut Connection,
+        proved: Credential,
+        is_super: bool,
+    ) -> Result<(), &'static str> {
+        if name_of(&proved).len() > MAX_USER_BYTES {
+            return Err("the user name is over 1,024 bytes");
+        }
         let gained = is_super.then(|| Credential { scheme: SUPER.into(), id: String::new() });
-        for credential in gained.into_iter().chain([Credential { scheme: DIGEST.into(), id }]) {
+        for credential in gained.into_iter().chain([proved]) {
             if connection.identity.credentials.contains(&credential) {
                 continue;
             }
@@ -74,17 +145,27 @@ impl Common {
         xid: i32,
         now: Moment,
     ) -> bool {
-        let (required, held) = (&self.rules.required_schemes, &connection.identity.credentials);
-        let has = |scheme: &String| scheme == IP || held.iter().any(|one| one.scheme == *scheme);
+        let required = &self.rules.auth.required_schemes;
+        let has = |scheme: &String| scheme == IP || holds(&connection.identity, scheme);
         let is_met = required.is_empty() || required.iter().any(has);
         if !is_met {
             connection.refuse(xid, Zxid(0), ErrorCode::SessionClosedRequireSaslAuth);
             self.count_sent(connection);
-            let why = format_args!("it has not authenticated, which enforce.auth.enabled requires");
+            let schemes = self.rules.auth.required_schemes.join(" or ");
+            let why = format_args!("it has not authenticated, and this server requires {schemes}");
             self.close_because(connection, why, now);
         }
         is_met
     }
+}
+
+fn holds(who: &Identity, scheme: &str) -> bool {
+    who.credentials.iter().any(|held| held.scheme == scheme)
+}
+
+/// The part of an identity that may be shown: a digest's hash is as good as a weak password.
+pub fn name_of(credential: &Credential) -> &str {
+    if credential.scheme == DIGEST { user_of(&credential.id) } else { &credential.id }
 }
 
 fn user_of(id: &str) -> &str {
@@ -98,7 +179,7 @@ pub(super) fn encode_identities(who: &Identity, out: &mut Vec<u8>) {
     out.put_str(&java_address(who.address));
     for credential in &who.credentials {
         out.put_str(&credential.scheme);
-        out.put_str(user_of(&credential.id));
+        out.put_str(name_of(credential));
     }
 }
 

@@ -11,6 +11,7 @@ use ringkeeper_storage::access::Identity;
 use ringkeeper_storage::command::ConnectionId;
 
 use super::backup::Backup;
+use super::digest_md5::Challenge;
 use super::output::Output;
 use super::report::Traffic;
 use crate::time::{Moment, millis};
@@ -40,6 +41,7 @@ pub(super) struct Connection {
     pub active_at: Moment,
     pub queued: Queued,
     pub backup: Option<Box<Backup>>,
+    pub challenge: Option<Box<Challenge>>,
     /// One bad request is logged. A flood of them would drown the log.
     has_complained: bool,
 }
@@ -125,6 +127,7 @@ impl Connection {
             active_at: now,
             queued: Queued::default(),
             backup: None,
+            challenge: None,
             has_complained: false,
         }
     }

@@ -9,6 +9,7 @@
 mod auth;
 mod backup;
 mod connection;
+mod digest_md5;
 mod feed;
 mod handshake;
 mod outbox;
@@ -153,6 +154,20 @@ impl Shard {
         let id = ConnectionId(self.accepted << SLOT_BITS | slot.key() as u64);
         slot.insert(Connection::new(id, address, now));
         id
+    }
+
+    /// TLS has proved that the client holds a trusted certificate for `subject`.
+    pub fn certify(&mut self, id: ConnectionId, subject: String, now: Moment) {
+        if let Some(connection) = find(&mut self.connections, id) {
+            self.common.certify(connection, subject, now);
+        }
+    }
+
+    /// The socket is of no further use, for a reason that the operator should know.
+    pub fn abort(&mut self, id: ConnectionId, why: &dyn fmt::Display, now: Moment) {
+        if let Some(connection) = find(&mut self.connections, id) {
+            self.common.close_because(connection, format_args!("{why}"), now);
+        }
     }
 
     /// Takes bytes from a connection whose wish is to read or to finish.

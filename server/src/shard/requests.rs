@@ -17,6 +17,8 @@ use crate::words::Question;
 
 /// An idle connection gives back an input buffer larger than this.
 const KEPT_CAPACITY: usize = 16 << 10;
+/// A handshake record, and its major version.
+const TLS_HELLO: [u8; 2] = [0x16, 3];
 
 /// Whether a frame was taken, or must be offered again later.
 #[derive(PartialEq, Eq)]
@@ -67,6 +69,11 @@ impl Common {
             let frame = match split_frame(&input[used..], self.rules.max_frame_bytes) {
                 Ok(Some((frame, _))) => frame,
                 Ok(None) => break,
+                Err(_) if connection.traffic.received == 0 && input.starts_with(&TLS_HELLO) => {
+                    let why = format_args!("it speaks TLS; point it at secureClientPort");
+                    self.close_because(connection, why, now);
+                    break;
+                }
                 Err(error) => {
                     self.close_because(connection, format_args!("{error}"), now);
                     break;
@@ -158,9 +165,8 @@ impl Common {
             Ok(Request::Auth { scheme, credential }) => {
                 self.authenticate(connection, xid, scheme, *credential, now);
             }
-            // What a ZooKeeper without SASL says: success, with a null token.
-            Ok(Request::Sasl { .. }) => {
-                connection.reply(xid, Zxid(0), |out| out.extend((-1i32).to_be_bytes()));
+            Ok(Request::Sasl { token }) => {
+                self.sasl(connection, xid, token.unwrap_or_default(), now)
             }
             _ => return !self.meets_auth_requirement(connection, xid, now),
         }

@@ -42,7 +42,8 @@ pub trait Host {
     /// How many files are open, and how many may be.
     fn file_descriptors(&self) -> (u64, u64);
     fn environment(&self) -> Vec<(&'static str, String)>;
-    fn client_port(&self) -> u16;
+    /// The plain and the secure one, with -1 for none.
+    fn client_ports(&self) -> (i32, i32);
 }
 
 impl Question {

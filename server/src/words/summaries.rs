@@ -99,8 +99,8 @@ pub(super) fn monitor(out: &mut String, facts: &Facts<'_>, role: Role) -> Result
 pub(super) fn configuration(out: &mut String, facts: &Facts<'_>) -> Result {
     let mut line = |key: &str, value: &dyn Display| writeln!(out, "{key}={value}");
     let (config, (data_size, log_size)) = (facts.config, facts.host.directory_sizes());
-    line("clientPort", &facts.host.client_port())?;
-    line("secureClientPort", &-1)?;
+    line("clientPort", &facts.host.client_ports().0)?;
+    line("secureClientPort", &facts.host.client_ports().1)?;
     line("dataDir", &config.data_dir.join(SUBDIRECTORY).display())?;
     line("dataDirSize", &data_size)?;
     line("dataLogDir", &config.log_dir.join(SUBDIRECTORY).display())?;

@@ -30,6 +30,7 @@ mod ordering;
 mod reaping;
 mod rust_client;
 mod script;
+mod security;
 mod sessions;
 mod start_up;
 mod support;

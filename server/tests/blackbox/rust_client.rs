@@ -20,7 +20,7 @@ with_one_and_four_shards![
 const PERSISTENT: CreateOptions = CreateMode::Persistent.with_acls(Acls::anyone_all());
 const EPHEMERAL: CreateOptions = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
 
-fn run(test: impl Future<Output = Result<(), Error>>) {
+pub fn run(test: impl Future<Output = Result<(), Error>>) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async { tokio::time::timeout(PATIENCE, test).await }).unwrap().unwrap();
 }

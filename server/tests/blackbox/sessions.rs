@@ -169,13 +169,22 @@ fn no_id_or_password_is_given_twice(setup: Setup) {
 }
 
 fn connections_from_one_address_are_limited(setup: Setup) {
-    let server = setup.set("maxClientCnxns", 5).standalone();
+    connections_are_limited_by("maxClientCnxns", setup);
+}
+
+#[test]
+fn connections_in_all_are_limited() {
+    connections_are_limited_by("maxCnxns", crate::support::setup().set("cores", 4));
+}
+
+fn connections_are_limited_by(key: &str, setup: Setup) {
+    let server = setup.set(key, 5).standalone();
     let connect = || Client::with_timeout(server.address(), Duration::from_secs(120)).ok();
     let mut clients: Vec<Client> = (0..5).map(|_| wait_for("a free place", connect)).collect();
     for _ in 0..8 {
         assert!(connect().is_none());
     }
-    server.wait_for_log(&["maxClientCnxns"]);
+    server.wait_for_log(&[key]);
     clients.pop();
     wait_for("the freed place", connect).ok(&Request::Ping);
 }

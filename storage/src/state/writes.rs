@@ -53,7 +53,7 @@ impl Transaction<'_> {
             }
             Write::SetAcl { path, acl, version } => {
                 let path = valid(path)?;
-                let acl = self.nodes.acls.resolve(acl.as_deref(), by.identity)?;
+                let acl = self.nodes.acls.resolve(acl.as_deref(), by.identity, by.switches)?;
                 let node = self.permitted(path, perms::ADMIN, by)?;
                 expect_version(node.counters().aversion, *version)?;
                 self.set_acl(path, acl).encode(out);
@@ -115,7 +115,7 @@ impl Transaction<'_> {
         let kind = kind_of(create, mode, by)?;
         let prefix = create.path.as_deref().ok_or(MarshallingError)?;
         let parent = parent_of(prefix)?;
-        let acl = self.nodes.acls.resolve(create.acl.as_deref(), by.identity)?;
+        let acl = self.nodes.acls.resolve(create.acl.as_deref(), by.identity, by.switches)?;
         let parent = self.permitted(parent, perms::CREATE, by)?;
         let path: NodePath = match mode.is_sequential() {
             true => format!("{prefix}{:010}", parent.counters().created_children).into(),

@@ -11,7 +11,7 @@ use triomphe::Arc;
 
 use super::log_file::{Change, Transaction};
 use super::{owner_of, password_of};
-use crate::access::{AclEntry, AclList, AclTable, DIGEST, IP};
+use crate::access::{AclEntry, AclList, AclTable, DIGEST, IP, SASL, X509};
 use crate::state::nodes::Nodes;
 use crate::state::{Session, Sessions};
 use crate::tree::{Counters, Kind, Node, NodePath, NodeRef};
@@ -183,14 +183,17 @@ impl Draft {
                 return Err(format!("the built-in node {:?} is not persistent", node.path));
             }
             let schemes = node.acl.entries.iter().map(|entry| &entry.scheme);
-            foreign
-                .extend(schemes.filter(|one| !["world", DIGEST, IP].contains(&&***one)).cloned());
+            foreign.extend(
+                schemes
+                    .filter(|one| !["world", DIGEST, IP, SASL, X509].contains(&&***one))
+                    .cloned(),
+            );
             nodes.put(node);
         }
         if !foreign.is_empty() {
             tracing::warn!(
                 "some ACLs use the schemes {foreign:?}, with which no client can authenticate \
-                 here; they are kept, so grant those nodes to digest or ip identities too"
+                 here; they are kept, so grant those nodes to other identities too"
             );
         }
         nodes.acls = self.acls;

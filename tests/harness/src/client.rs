@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ringkeeper_protocol::codes::xid;
@@ -10,24 +11,62 @@ use ringkeeper_protocol::{
     ConnectRequest, ConnectResponse, ErrorCode, EventType, OpCode, Put, Reader, ReplyHeader,
     Request, RequestHeader, SessionId, Stat, WatchEvent, Zxid,
 };
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 use crate::{PATIENCE, wait_for};
 
 /// A socket that speaks in frames, before or without any handshake.
 #[derive(Debug)]
-pub struct Connection(BufReader<TcpStream>);
+pub struct Connection(BufReader<Box<dyn Stream>>, Arc<TcpStream>);
+
+trait Stream: Read + Write + Send + Sync + std::fmt::Debug {}
+
+impl<T: Read + Write + Send + Sync + std::fmt::Debug> Stream for T {}
+
+/// A second handle that takes no second descriptor.
+#[derive(Debug)]
+struct Shared(Arc<TcpStream>);
+
+impl Read for Shared {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&*self.0).read(buffer)
+    }
+}
+
+impl Write for Shared {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (&*self.0).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
 
 impl Connection {
     pub fn open(address: SocketAddr) -> io::Result<Connection> {
-        let stream = TcpStream::connect(address)?;
-        stream.set_nodelay(true)?;
-        let connection = Connection(BufReader::new(stream));
+        Connection::open_with(address, |socket| socket)
+    }
+
+    /// The handshake happens on first use.
+    pub fn open_tls(address: SocketAddr, config: &Arc<ClientConfig>) -> io::Result<Connection> {
+        let tls = ClientConnection::new(config.clone(), address.ip().into()).expect("a TLS client");
+        Connection::open_with(address, |socket| StreamOwned::new(tls, socket))
+    }
+
+    fn open_with<S: Stream + 'static>(
+        address: SocketAddr,
+        wrap: impl FnOnce(Shared) -> S,
+    ) -> io::Result<Connection> {
+        let socket = Arc::new(TcpStream::connect(address)?);
+        socket.set_nodelay(true)?;
+        let connection = Connection(BufReader::new(Box::new(wrap(Shared(socket.clone())))), socket);
         connection.set_timeout(PATIENCE);
         Ok(connection)
     }
 
     pub fn socket(&self) -> &TcpStream {
-        self.0.get_ref()
+        &self.1
     }
 
     pub fn set_timeout(&self, timeout: Duration) {
@@ -36,7 +75,7 @@ impl Connection {
     }
 
     pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.socket().write_all(bytes)
+        self.0.get_mut().write_all(bytes).and_then(|()| self.0.get_mut().flush())
     }
 
     /// The next frame's content.
@@ -93,6 +132,13 @@ impl Client {
         let timeout_ms = timeout.as_millis() as i32;
         let request = ConnectRequest { timeout_ms, read_only: Some(false), ..Default::default() };
         Client::handshake(address, &request)
+    }
+
+    /// A new session over TLS, with no second try.
+    pub fn with_tls(address: SocketAddr, config: &Arc<ClientConfig>) -> io::Result<Client> {
+        let timeout_ms = 2 * PATIENCE.as_millis() as i32;
+        let request = ConnectRequest { timeout_ms, ..Default::default() };
+        Client::handshake_on(Connection::open_tls(address, config)?, &request)
     }
 
     /// Succeeds with any answer, even one that says that the session has expired.

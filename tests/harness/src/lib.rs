@@ -19,6 +19,7 @@
 //! | `RINGKEEPER_BIN` | The server binary to run, in place of this workspace's |
 //! | `RINGKEEPER_TEST_ZOOKEEPER` | A class path: run Apache ZooKeeper, to check the tests themselves |
 
+mod authority;
 mod client;
 mod ensemble;
 pub mod op;
@@ -30,6 +31,7 @@ mod server;
 mod setup;
 mod wait;
 
+pub use authority::{Authority, Issued};
 pub use client::{Client, Connection, Event, Reply};
 pub use ensemble::Ensemble;
 pub use port::Port;

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use std::{env, fs};
 
 /// What the server is built from, relative to the workspace.
-const SOURCES: [&str; 8] = [
+const SOURCES: [&str; 10] = [
     "Cargo.lock",
     "Cargo.toml",
     "protocol/Cargo.toml",
@@ -17,6 +17,8 @@ const SOURCES: [&str; 8] = [
     "server/src",
     "storage/Cargo.toml",
     "storage/src",
+    "tls/Cargo.toml",
+    "tls/src",
 ];
 
 #[derive(Clone, Debug)]
