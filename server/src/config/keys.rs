@@ -73,7 +73,6 @@ const WITHOUT_EFFECT: &[&str] = &[
     "electionPortBindRetry",
     "fips-mode",
     "flushDelay",
-    "fsync.warningthresholdms",
     "jaasLoginRenew",
     "kerberos.",
     "largeRequestMaxBytes",

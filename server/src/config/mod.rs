@@ -77,6 +77,8 @@ pub struct StorageRules {
     pub retained_snapshots: Option<usize>,
     /// Of applied entries kept in memory for members that lag.
     pub catch_up_bytes: usize,
+    /// A flush that takes longer is logged.
+    pub slow_flush: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -295,6 +297,7 @@ fn read_storage_rules(given: &mut Properties) -> Result<StorageRules, ConfigErro
         snapshot_log_bytes: if log_kib < 1 { u64::MAX } else { (log_kib as u64) << 10 },
         segment_bytes: given.number("preAllocSize", 1..=1u64 << 20)?.unwrap_or(65_536).max(64)
             << 10,
+        slow_flush: millis(given.number("fsync.warningthresholdms", 0..=MAX_MS)?.unwrap_or(1000)),
         retained_snapshots: is_purging.then_some(retained),
         catch_up_bytes: given.number("catchUpLogInKb", 0..=1usize << 24)?.unwrap_or(65_536) << 10,
     })

@@ -70,8 +70,9 @@ impl Core {
             }
         }
         self.sequence(now)?;
-        let now = self.clock.now();
+        let (began_at, now) = (now, self.clock.now());
         self.catch_up(now);
+        self.shard.time_reads(now - began_at);
         self.sockets.flush(&mut self.shard, now);
         while let Some((connection, question)) = self.shard.next_question() {
             if self

@@ -57,6 +57,10 @@ impl Elections {
         }
     }
 
+    pub fn is_stopping(&self) -> bool {
+        self.stopping_since.is_some()
+    }
+
     pub fn deadline(&self) -> Moment {
         self.rush.as_ref().map_or(self.next_tick, |rush| rush.next.min(self.next_tick))
     }

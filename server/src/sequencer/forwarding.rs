@@ -25,7 +25,8 @@ type Key = (u16, u64);
 
 #[derive(Default)]
 pub(super) struct Forwarding {
-    unanswered: VecDeque<(Key, Proposal)>,
+    /// Each with the moment at which its shard handed it over.
+    unanswered: VecDeque<(Key, Proposal, Moment)>,
     /// How many of those have gone along `route`.
     sent: usize,
     /// The leader and its term.
@@ -36,25 +37,32 @@ pub(super) struct Forwarding {
 }
 
 impl Forwarding {
-    pub fn add(&mut self, key: Key, proposal: Proposal) {
-        self.unanswered.push_back((key, proposal));
+    pub fn add(&mut self, key: Key, proposal: Proposal, now: Moment) {
+        self.unanswered.push_back((key, proposal, now));
     }
 
-    pub fn applied(&mut self, list: &ChangeList, now: Moment) {
-        let Some(origin) = list.origin else { return };
-        let key = (origin.shard, origin.number);
-        let Some(position) = self.unanswered.iter().position(|(sent, _)| *sent == key) else {
-            return;
-        };
+    pub fn len(&self) -> usize {
+        self.unanswered.len()
+    }
+
+    pub fn oldest(&self) -> Option<Moment> {
+        self.unanswered.front().map(|&(.., added_at)| added_at)
+    }
+
+    /// If this completes one of the batches, returns how long that took.
+    pub fn applied(&mut self, list: &ChangeList, now: Moment) -> Option<Duration> {
+        let key = list.origin.map(|origin| (origin.shard, origin.number))?;
+        let position = self.unanswered.iter().position(|(sent, ..)| *sent == key)?;
         if list.has_gap {
             (self.has_gap, self.resend_at) = (true, self.resend_at.min(now + GAP_PATIENCE));
-            return;
+            return None;
         }
-        self.unanswered.remove(position);
+        let (.., added_at) = self.unanswered.remove(position)?;
         self.sent -= usize::from(position < self.sent);
         if position == 0 && !self.has_gap {
             (self.timeouts, self.resend_at) = (0, now + FIRST_TIMEOUT);
         }
+        Some(now - added_at)
     }
 
     pub fn link_changed(&mut self, member: MemberId) {
@@ -81,7 +89,7 @@ impl Sequencer {
             forwarding.resend_at = now + FIRST_TIMEOUT * (1 << forwarding.timeouts);
             (forwarding.sent, forwarding.has_gap) = (0, false);
         }
-        for (_, proposal) in forwarding.unanswered.range(forwarding.sent..).cloned() {
+        for (_, proposal, _) in forwarding.unanswered.range(forwarding.sent..).cloned() {
             match &mut self.leadership {
                 Some(leadership) => leadership.enqueue(proposal, now),
                 None => self.consensus.send(leader, PeerMessage::Forward { term, proposal }),

@@ -13,7 +13,6 @@ use crate::time::{Moment, millis};
 
 /// After this long without a write, one more group shows that the last one was whole.
 const SEAL_DELAY: Duration = millis(200);
-const SLOW_FLUSH: Duration = millis(1000);
 /// Entries kept for a member that is catching up, as a multiple of what is kept for any.
 const CATCH_UP_FACTOR: usize = 8;
 
@@ -68,7 +67,7 @@ pub(super) struct Housekeeping {
     log_bytes_at_snapshot: u64,
     snapshot_index: u64,
     pub snapshot_bytes: u64,
-    is_snapshotting: bool,
+    snapshotting_since: Option<Moment>,
 }
 
 impl Housekeeping {
@@ -84,7 +83,7 @@ impl Housekeeping {
             log_bytes_at_snapshot: 0,
             snapshot_index: applied,
             snapshot_bytes: backlog.snapshot_bytes,
-            is_snapshotting: false,
+            snapshotting_since: None,
         }
     }
 
@@ -93,14 +92,6 @@ impl Housekeeping {
     }
 
     pub fn flushed(&mut self, now: Moment) {
-        let took = self.flush_duration(now);
-        if took >= SLOW_FLUSH {
-            tracing::warn!(
-                "flushing the log took {} ms, and every write waited for it; give dataLogDir a \
-                 faster disk, or one of its own",
-                took.as_millis()
-            );
-        }
         (self.flush_started_at, self.flushed_at) = (None, now);
     }
 
@@ -129,8 +120,9 @@ impl Sequencer {
             Done::Spare(segment) => self.consensus.log.spare_ready(segment),
             Done::Received { bytes } => self.install(bytes, now),
             Done::Snapshot { bytes } => {
-                (self.housekeeping.is_snapshotting, self.housekeeping.snapshot_bytes) =
-                    (false, bytes);
+                self.housekeeping.snapshot_bytes = bytes;
+                let since = self.housekeeping.snapshotting_since.take().unwrap_or(now);
+                self.measures.snapshot_time.record_time(now - since);
             }
         }
     }
@@ -157,7 +149,7 @@ impl Sequencer {
         if let Some(request) = self.consensus.log.spare_request() {
             self.effects.push_back(Effect::Run(Job::PrepareSpare(request)));
         }
-        self.consider_snapshot();
+        self.consider_snapshot(now);
         self.compact();
     }
 
@@ -172,7 +164,7 @@ impl Sequencer {
     }
 
     /// Waiting until the log has outgrown the last snapshot bounds the cost of a large tree.
-    fn consider_snapshot(&mut self) {
+    fn consider_snapshot(&mut self, now: Moment) {
         let (house, rules, log) =
             (&mut self.housekeeping, &self.config.storage, &self.consensus.log);
         let log_bytes =
@@ -184,10 +176,10 @@ impl Sequencer {
         if is_due
             && log_bytes >= house.snapshot_bytes
             && index > house.snapshot_index
-            && !house.is_snapshotting
+            && house.snapshotting_since.is_none()
         {
             house.snapshot_begun(log, index);
-            house.is_snapshotting = true;
+            house.snapshotting_since = Some(now);
             self.effects.push_back(Effect::Run(Job::Snapshot {
                 encoder: Encoder::new(&self.state).into(),
                 retain: rules.retained_snapshots,

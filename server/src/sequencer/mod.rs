@@ -15,6 +15,7 @@ mod housekeeping;
 mod joining;
 mod leading;
 mod lease;
+pub mod measures;
 pub mod peer_message;
 mod reaper;
 mod reconfig;
@@ -98,6 +99,7 @@ pub struct Sequencer {
     incoming: Option<transfer::Incoming>,
     housekeeping: housekeeping::Housekeeping,
     audits: audit::Audits,
+    measures: Box<measures::Measures>,
     effects: VecDeque<Effect>,
     feed: VecDeque<Feed>,
     /// When an entry was last applied, or there was last none to wait for.
@@ -124,6 +126,7 @@ impl Sequencer {
             housekeeping: housekeeping::Housekeeping::new(backlog, state.applied().index),
             forwarding: forwarding::Forwarding::default(),
             audits: audit::Audits::default(),
+            measures: Box::default(),
             config: config.clone(),
             enrolment: summary.enrolment,
             leadership: None,
@@ -156,14 +159,16 @@ impl Sequencer {
     pub fn handle_shard(&mut self, message: ToSequencer, now: Moment) {
         match message {
             ToSequencer::Propose { shard, number, proposal } => {
-                self.forwarding.add((shard, number), proposal)
+                self.forwarding.add((shard, number), proposal, now)
             }
             ToSequencer::Activity(sessions) => self.note_activity(sessions, now),
         }
     }
 
     pub fn handle_flushed(&mut self, write: GroupWrite, now: Moment) {
+        let (bytes, persisted) = (write.bytes.len(), self.consensus.persisted());
         self.consensus.flushed(write);
+        self.measure_flush(bytes, self.consensus.persisted().saturating_sub(persisted), now);
         self.consensus.note_applied(self.state.applied().index);
         self.housekeeping.flushed(now);
     }
@@ -234,6 +239,7 @@ impl Sequencer {
         self.follow_role(now);
         self.drain(now);
         self.renew_lease(now);
+        self.measure_elections(now);
         self.keep_house(now);
         self.start_write(now);
         while let Some((to, message)) = self.consensus.next_message() {
@@ -298,8 +304,12 @@ impl Sequencer {
             if entry.changes_voters {
                 self.membership_changed();
             }
-            self.housekeeping.applied(list.transactions());
-            self.forwarding.applied(&list, now);
+            let transactions = list.transactions();
+            self.housekeeping.applied(transactions);
+            self.measures.transactions += transactions;
+            if let Some(took) = self.forwarding.applied(&list, now) {
+                self.measures.commit_time.record_time(took);
+            }
             self.audit(&list, now);
             if let Some(leadership) = &mut self.leadership {
                 leadership.expiry.follow(&list, &self.state, now);

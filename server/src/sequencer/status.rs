@@ -1,4 +1,4 @@
-//! What the sequencer tells the four-letter words.
+//! What the sequencer tells the four-letter words and the admin server.
 
 use std::time::Duration;
 
@@ -7,6 +7,7 @@ use ringkeeper_storage::membership::{MemberId, Membership};
 use ringkeeper_storage::tree::{NodePath, Totals};
 
 use super::Sequencer;
+use super::measures::Measures;
 use crate::messages::Mode;
 use crate::shard::report::Inquiry;
 use crate::time::Moment;
@@ -20,10 +21,24 @@ pub enum Role {
     ReadOnly,
 }
 
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Role::Standalone => "standalone",
+            Role::Leader => "leader",
+            Role::Follower => "follower",
+            Role::Observer => "observer",
+            Role::ReadOnly => "read-only",
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Status {
     /// `None` while the server cannot serve.
     pub role: Option<Role>,
+    /// Why it cannot commit a write.
+    pub why_not_ready: Option<&'static str>,
     pub zxid: Zxid,
     pub totals: Totals,
     pub session_count: usize,
@@ -33,6 +48,9 @@ pub struct Status {
     pub leader: Option<MemberId>,
     pub term: u64,
     pub leading: Option<Leading>,
+    /// The other members that are connected. A leader knows how many entries each one lacks.
+    pub links: Vec<(MemberId, Option<u64>)>,
+    pub measures: Box<Measures>,
     /// Only for [`Inquiry::Sessions`], and the first only on a leader.
     pub expiries: Vec<(Moment, SessionId)>,
     pub ephemerals: Vec<(SessionId, Vec<NodePath>)>,
@@ -86,8 +104,10 @@ impl Sequencer {
         let (tree, wants_sessions) = (self.state.tree(), inquiry == Inquiry::Sessions);
         let owners = tree.owners().take_while(|_| wants_sessions);
         let expiry = self.leadership.as_ref().filter(|_| wants_sessions).map(|it| &it.expiry);
+        let linked = self.peers.keys().copied().filter(|&id| self.is_joined(id));
         Status {
             role: self.role(now),
+            why_not_ready: self.why_not_ready(now),
             zxid: self.state.zxid(),
             totals: tree.totals(),
             session_count: self.state.sessions().count(),
@@ -97,9 +117,16 @@ impl Sequencer {
             leader: self.consensus.leader(),
             term: self.consensus.term(),
             leading: self.leading(now),
+            links: linked.map(|id| (id, self.lag_of(id))).collect(),
+            measures: self.measures.clone(),
             expiries: expiry.map(|expiry| expiry.schedule()).unwrap_or_default(),
             ephemerals: owners.map(|id| (id, tree.ephemerals_of(id).cloned().collect())).collect(),
         }
+    }
+
+    fn lag_of(&self, member: MemberId) -> Option<u64> {
+        let progress = self.consensus.progress(member).filter(|_| self.leadership.is_some())?;
+        Some(self.consensus.committed().saturating_sub(progress.matched))
     }
 
     fn leading(&self, now: Moment) -> Option<Leading> {

@@ -19,6 +19,8 @@ use crate::time::{Moment, millis};
 /// Past either of these, a connection is not read from until some of its requests are answered.
 const MAX_PENDING_REQUESTS: usize = 2048;
 const MAX_PENDING_BYTES: usize = 2 << 20;
+/// The default `jute.maxbuffer` of the Java client, which hangs up on a longer reply.
+const DEFAULT_CLIENT_LIMIT: usize = 0xf_ffff;
 
 pub(super) struct Connection {
     pub id: ConnectionId,
@@ -38,12 +40,15 @@ pub(super) struct Connection {
     pending: VecDeque<Pending>,
     pending_bytes: usize,
     pub traffic: Traffic,
+    /// Of the last reply that was queued, less its length prefix.
+    pub reply_bytes: usize,
     pub active_at: Moment,
     pub queued: Queued,
     pub backup: Option<Box<Backup>>,
     pub challenge: Option<Box<Challenge>>,
     /// One bad request is logged. A flood of them would drown the log.
     has_complained: bool,
+    has_had_large_reply: bool,
 }
 
 /// Which of the shard's lists the connection is on.
@@ -124,11 +129,13 @@ impl Connection {
             pending: VecDeque::new(),
             pending_bytes: 0,
             traffic: Traffic::default(),
+            reply_bytes: 0,
             active_at: now,
             queued: Queued::default(),
             backup: None,
             challenge: None,
             has_complained: false,
+            has_had_large_reply: false,
         }
     }
 
@@ -166,21 +173,53 @@ impl Connection {
     /// Starts a successful reply whose body, appended next, will take `body_size` bytes.
     #[inline]
     pub fn begin_reply(&mut self, xid: i32, zxid: Zxid, body_size: usize) -> &mut Output {
+        self.reply_bytes = ReplyHeader::SIZE + body_size;
         let out = self.output.bytes();
-        out.put_int((ReplyHeader::SIZE + body_size) as i32);
+        out.put_int(self.reply_bytes as i32);
         ReplyHeader::ok(xid, zxid).encode(out);
         &mut self.output
     }
 
     pub fn reply(&mut self, xid: i32, zxid: Zxid, body: impl FnOnce(&mut Vec<u8>)) {
         self.output.bytes().put_frame(|out| {
+            let start = out.len();
             ReplyHeader::ok(xid, zxid).encode(out);
             body(out);
+            self.reply_bytes = out.len() - start;
         });
     }
 
     pub fn refuse(&mut self, xid: i32, zxid: Zxid, error: ErrorCode) {
+        self.reply_bytes = ReplyHeader::SIZE;
         self.output.bytes().put_frame(|out| ReplyHeader::error(xid, zxid, error).encode(out));
+    }
+
+    #[inline]
+    pub fn is_reply_too_large(&self) -> bool {
+        self.reply_bytes > DEFAULT_CLIENT_LIMIT
+    }
+
+    #[cold]
+    pub fn warn_of_large_reply(&mut self, request: fmt::Arguments<'_>) {
+        if !std::mem::replace(&mut self.has_had_large_reply, true) {
+            tracing::warn!(
+                "the reply to {request} from {self} is {} bytes, and a Java client hangs up on \
+                 more than {DEFAULT_CLIENT_LIMIT}; raise jute.maxbuffer in the client, or keep \
+                 less under one node. More such replies to it are not logged",
+                self.reply_bytes
+            );
+        }
+    }
+
+    /// Logs that the connection has gone while its session was in use.
+    pub fn note_loss(&self, why: &str) {
+        if let Some(session) = self.session().filter(|session| !session.is_ending) {
+            tracing::info!(
+                "lost the connection from {self}: {why}; the session expires in {} ms unless the \
+                 client reconnects",
+                session.timeout.as_millis()
+            );
+        }
     }
 
     pub fn complain(&mut self, why: fmt::Arguments<'_>) {

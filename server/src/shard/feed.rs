@@ -2,6 +2,7 @@
 //! the reads that waited behind it.
 
 use ringkeeper_protocol::acl::perms;
+use ringkeeper_protocol::wire::LENGTH_PREFIX;
 use ringkeeper_protocol::{EventType, OpCode, SessionId, WatchEvent, path};
 use ringkeeper_storage::changes::{Change, ChangeList};
 use ringkeeper_storage::command::ConnectionId;
@@ -19,7 +20,7 @@ impl Shard {
             Feed::Service(service) => self.change_service(*service, now),
             Feed::Replace { tree, zxid } => {
                 // The changes between the two trees are unknown, so no watch or reply can be right.
-                self.close_all(now, |phase| {
+                self.close_all("it has caught up from a snapshot", now, |phase| {
                     matches!(phase, Phase::Open(_) | Phase::Connecting { .. })
                 });
                 (self.common.tree, self.common.zxid) = (tree.clone(), *zxid);
@@ -50,8 +51,12 @@ impl Shard {
                     self.common.tree.remove(&node.path);
                     self.notify_with_parent(node, EventType::NodeDeleted, now);
                 }
-                Change::SessionEnded(session) | Change::SessionMoved(session) => {
-                    self.disconnect_session(*session, now);
+                Change::SessionEnded(session) => {
+                    self.disconnect_session(*session, "its session has expired", now);
+                }
+                Change::SessionMoved(session) => {
+                    let why = "its session was resumed on another connection";
+                    self.disconnect_session(*session, why, now);
                 }
                 _ if own.is_none() => {}
                 Change::Reply { connection, length } => {
@@ -150,10 +155,13 @@ impl Shard {
         }
     }
 
-    fn disconnect_session(&mut self, session: SessionId, now: Moment) {
+    fn disconnect_session(&mut self, session: SessionId, why: &str, now: Moment) {
         let id = self.common.by_session.get(&session);
         if let Some(connection) = id.and_then(|id| find(&mut self.connections, *id)) {
-            tracing::debug!("closing {connection}: its session has ended or moved");
+            match connection.session().is_some_and(|session| session.is_ending) {
+                true => tracing::debug!("{connection} has closed its session"),
+                false => tracing::info!("closing the connection from {connection}: {why}"),
+            }
             self.common.close(connection, now);
         }
     }
@@ -167,7 +175,7 @@ impl Shard {
             self.on_connection(id, &mut Vec::new(), |_, connection| connection.is_held = false);
         }
         if before.mode != service.mode {
-            self.close_all(now, |phase| match phase {
+            self.close_all("it has lost or regained its quorum", now, |phase| match phase {
                 Phase::Connecting { .. } => service.mode != Mode::Up,
                 Phase::Open(session) => session.generation.is_none(),
                 _ => false,
@@ -175,11 +183,16 @@ impl Shard {
         }
     }
 
-    fn close_all(&mut self, now: Moment, is_affected: impl Fn(&Phase) -> bool) {
+    fn close_all(&mut self, why: &str, now: Moment, is_affected: impl Fn(&Phase) -> bool) {
+        let mut count = 0;
         for (_, connection) in
             self.connections.iter_mut().filter(|(_, one)| is_affected(&one.phase))
         {
             self.common.close(connection, now);
+            count += 1;
+        }
+        if count != 0 {
+            tracing::info!("this member is closing {count} of its connections, because {why}");
         }
     }
 }
@@ -189,6 +202,11 @@ impl Common {
     fn deliver(&mut self, connection: &mut Connection, reply: &[u8], now: Moment) {
         if let Some(write) = connection.take_pending(0) {
             connection.output.bytes().extend_from_slice(reply);
+            connection.reply_bytes = reply.len().saturating_sub(LENGTH_PREFIX);
+            if connection.is_reply_too_large() {
+                connection.warn_of_large_reply(format_args!("a write"));
+            }
+            self.timings.writes.record_time(now - write.received_at);
             // Operators shut removed members down as soon as they are answered, which would cost
             // the quorum while those still count. An ensemble's next `Service` tells if they do.
             if write.opcode == OpCode::Reconfig.code()

@@ -40,7 +40,7 @@ use crate::words::Question;
 use connection::{Connection, Phase};
 use outbox::Outbox;
 use output::Output;
-use report::Traffic;
+use report::{Timings, Traffic};
 use watches::Watches;
 
 /// Unsent output over all shards. Past its share, a shard drops the client that is furthest behind.
@@ -92,6 +92,8 @@ struct Common {
     held_bytes: usize,
     output_budget: usize,
     traffic: Traffic,
+    timings: Timings,
+    untimed_reads: u64,
     rng: StdRng,
     /// Derives local sessions' passwords. The same on every shard, so any can resume one.
     secret: [u8; 16],
@@ -141,6 +143,8 @@ impl Shard {
             held_bytes: 0,
             output_budget: (OUTPUT_BUDGET_BYTES / config.cores).max(MIN_OUTPUT_BUDGET_BYTES),
             traffic: Traffic::default(),
+            timings: Timings::default(),
+            untimed_reads: 0,
             rng,
             secret: seed.secret,
         };
@@ -185,7 +189,10 @@ impl Shard {
         let Some(connection) = find(&mut self.connections, id) else { return };
         match (&connection.phase, connection.input.len()) {
             (Phase::Word | Phase::Closing { .. } | Phase::Dropped, _) => {}
-            (_, 0) => self.common.close(connection, now),
+            (_, 0) => {
+                connection.note_loss("the client hung up");
+                self.common.close(connection, now);
+            }
             (_, left) => {
                 let why = format_args!("it hung up in the middle of a frame, {left} bytes in");
                 self.common.close_because(connection, why, now);
@@ -196,6 +203,7 @@ impl Shard {
     /// Forgets a connection whose socket is closed. Its session lives on.
     pub fn remove(&mut self, id: ConnectionId, now: Moment) {
         if let Some(connection) = find(&mut self.connections, id) {
+            connection.note_loss("it was reset, or the network failed");
             self.common.drop_connection(connection, now);
             self.connections.remove(slot_of(id));
         }

@@ -1,12 +1,14 @@
-//! What a shard counts, and tells the four-letter words.
+//! What a shard counts, and tells the four-letter words and the admin server.
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use ringkeeper_protocol::{SessionId, Zxid};
+use ringkeeper_storage::Tree;
 
 use super::Shard;
 use super::connection::Connection;
+use crate::histogram::Histogram;
 use crate::time::Moment;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,6 +19,8 @@ pub struct Traffic {
     pub total_latency: Duration,
     pub min_latency: Duration,
     pub max_latency: Duration,
+    pub min_reply_bytes: usize,
+    pub max_reply_bytes: usize,
     pub last: Option<LastReply>,
 }
 
@@ -27,21 +31,45 @@ pub struct LastReply {
     pub zxid: Zxid,
     pub at: Moment,
     pub latency: Duration,
+    pub bytes: usize,
+}
+
+/// In microseconds. Unlike [`Traffic`], these are never reset.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timings {
+    pub reads: Histogram,
+    pub writes: Histogram,
+}
+
+/// Of the watches that the `wch*` words list.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct WatchCounts {
+    pub connections: usize,
+    pub paths: usize,
+    pub watches: usize,
 }
 
 impl Traffic {
     #[inline]
     pub(super) fn count_reply(&mut self, reply: LastReply) {
         let latency = reply.latency;
-        self.min_latency = if self.answered == 0 { latency } else { self.min_latency.min(latency) };
+        if self.answered == 0 {
+            (self.min_latency, self.min_reply_bytes) = (latency, reply.bytes);
+        }
+        self.min_reply_bytes = self.min_reply_bytes.min(reply.bytes);
+        self.max_reply_bytes = self.max_reply_bytes.max(reply.bytes);
+        self.min_latency = self.min_latency.min(latency);
         self.max_latency = self.max_latency.max(latency);
         self.total_latency += latency;
         (self.sent, self.answered, self.last) = (self.sent + 1, self.answered + 1, Some(reply));
     }
 
     pub fn merge(mut self, other: Traffic) -> Traffic {
-        let minima = [&self, &other].map(|side| (side.answered != 0).then_some(side.min_latency));
-        self.min_latency = minima.into_iter().flatten().min().unwrap_or_default();
+        let sides = [self, other].into_iter().filter(|side| side.answered != 0);
+        self.min_latency = sides.clone().map(|side| side.min_latency).min().unwrap_or_default();
+        self.min_reply_bytes = sides.clone().map(|side| side.min_reply_bytes).min().unwrap_or(0);
+        self.last = sides.filter_map(|side| side.last).max_by_key(|last| last.at);
+        self.max_reply_bytes = self.max_reply_bytes.max(other.max_reply_bytes);
         self.max_latency = self.max_latency.max(other.max_latency);
         self.total_latency += other.total_latency;
         self.received += other.received;
@@ -50,8 +78,9 @@ impl Traffic {
         self
     }
 
+    /// To four places, as ZooKeeper gives it.
     pub fn average_latency_ms(&self) -> f64 {
-        self.total_latency.as_secs_f64() * 1000.0 / self.answered.max(1) as f64
+        (self.total_latency.as_secs_f64() * 1e7 / self.answered.max(1) as f64).round() / 1e4
     }
 }
 
@@ -60,6 +89,7 @@ impl Traffic {
 pub enum Inquiry {
     Totals,
     Connections,
+    WatchSummary,
     Watches,
     Sessions,
     ResetConnectionCounts,
@@ -69,10 +99,14 @@ pub enum Inquiry {
 #[derive(Debug, Default)]
 pub struct ShardReport {
     pub traffic: Traffic,
+    pub timings: Timings,
     pub connection_count: usize,
     pub local_sessions: usize,
     pub outstanding: usize,
     pub watch_count: usize,
+    pub listed_watches: WatchCounts,
+    /// Of some or all of the paths that `listed_watches` counts.
+    pub watched_path_hashes: Vec<u64>,
     pub connections: Vec<ConnectionReport>,
     pub watches: Vec<(SessionId, String)>,
 }
@@ -99,9 +133,23 @@ fn describe(connection: &Connection) -> ConnectionReport {
 }
 
 impl Shard {
+    /// The replica, and the last zxid in it.
+    pub fn replica(&self) -> (&Tree, Zxid) {
+        (&self.common.tree, self.common.zxid)
+    }
+
+    /// Times all the reads that were answered on arrival since the last call. Their replies leave
+    /// together, so one reading of the clock serves for them all.
+    pub fn time_reads(&mut self, turn: Duration) {
+        let count = std::mem::take(&mut self.common.untimed_reads);
+        self.common.timings.reads.record_many(turn.as_micros() as u64, count);
+    }
+
     pub fn inspect(&mut self, inquiry: Inquiry) -> ShardReport {
         let mut report = ShardReport {
             traffic: self.common.traffic,
+            timings: self.common.timings,
+            listed_watches: self.common.watches.listed_counts(),
             connection_count: self.connections.len(),
             watch_count: self.common.watches.total(),
             ..ShardReport::default()
@@ -121,8 +169,11 @@ impl Shard {
         if inquiry == Inquiry::ResetServerCounts {
             self.common.traffic = Traffic::default();
         }
+        if inquiry == Inquiry::WatchSummary {
+            report.watched_path_hashes = self.common.watches.listed_path_hashes();
+        }
         if inquiry == Inquiry::Watches {
-            let watches = self.common.watches.data_watches();
+            let watches = self.common.watches.listed();
             report.watches.extend(watches.filter_map(|(path, id)| {
                 Some((self.connections.get(super::slot_of(id))?.session()?.id, path.into()))
             }));

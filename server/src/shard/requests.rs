@@ -134,6 +134,7 @@ impl Common {
         } else if connection.pending().is_empty() {
             let identity = Rc::clone(&connection.identity);
             self.answer(connection, &pending, decoded, &identity, now);
+            self.untimed_reads += 1;
         } else {
             pending.waiting = Some((frame.into(), Rc::clone(&connection.identity)));
             connection.push_pending(pending);
@@ -193,6 +194,7 @@ impl Common {
         let header = RequestHeader::decode(&mut reader);
         let decoded = header.and_then(|header| Request::decode(header.opcode, &mut reader));
         self.answer(connection, &pending, decoded, &identity, now);
+        self.timings.reads.record_time(now - pending.received_at);
     }
 
     #[inline]
@@ -211,6 +213,9 @@ impl Common {
         if let Err(error) = outcome {
             connection.refuse(request.xid, self.zxid, error);
         }
+        if connection.is_reply_too_large() {
+            warn_of_large_reply(connection, &decoded);
+        }
         self.count_reply(connection, request, now);
     }
 
@@ -222,7 +227,8 @@ impl Common {
         now: Moment,
     ) {
         let &Pending { xid, opcode, received_at, .. } = request;
-        let reply = LastReply { xid, opcode, zxid: self.zxid, at: now, latency: now - received_at };
+        let (latency, bytes) = (now - received_at, connection.reply_bytes);
+        let reply = LastReply { xid, opcode, zxid: self.zxid, at: now, latency, bytes };
         connection.traffic.count_reply(reply);
         self.traffic.count_reply(reply);
     }
@@ -231,6 +237,19 @@ impl Common {
     pub(super) fn count_sent(&mut self, connection: &mut Connection) {
         connection.traffic.sent += 1;
         self.traffic.sent += 1;
+    }
+}
+
+#[cold]
+fn warn_of_large_reply(connection: &mut Connection, decoded: &Decoded<'_>) {
+    match decoded {
+        // Only rkcli asks for this.
+        Ok(Request::Backup { .. }) => {}
+        Ok(Request::Read(read)) => {
+            let path = read.path.as_deref().unwrap_or_default();
+            connection.warn_of_large_reply(format_args!("{:?} of {path:?}", read.opcode));
+        }
+        _ => connection.warn_of_large_reply(format_args!("a read of many nodes")),
     }
 }
 

@@ -94,6 +94,7 @@ impl Common {
             Phase::Open(Session { generation: None, timeout, .. })
                 if now - connection.active_at > *timeout =>
             {
+                tracing::info!("closing the connection from {connection}: it has fallen silent");
                 self.close(connection, now);
             }
             // A client that waits for this server is not silent.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use ringkeeper_protocol::OpCode;
 
 use super::Facts;
-use crate::shard::report::ConnectionReport;
+use crate::shard::report::{ConnectionReport, WatchCounts};
 use crate::time::Moment;
 
 pub(super) fn connections(out: &mut String, facts: &Facts<'_>, in_full: bool) -> Result {
@@ -42,7 +42,7 @@ fn session_details(out: &mut String, facts: &Facts<'_>, connection: &ConnectionR
     )
 }
 
-fn operation_name(opcode: i32) -> &'static str {
+pub fn operation_name(opcode: i32) -> &'static str {
     use OpCode::*;
     match OpCode::from_code(opcode) {
         Some(Create | Create2 | CreateContainer | CreateTtl) => "CREA",
@@ -73,10 +73,8 @@ fn operation_name(opcode: i32) -> &'static str {
 }
 
 pub(super) fn watch_summary(out: &mut String, facts: &Facts<'_>) -> Result {
-    let all = || facts.shards.iter().flat_map(|shard| &shard.watches);
-    let sessions = all().map(|(session, _)| session).collect::<BTreeSet<_>>().len();
-    let paths = all().map(|(_, path)| path).collect::<BTreeSet<_>>().len();
-    writeln!(out, "{sessions} connections watching {paths} paths\nTotal watches:{}", all().count())
+    let WatchCounts { connections, paths, watches } = facts.watch_counts();
+    writeln!(out, "{connections} connections watching {paths} paths\nTotal watches:{watches}")
 }
 
 pub(super) fn watches(out: &mut String, facts: &Facts<'_>, by_path: bool) -> Result {

@@ -1,20 +1,26 @@
 //! The four-letter words, in the formats that clients and scripts parse.
 
+mod figures;
 mod listings;
 mod summaries;
 
+use std::collections::HashSet;
 use std::fmt::Write;
 
+pub use figures::{Figure, figures};
+pub use listings::operation_name;
+
+use crate::VERSION;
 use crate::config::Config;
 use crate::sequencer::status::{Role, Status};
-use crate::shard::report::{Inquiry, ShardReport, Traffic};
+use crate::shard::report::{Inquiry, ShardReport, Timings, Traffic, WatchCounts};
 use crate::time::Moment;
 
 const WORDS: [&str; 18] = [
     "conf", "cons", "crst", "dirs", "dump", "envi", "gtmk", "hash", "isro", "mntr", "ruok", "srst",
     "srvr", "stat", "stmk", "wchc", "wchp", "wchs",
 ];
-const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests\n";
+pub const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests";
 /// ZooKeeper's default. It is kept for `gtmk` to report, and traces nothing.
 pub const DEFAULT_TRACE_MASK: i64 = 306;
 
@@ -89,7 +95,8 @@ impl Question {
     pub fn inquiry(self) -> Inquiry {
         match self.word {
             "cons" | "stat" => Inquiry::Connections,
-            "wchs" | "wchc" | "wchp" => Inquiry::Watches,
+            "wchs" => Inquiry::WatchSummary,
+            "wchc" | "wchp" => Inquiry::Watches,
             "dump" => Inquiry::Sessions,
             "crst" => Inquiry::ResetConnectionCounts,
             "srst" => Inquiry::ResetServerCounts,
@@ -99,13 +106,13 @@ impl Question {
 
     pub fn answer(self, facts: &Facts<'_>) -> String {
         let Some(role) = facts.status.role else {
-            return if self.word == "isro" { "null" } else { NOT_SERVING }.into();
+            return if self.word == "isro" { "null".into() } else { format!("{NOT_SERVING}\n") };
         };
         let mut out = String::new();
         let written = match self.word {
             "isro" => out.write_str(if role == Role::ReadOnly { "ro" } else { "rw" }),
             "srvr" | "stat" => summaries::server(&mut out, facts, role, self.word == "stat"),
-            "mntr" => summaries::monitor(&mut out, facts, role),
+            "mntr" => summaries::monitor(&mut out, facts),
             "conf" => summaries::configuration(&mut out, facts),
             "dirs" => summaries::directories(&mut out, facts),
             "cons" => listings::connections(&mut out, facts, true),
@@ -121,21 +128,43 @@ impl Question {
     }
 }
 
+pub fn full_version() -> String {
+    format!("{VERSION}, built on {}", env!("RINGKEEPER_BUILT_ON"))
+}
+
 impl Facts<'_> {
-    fn traffic(&self) -> Traffic {
+    pub fn timings(&self) -> Timings {
+        self.shards.iter().fold(Timings::default(), |sum, shard| Timings {
+            reads: sum.reads.plus(shard.timings.reads),
+            writes: sum.writes.plus(shard.timings.writes),
+        })
+    }
+
+    /// A core with very many paths does not say which, so those it shares count more than once.
+    pub fn watch_counts(&self) -> WatchCounts {
+        let hashes = self.shards.iter().flat_map(|shard| &shard.watched_path_hashes);
+        let repeats = hashes.clone().count() - hashes.collect::<HashSet<_>>().len();
+        WatchCounts {
+            connections: self.sum(|shard| shard.listed_watches.connections),
+            paths: self.sum(|shard| shard.listed_watches.paths) - repeats,
+            watches: self.sum(|shard| shard.listed_watches.watches),
+        }
+    }
+
+    pub fn traffic(&self) -> Traffic {
         self.shards.iter().map(|shard| shard.traffic).fold(Traffic::default(), Traffic::merge)
     }
 
-    fn sum(&self, count: impl Fn(&ShardReport) -> usize) -> usize {
+    pub fn sum(&self, count: impl Fn(&ShardReport) -> usize) -> usize {
         self.shards.iter().map(count).sum()
     }
 
     /// ZooKeeper counts the root under both of its names.
-    fn node_count(&self) -> usize {
+    pub fn node_count(&self) -> usize {
         self.status.totals.nodes + 1
     }
 
-    fn wall_ms_of(&self, moment: Moment) -> i64 {
+    pub fn wall_ms_of(&self, moment: Moment) -> i64 {
         self.wall_ms + (moment - self.now).as_millis() as i64
             - (self.now - moment).as_millis() as i64
     }

@@ -26,6 +26,7 @@ mod crashes;
 mod files;
 mod greedy_clients;
 mod large_trees;
+mod logging;
 mod ordering;
 mod reaping;
 mod rust_client;

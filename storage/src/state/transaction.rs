@@ -145,7 +145,13 @@ impl<'a> Transaction<'a> {
 
 fn warn_if_running_out(parent: &Node) {
     let count = parent.counters().created_children;
-    if count >= COUNTER_WARNING && count % COUNTER_WARNING_STEP == 0 {
+    if count == i32::MAX {
+        tracing::warn!(
+            "{:?} has run out of sequence numbers, so locks and queues under it no longer work; \
+             delete and recreate it",
+            parent.path
+        );
+    } else if count >= COUNTER_WARNING && count % COUNTER_WARNING_STEP == 0 {
         tracing::warn!(
             "{:?} has used {count} of its {} sequence numbers; delete and recreate it before \
              they run out",

@@ -1,0 +1,88 @@
+//! What the sequencer counts: once for each batch, group or election, and never for each request.
+
+use std::time::Duration;
+
+use ringkeeper_storage::membership::MemberId;
+
+use super::Sequencer;
+use crate::histogram::Histogram;
+use crate::time::{Moment, millis};
+
+/// A member is not ready while a write has waited this long.
+const STALL: Duration = millis(2000);
+
+/// Times are in microseconds.
+#[derive(Clone, Debug, Default)]
+pub struct Measures {
+    pub transactions: u64,
+    pub slow_flushes: u64,
+    pub flush_time: Histogram,
+    /// From when a shard of this server hands over a batch until it has been applied.
+    pub commit_time: Histogram,
+    pub election_time: Histogram,
+    pub snapshot_time: Histogram,
+    pub group_entries: Histogram,
+    pub group_bytes: Histogram,
+    /// These three are sampled as each flush ends.
+    pub uncommitted_batches: Histogram,
+    pub unapplied_entries: Histogram,
+    pub unpublished_changes: Histogram,
+    /// The last leader that was known, and its term.
+    leader: Option<(MemberId, u64)>,
+    leaderless_since: Option<Moment>,
+}
+
+impl Sequencer {
+    pub(super) fn measure_flush(&mut self, bytes: usize, entries: u64, now: Moment) {
+        let (took, measures) = (self.housekeeping.flush_duration(now), &mut self.measures);
+        if took > self.config.storage.slow_flush {
+            measures.slow_flushes += 1;
+            tracing::warn!(
+                "flushing {bytes} bytes of log took {:.1} ms, which is over \
+                 fsync.warningthresholdms, and every write waited for it; give dataLogDir a \
+                 faster disk, or one of its own",
+                took.as_secs_f64() * 1e3
+            );
+        }
+        measures.flush_time.record_time(took);
+        // A group without entries holds only a vote or a seal.
+        if entries != 0 {
+            measures.group_entries.record(entries);
+            measures.group_bytes.record(bytes as u64);
+        }
+        let unapplied = self.consensus.last_index().saturating_sub(self.state.applied().index);
+        measures.uncommitted_batches.record(self.forwarding.len() as u64);
+        measures.unapplied_entries.record(unapplied);
+        measures.unpublished_changes.record(self.feed.len() as u64);
+    }
+
+    pub(super) fn measure_elections(&mut self, now: Moment) {
+        let Some(leader) = self.consensus.leader() else {
+            self.measures.leaderless_since.get_or_insert(now);
+            return;
+        };
+        let (leader, measures) = (Some((leader, self.consensus.term())), &mut self.measures);
+        let since = measures.leaderless_since.take().unwrap_or(now);
+        if std::mem::replace(&mut measures.leader, leader) != leader
+            && self.config.ensemble.is_some()
+        {
+            measures.election_time.record_time(now - since);
+        }
+    }
+
+    /// Why a write sent to this server would not be committed now.
+    pub fn why_not_ready(&self, now: Moment) -> Option<&'static str> {
+        let has_unapplied = self.state.applied().index < self.consensus.last_index();
+        let waiting_since =
+            self.forwarding.oldest().into_iter().chain(has_unapplied.then_some(self.progressed_at));
+        Some(match self.role(now) {
+            _ if self.elections.is_stopping() => "it is stopping",
+            None | Some(super::status::Role::ReadOnly) => "it is out of touch with a quorum",
+            _ if self.housekeeping.flush_duration(now) > STALL => "its disk has stalled",
+            _ if waiting_since.min().is_some_and(|since| now - since > STALL) => {
+                "writes have waited over 2 s for a quorum to flush them"
+            }
+            _ => return None,
+        })
+    }
+}
