@@ -5,6 +5,7 @@
 
 pub mod acl;
 pub mod codes;
+pub mod contender;
 pub mod ids;
 pub mod path;
 pub mod records;

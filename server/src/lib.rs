@@ -3,6 +3,7 @@
 //! [`shard`] and [`sequencer`] hold the logic: they take input and time as arguments and return
 //! effects. [`runtime`] is the thin loop that gives them sockets, a disk and a clock.
 
+mod admin;
 pub mod config;
 pub mod histogram;
 pub mod local_cluster;

@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use crate::config::http::{DEFAULT_ADMIN_PORT, DEFAULT_METRICS_PORT};
+use crate::config::{Config, ConfigError, Properties};
 use crate::startup::StartError;
 
 const FIRST_CLIENT_PORT: u16 = 2181;
@@ -21,6 +23,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 struct Member {
     id: u8,
     client_port: u16,
+    /// The admin port and the metrics port.
+    http_ports: [Option<u16>; 2],
     config: PathBuf,
     process: Child,
     has_ended: bool,
@@ -28,6 +32,19 @@ struct Member {
 
 /// Stops its members when dropped, whatever went wrong.
 struct Cluster(Vec<Member>);
+
+/// The first member's admin port and metrics port, of those that `settings` leave open.
+fn first_http_ports(settings: &[String]) -> Result<[Option<u16>; 2], ConfigError> {
+    let mut given = Properties::parse(b"dataDir=unused\nclientPort=0", "the command line")?;
+    for (key, value) in settings.iter().filter_map(|setting| setting.split_once('=')) {
+        given.set(key, value, "command line");
+    }
+    // Each member gives the warnings itself.
+    let quiet = tracing::subscriber::NoSubscriber::new();
+    let http = tracing::subscriber::with_default(quiet, || Config::from_properties(given))?.http;
+    let ports = [(http.admin, DEFAULT_ADMIN_PORT), (http.metrics, DEFAULT_METRICS_PORT)];
+    Ok(ports.map(|(address, default)| address.map(|address| address.port.unwrap_or(default))))
+}
 
 pub fn run(count: u8, settings: &[String]) -> Result<(), StartError> {
     let is_interrupted = Arc::new(AtomicBool::new(false));
@@ -55,7 +72,8 @@ pub fn run(count: u8, settings: &[String]) -> Result<(), StartError> {
     Ok(())
 }
 
-fn start(count: u8, dir: &Path, settings: &[String]) -> io::Result<Cluster> {
+fn start(count: u8, dir: &Path, settings: &[String]) -> Result<Cluster, StartError> {
+    let first_http_ports = first_http_ports(settings)?;
     let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
     // Held until all are chosen, so that no two are the same.
     let mut reserved = Vec::new();
@@ -65,16 +83,21 @@ fn start(count: u8, dir: &Path, settings: &[String]) -> io::Result<Cluster> {
         reserved.push(listener);
         io::Result::Ok(port)
     };
-    let (mut lines, mut client_ports) = (String::new(), Vec::new());
+    let (mut lines, mut ports) = (String::new(), Vec::new());
     for id in 1..=count {
         let (client, quorum, election) =
             (reserve(FIRST_CLIENT_PORT + u16::from(id) - 1)?, reserve(0)?, reserve(0)?);
         lines += &format!("server.{id}=127.0.0.1:{quorum}:{election};127.0.0.1:{client}\n");
-        client_ports.push(client);
+        let [admin, metrics] = first_http_ports.map(|first| {
+            let own =
+                |first: u16| if first == 0 { 0 } else { first.saturating_add(u16::from(id) - 1) };
+            first.map(|first| reserve(own(first))).transpose()
+        });
+        ports.push((client, [admin?, metrics?]));
     }
     drop(reserved);
     let mut cluster = Cluster(Vec::new());
-    for (id, client_port) in (1..).zip(client_ports) {
+    for (id, (client_port, http_ports)) in (1..).zip(ports) {
         let (data_dir, config) =
             (dir.join(format!("server-{id}")), dir.join(format!("server-{id}.cfg")));
         std::fs::create_dir(&data_dir)?;
@@ -87,8 +110,14 @@ fn start(count: u8, dir: &Path, settings: &[String]) -> io::Result<Cluster> {
         command
             .arg("--stop-with-parent")
             .args(settings.iter().map(|setting| format!("-D{setting}")));
+        let keys = ["admin.serverPort", "metricsProvider.httpPort"].into_iter();
+        for (key, port) in keys.zip(http_ports).filter_map(|(key, port)| Some((key, port?))) {
+            // In the file for a restart by hand, and last here to overrule `settings`.
+            writeln!(file, "{key}={port}")?;
+            command.arg(format!("-D{key}={port}"));
+        }
         let process = command.arg(&config).stdin(Stdio::null()).spawn()?;
-        cluster.0.push(Member { id, client_port, config, process, has_ended: false });
+        cluster.0.push(Member { id, client_port, http_ports, config, process, has_ended: false });
     }
     Ok(cluster)
 }
@@ -112,6 +141,13 @@ impl Cluster {
                 process.id(),
                 config.display()
             )?;
+        }
+        for Member { id, http_ports, .. } in &self.0 {
+            for (port, path) in http_ports.iter().zip(["", "metrics"]) {
+                port.map_or(Ok(()), |port| {
+                    writeln!(out, "server {id}: http://127.0.0.1:{port}/{path}")
+                })?;
+            }
         }
         let addresses: Vec<_> =
             self.0.iter().map(|member| format!("127.0.0.1:{}", member.client_port)).collect();

@@ -45,6 +45,8 @@ pub enum StartError {
     NothingToSeed { dir: PathBuf },
     #[error("cannot listen on {address}: {source}; stop whatever uses it, or change {key}")]
     Listen { address: String, key: &'static str, source: io::Error },
+    #[error("{0}, or set admin.enableServer=false")]
+    NoAdminServer(Box<StartError>),
     #[error(
         "io_uring is not available: {0}. Ringkeeper needs Linux 5.8 or later, the sysctl \
          kernel.io_uring_disabled=0, and in a container a seccomp profile that allows \
@@ -63,13 +65,14 @@ pub enum StartError {
 }
 
 impl StartError {
-    /// As ZooKeeper's: 2 for the configuration and 3 for the data directory.
+    /// As ZooKeeper's: 2 for the configuration, 3 for the data directory and 4 for the admin server.
     pub fn exit_code(&self) -> u8 {
         use StartError::*;
         match self {
             Config(_) => 2,
             Store(_) | Damaged(_) | Locked { .. } | Import(_) => 3,
             WrongServer { .. } | NothingToSeed { .. } => 3,
+            NoAdminServer(_) => 4,
             Listen { .. } | NoIoUring(_) | NoExecutor(_) | System(_) | Failed(_) => 1,
         }
     }

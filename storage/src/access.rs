@@ -27,6 +27,18 @@ pub struct Credential {
     pub id: String,
 }
 
+impl Credential {
+    /// Passes every check.
+    pub fn of_super_user() -> Self {
+        Credential { scheme: SUPER.into(), id: String::new() }
+    }
+}
+
+/// The part of an id that may be shown: a digest's hash is as good as a weak password.
+pub fn public_part<'a>(scheme: &str, id: &'a str) -> &'a str {
+    id.split_once(':').filter(|_| scheme == DIGEST).map_or(id, |(user, _)| user)
+}
+
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub address: IpAddr,
@@ -36,6 +48,10 @@ pub struct Identity {
 impl Identity {
     pub fn anonymous(address: IpAddr) -> Self {
         Identity { address, credentials: Vec::new() }
+    }
+
+    pub fn holds(&self, scheme: &str) -> bool {
+        self.credentials.iter().any(|held| held.scheme == scheme)
     }
 
     fn matches(&self, entry: &AclEntry) -> bool {
@@ -95,7 +111,7 @@ impl AclList {
     #[inline]
     pub fn allows(&self, who: &Identity, wanted: i32) -> bool {
         self.open_perms & wanted != 0
-            || who.credentials.iter().any(|held| held.scheme == SUPER)
+            || who.holds(SUPER)
             || self.entries.iter().any(|entry| entry.perms & wanted != 0 && who.matches(entry))
     }
 }

@@ -104,6 +104,10 @@ class Server:
         lines = (f"{key}={value}\n" for key, value in {**settings, **own}.items())
         (self._directory / "zoo.cfg").write_text("".join(lines))
 
+    def add_settings(self, settings: Mapping[str, object]) -> None:
+        with (self._directory / "zoo.cfg").open("a") as file:
+            file.writelines(f"{key}={value}\n" for key, value in settings.items())
+
     @property
     def running(self) -> bool:
         return self._process is not None

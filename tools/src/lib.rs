@@ -32,7 +32,7 @@
 mod barrier;
 mod cache;
 mod claim;
-pub mod contender;
+pub use ringkeeper_protocol::contender;
 mod election;
 mod error;
 mod follow;

@@ -77,6 +77,7 @@ fn container(server: &Server, action: &str, allowed: Vec<Value>) -> Command {
         .env("ZOO_DATA_DIR", server.data_dir())
         .env("ZOO_DATA_LOG_DIR", server.dir().join("log"));
     command.env("ZOO_4LW_COMMANDS_WHITELIST", "*, srvr").env("ZOO_TICK_TIME", "2500");
+    command.env("ZOO_ADMINSERVER_ENABLED", "false");
     let small = "cores=2 snapCount=20 preAllocSize=64";
     command.env("ZOO_CFG_EXTRA", format!("clientPortAddress=127.0.0.1\nclientPort={port} {small}"));
     confine(&mut command, allowed);

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ringkeeper_storage::access::{DIGEST, IP, SASL, SUPER, X509};
+use ringkeeper_storage::access::{DIGEST, IP, Identity, SASL, SUPER, X509};
 
 use super::jaas::{self, Users};
 use super::properties::read_file;
@@ -32,6 +32,12 @@ pub struct AuthRules {
 }
 
 impl AuthRules {
+    #[inline]
+    pub fn admits(&self, who: &Identity) -> bool {
+        let required = &self.required_schemes;
+        required.is_empty() || required.iter().any(|scheme| scheme == IP || who.holds(scheme))
+    }
+
     pub fn requires(&self, scheme: &str) -> bool {
         self.required_schemes.iter().any(|required| required == scheme)
     }

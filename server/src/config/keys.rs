@@ -52,8 +52,7 @@ const REFUSED: &[(&str, When, &str)] = &[
 const NOTED: &[(&str, When, &str)] = &[
     ("forceSync", Is(false), "every write is flushed before it is acknowledged"),
     ("localSessionsUpgradingEnabled", Is(true), "sessions are local only in read-only mode"),
-    ("admin.enableServer", Is(true), "there is no admin server yet; use the four-letter words"),
-    ("metricsProvider.className", Always, "there is no metrics endpoint yet; use mntr"),
+    ("admin.portUnification", Is(true), "the admin server speaks only plain HTTP"),
     ("requireClientAuthScheme", Always, "as in ZooKeeper; set sessionRequireClientSASLAuth=true"),
     ("peerType", Not("participant"), "a member's role comes from its server.N line"),
     ("observerMasterPort", Always, "observers follow the leader directly"),
@@ -62,7 +61,9 @@ const NOTED: &[(&str, When, &str)] = &[
 
 /// These tune parts of ZooKeeper that have no counterpart here, or belong to a feature above.
 const WITHOUT_EFFECT: &[&str] = &[
-    "admin.",
+    "admin.httpVersion",
+    "admin.rateLimiterIntervalInMS",
+    "admin.restore.enabled",
     "closeSessionTxn.enabled",
     "cnxTimeout",
     "commitLogCount",
@@ -84,7 +85,10 @@ const WITHOUT_EFFECT: &[&str] = &[
     "maxGetChildrenResponseCacheSize",
     "maxResponseCacheSize",
     "maxWriteQueuePollTime",
-    "metricsProvider.",
+    "metricsProvider.exportJvmInfo",
+    "metricsProvider.maxQueueSize",
+    "metricsProvider.numWorkerThreads",
+    "metricsProvider.workerShutdownTimeoutMs",
     "multiAddress.",
     "netty.",
     "nio.",

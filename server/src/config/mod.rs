@@ -1,6 +1,7 @@
 //! `zoo.cfg`, parsed once into a typed value.
 
 mod auth;
+pub mod http;
 mod jaas;
 mod keys;
 pub mod members;
@@ -51,6 +52,7 @@ pub struct Config {
     pub clients: ClientRules,
     pub storage: StorageRules,
     pub reaper: ReaperRules,
+    pub http: http::HttpRules,
     /// `None` for a standalone server.
     pub ensemble: Option<Ensemble>,
 }
@@ -112,6 +114,7 @@ impl Ensemble {
 impl Config {
     /// Also logs a warning for each key that has no effect.
     pub fn from_properties(mut given: Properties) -> Result<Config, ConfigError> {
+        let settings = http::Settings::of(&given);
         let lines = read_server_lines(&mut given)?;
         let data_dir = given.text("dataDir").map(PathBuf::from);
         let data_dir = data_dir.ok_or_else(|| given.missing("dataDir", "/var/lib/ringkeeper"))?;
@@ -132,6 +135,7 @@ impl Config {
         let config = Config {
             log_dir: given.text("dataLogDir").map_or_else(|| data_dir.clone(), PathBuf::from),
             data_dir,
+            http: http::read(&mut given, client_host.as_deref(), settings)?,
             client_host,
             client_port,
             secure_port,

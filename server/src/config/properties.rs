@@ -107,6 +107,10 @@ impl Properties {
         Ok(())
     }
 
+    pub(super) fn all(&self) -> impl Iterator<Item = &Setting> {
+        self.settings.values()
+    }
+
     pub(super) fn take(&mut self, key: &'static str) -> Option<Setting> {
         self.known.push(key);
         self.settings.remove(&key.to_ascii_lowercase())

@@ -1,54 +1,95 @@
-//! The thread that answers four-letter words, so that no core ever waits for another.
+//! Asking the cores what they know, from plain threads, so that no core ever waits for another.
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::time::Duration;
 use std::{env, fs, io};
 
 use crossbeam_channel::{Receiver, bounded};
+use ringkeeper_protocol::Zxid;
+use ringkeeper_storage::Tree;
+use ringkeeper_storage::files::Files;
 use rustix::process::{Resource, getrlimit};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::clock::{Clock, wall_ms};
 use super::hub::{Asked, Control, Hub};
 use crate::config::Config;
+use crate::shard::report::Inquiry;
 use crate::startup::SUBDIRECTORY;
-use crate::words::{DEFAULT_TRACE_MASK, Facts, Host, Question};
+use crate::words::{DEFAULT_TRACE_MASK, Facts, Host};
 
-struct Admin {
-    config: Arc<Config>,
+pub struct Inspector {
+    pub config: Arc<Config>,
+    pub files: Files,
+    pub trace_mask: AtomicI64,
     hub: Arc<Hub>,
     clock: Clock,
     client_ports: (i32, i32),
 }
 
-pub fn spawn(
-    config: Arc<Config>,
-    hub: Arc<Hub>,
-    questions: Receiver<Asked>,
-    clock: Clock,
-    client_ports: (i32, i32),
-) -> io::Result<()> {
-    let admin = Admin { config, hub, clock, client_ports };
+/// Starts the thread that answers four-letter words.
+pub fn spawn(server: Arc<Inspector>, questions: Receiver<Asked>) -> io::Result<()> {
     let body = move || {
-        let mut trace_mask = DEFAULT_TRACE_MASK;
         for Asked { core, connection, question } in questions {
-            let text = question.answer_at_once(&admin.config, &admin, &mut trace_mask);
-            let text = text.unwrap_or_else(|| admin.ask_cores(question));
-            admin.hub.mailboxes[core].send(Control::Answer { connection, text });
+            let text = question.answer_at_once(&server.config, &*server, &server.trace_mask);
+            let text = text.unwrap_or_else(|| question.answer(&server.facts(question.inquiry())));
+            server.hub.mailboxes[core].send(Control::Answer { connection, text });
         }
     };
     std::thread::Builder::new().name("admin".into()).spawn(body).map(drop)
 }
 
-impl Admin {
-    fn ask_cores(&self, question: Question) -> String {
+impl Inspector {
+    pub(super) fn new(
+        config: &Arc<Config>,
+        hub: &Arc<Hub>,
+        files: Files,
+        clock: Clock,
+        client_ports: (i32, i32),
+    ) -> Arc<Self> {
+        let (config, hub) = (Arc::clone(config), Arc::clone(hub));
+        let trace_mask = DEFAULT_TRACE_MASK.into();
+        Arc::new(Inspector { config, files, trace_mask, hub, clock, client_ports })
+    }
+
+    pub fn facts(&self, inquiry: Inquiry) -> Facts<'_> {
         let (reply, replies) = bounded(self.config.cores);
         for mailbox in &self.hub.mailboxes {
-            mailbox.send(Control::Inspect { inquiry: question.inquiry(), reply: reply.clone() });
+            mailbox.send(Control::Inspect { inquiry, reply: reply.clone() });
         }
         let (shards, statuses): (Vec<_>, Vec<_>) = replies.iter().take(self.config.cores).unzip();
         let status = statuses.into_iter().flatten().next().expect("the leader core has answered");
         let (now, wall_ms) = (self.clock.now(), wall_ms());
-        question.answer(&Facts { config: &self.config, status, shards, host: self, now, wall_ms })
+        Facts { config: &self.config, status, shards, host: self, now, wall_ms }
+    }
+
+    /// Runs `visitor` on the last core, which has the fewest clients. They wait meanwhile.
+    pub fn visit<T: Send + 'static>(
+        &self,
+        visitor: impl FnOnce(&Tree, Zxid) -> T + Send + 'static,
+    ) -> T {
+        let (reply, replies) = bounded(1);
+        let visit = move |tree: &Tree, zxid| drop(reply.try_send(visitor(tree, zxid)));
+        self.hub.mailboxes[self.config.cores - 1].send(Control::Visit(Box::new(visit)));
+        replies.recv().expect("a core runs all that it is sent")
+    }
+
+    /// The CPU time that the process has used, and its resident bytes.
+    pub fn usage(&self) -> (Duration, usize) {
+        let sizes = fs::read_to_string("/proc/self/statm").unwrap_or_default();
+        let pages = sizes.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0);
+        let cpu = clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default();
+        (cpu, pages * rustix::param::page_size())
+    }
+
+    /// For each directory, by its key.
+    pub fn free_bytes(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let dirs = [("dataDir", &self.files.snapshot_dir), ("dataLogDir", &self.files.log_dir)];
+        dirs.into_iter().flat_map(|(key, dir)| {
+            rustix::fs::statvfs(dir).map(|disk| (key, disk.f_bavail * disk.f_frsize))
+        })
     }
 }
 
@@ -58,7 +99,7 @@ fn size_of_files(dir: &Path) -> u64 {
     entries.flat_map(|entry| entry.metadata()).map(|metadata| metadata.len()).sum()
 }
 
-impl Host for Admin {
+impl Host for Inspector {
     fn directory_sizes(&self) -> (u64, u64) {
         (size_of_files(&self.config.data_dir), size_of_files(&self.config.log_dir))
     }

@@ -128,6 +128,11 @@ impl Core {
                     // The admin thread has made room, and goes away only with the process.
                     let _ = reply.try_send((self.shard.inspect(inquiry), status));
                 }
+                (Control::Visit(visitor), _) => {
+                    self.catch_up(now);
+                    let (tree, zxid) = self.shard.replica();
+                    visitor(tree, zxid);
+                }
                 (Control::Answer { connection, text }, _) => {
                     self.shard.answer(connection, &text, now)
                 }

@@ -10,6 +10,8 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use crossbeam_queue::ArrayQueue;
 use mio::net::TcpStream;
 use mio::{Poll, Token, Waker};
+use ringkeeper_protocol::Zxid;
+use ringkeeper_storage::Tree;
 use ringkeeper_storage::command::ConnectionId;
 use ringkeeper_storage::membership::MemberId;
 
@@ -28,10 +30,14 @@ const PROPOSAL_CAPACITY: usize = 256;
 const CONTROL_CAPACITY: usize = 1024;
 const QUESTION_CAPACITY: usize = 256;
 
+/// Runs on a core, with its replica and the last zxid in that.
+pub type Visitor = Box<dyn FnOnce(&Tree, Zxid) + Send>;
+
 /// For a core, from a plain thread.
 pub enum Control {
     Accept { stream: TcpStream, transport: Transport, address: SocketAddr, permit: Permit },
     Inspect { inquiry: Inquiry, reply: Sender<(ShardReport, Option<Status>)> },
+    Visit(Visitor),
     Answer { connection: ConnectionId, text: String },
     Done(Done),
     Resolved { member: MemberId, addresses: io::Result<Vec<SocketAddr>> },

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use mio::net::TcpListener;
 use socket2::{Domain, Socket, Type};
 
+use crate::admin::Port;
+use crate::config::http::{DEFAULT_ADMIN_PORT, DEFAULT_METRICS_PORT, HttpAddress, HttpRules};
 use crate::config::{Config, Ensemble, SecurePort};
 use crate::startup::StartError;
 
@@ -69,6 +71,41 @@ pub fn for_peers(ensemble: &Ensemble) -> Result<TcpListener, StartError> {
     let own = &ensemble.own_line().peer;
     let host = (!ensemble.listen_on_all).then_some(own.host.as_str());
     listen(host, own.port, -1, "this server's server.N line")
+}
+
+pub fn for_http(rules: &HttpRules) -> Result<Vec<(Port, TcpListener)>, StartError> {
+    let mut listeners = Vec::new();
+    if let Some(HttpAddress { host, port }) = &rules.metrics {
+        let key = "metricsProvider.httpPort or metricsProvider.httpHost";
+        let port = port.unwrap_or(DEFAULT_METRICS_PORT);
+        listeners.push((Port::Metrics, listen(host.as_deref(), port, -1, key)?));
+    }
+    if let Some(address) = &rules.admin {
+        let listener = for_admin(address).map_err(|why| StartError::NoAdminServer(why.into()))?;
+        listeners.extend(listener.map(|listener| (Port::Admin, listener)));
+    }
+    Ok(listeners)
+}
+
+/// Many programs want the default port, so only one that was asked for is worth failing over.
+fn for_admin(HttpAddress { host, port }: &HttpAddress) -> Result<Option<TcpListener>, StartError> {
+    let (host, key) = (host.as_deref(), "admin.serverPort or admin.serverAddress");
+    if let Some(port) = *port {
+        return listen(host, port, -1, key).map(Some);
+    }
+    match address_of(host, DEFAULT_ADMIN_PORT).and_then(|address| bind(address, i32::MAX)) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+            tracing::warn!(
+                "there is no admin server, because port {DEFAULT_ADMIN_PORT} is in use; set \
+                 admin.serverPort to another, or admin.enableServer=false"
+            );
+            Ok(None)
+        }
+        bound => bound.map(Some).map_err(|source| {
+            let address = format!("{}:{DEFAULT_ADMIN_PORT}", host.unwrap_or("*"));
+            StartError::Listen { address, key, source }
+        }),
+    }
 }
 
 fn listen(

@@ -1,7 +1,7 @@
 //! Threads, sockets, the disk and the clock: the thin loops round the logic.
 //!
 //! Each core is one thread with one shard, and the first also holds the sequencer. The main
-//! thread accepts connections. Plain threads write snapshots and answer four-letter words.
+//! thread accepts connections. Plain threads write snapshots and answer four-letter words and HTTP.
 
 mod acceptor;
 mod admin;
@@ -9,6 +9,7 @@ mod clock;
 mod core;
 mod directories;
 mod executor;
+mod http;
 mod hub;
 mod leader_core;
 mod link;
@@ -29,6 +30,7 @@ use crate::sequencer::Sequencer;
 use crate::shard::{Seed, Shard};
 use crate::startup::{self, StartError};
 use acceptor::Acceptor;
+pub(crate) use admin::Inspector;
 use clock::Clock;
 use core::Core;
 use hub::{Event, Hub};
@@ -44,6 +46,7 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     std::mem::forget(locks);
     let listeners = listen::for_clients(&config)?;
     let peer_listener = config.ensemble.as_ref().map(listen::for_peers).transpose()?;
+    let http_listeners = listen::for_http(&config.http)?;
     let (address, ports) = (listeners.describe()?, listeners.ports()?);
     // Only now, since a ZooKeeper that is still writing would have held the port.
     directories::import_zookeeper(&config, &files)?;
@@ -63,8 +66,10 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     let sequencer = Sequencer::new(&config, opened, seed.process, rng, clock.now());
 
     let (hub, polls, questions) = Hub::new(config.cores, events)?;
+    let inspector = Inspector::new(&config, &hub, files.clone(), clock, ports);
     let mut leader = Some(LeaderCore::new(sequencer, ring, files, peer_listener, &config, &hub)?);
-    admin::spawn(Arc::clone(&config), Arc::clone(&hub), questions, clock, ports)?;
+    admin::spawn(Arc::clone(&inspector), questions)?;
+    http::spawn(inspector, http_listeners)?;
     let (started, outcomes) = crossbeam_channel::bounded(config.cores);
     for (index, poll) in polls.into_iter().enumerate() {
         let (config, hub, seed, leader) =

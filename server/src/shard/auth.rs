@@ -5,13 +5,15 @@ use std::rc::Rc;
 
 use base64::prelude::*;
 use rand::Rng;
+use ringkeeper_protocol::acl::perms::{ADMIN, CREATE, DELETE, READ, WRITE};
 use ringkeeper_protocol::{ErrorCode, Put, ReplyHeader, Text, Zxid};
-use ringkeeper_storage::access::{Credential, DIGEST, IP, Identity, SASL, SUPER, X509};
+use ringkeeper_storage::access::{Credential, DIGEST, IP, Identity, SASL, X509, public_part};
 use sha1::{Digest, Sha1};
 
 use super::Common;
 use super::connection::Connection;
 use super::digest_md5::Challenge;
+use crate::config::ClientRules;
 use crate::time::Moment;
 
 /// Every write carries its caller's identities through the log, so they must stay small.
@@ -30,10 +32,13 @@ impl Common {
         now: Moment,
     ) {
         let outcome = match (scheme.as_deref(), credential) {
-            (Some(DIGEST), Some(credential)) => self.add_digest(connection, credential),
+            (Some(DIGEST), Some(credential)) => {
+                let (proved, is_super) = digest_identity(credential, &self.rules);
+                self.grant(connection, proved, is_super)
+            }
             // Every connection has its address as an identity already.
             (Some(IP), _) => Ok(()),
-            (Some(X509), _) if holds(&connection.identity, X509) => Ok(()),
+            (Some(X509), _) if connection.identity.holds(X509) => Ok(()),
             (Some(X509), _) => Err("it has shown no TLS certificate"),
             _ => Err("an auth request's scheme must be digest, ip or x509"),
         };
@@ -44,19 +49,6 @@ impl Common {
                 self.close_because(connection, format_args!("authentication failed: {why}"), now);
             }
         }
-    }
-
-    /// No password is wrong: each gives an identity, which an ACL may or may not name.
-    fn add_digest(
-        &mut self,
-        connection: &mut Connection,
-        credential: &[u8],
-    ) -> Result<(), &'static str> {
-        let credential = String::from_utf8_lossy(credential);
-        let user = user_of(&credential);
-        let id = format!("{user}:{}", BASE64_STANDARD.encode(Sha1::digest(credential.as_bytes())));
-        let is_super = self.rules.super_digest.as_ref() == Some(&id);
-        self.grant(connection, Credential { scheme: DIGEST.into(), id }, is_super)
     }
 
     pub(super) fn certify(&mut self, connection: &mut Connection, subject: String, now: Moment) {
@@ -124,7 +116,7 @@ impl Common {
         if name_of(&proved).len() > MAX_USER_BYTES {
             return Err("the user name is over 1,024 bytes");
         }
-        let gained = is_super.then(|| Credential { scheme: SUPER.into(), id: String::new() });
+        let gained = is_super.then(Credential::of_super_user);
         for credential in gained.into_iter().chain([proved]) {
             if connection.identity.credentials.contains(&credential) {
                 continue;
@@ -145,9 +137,7 @@ impl Common {
         xid: i32,
         now: Moment,
     ) -> bool {
-        let required = &self.rules.auth.required_schemes;
-        let has = |scheme: &String| scheme == IP || holds(&connection.identity, scheme);
-        let is_met = required.is_empty() || required.iter().any(has);
+        let is_met = self.rules.auth.admits(&connection.identity);
         if !is_met {
             connection.refuse(xid, Zxid(0), ErrorCode::SessionClosedRequireSaslAuth);
             self.count_sent(connection);
@@ -159,17 +149,25 @@ impl Common {
     }
 }
 
-fn holds(who: &Identity, scheme: &str) -> bool {
-    who.credentials.iter().any(|held| held.scheme == scheme)
+/// No password is wrong: each gives an identity, which an ACL may or may not name. Also says
+/// whether it is the super user's.
+pub fn digest_identity(credential: &[u8], rules: &ClientRules) -> (Credential, bool) {
+    let credential = String::from_utf8_lossy(credential);
+    let user = public_part(DIGEST, &credential);
+    let id = format!("{user}:{}", BASE64_STANDARD.encode(Sha1::digest(credential.as_bytes())));
+    let is_super = rules.super_digest.as_ref() == Some(&id);
+    (Credential { scheme: DIGEST.into(), id }, is_super)
 }
 
-/// The part of an identity that may be shown: a digest's hash is as good as a weak password.
 pub fn name_of(credential: &Credential) -> &str {
-    if credential.scheme == DIGEST { user_of(&credential.id) } else { &credential.id }
+    public_part(&credential.scheme, &credential.id)
 }
 
-fn user_of(id: &str) -> &str {
-    id.split_once(':').map_or(id, |(user, _)| user)
+/// As `scheme:id:cdrwa`, without a digest's hash.
+pub fn describe_acl(scheme: &str, id: &str, perms: i32) -> String {
+    let letters = [('c', CREATE), ('d', DELETE), ('r', READ), ('w', WRITE), ('a', ADMIN)];
+    let letters = letters.into_iter().filter(|(_, bit)| perms & bit != 0).map(|(letter, _)| letter);
+    format!("{scheme}:{}:{}", public_part(scheme, id), letters.collect::<String>())
 }
 
 /// Appends the body of whoAmI's reply.
@@ -184,7 +182,7 @@ pub(super) fn encode_identities(who: &Identity, out: &mut Vec<u8>) {
 }
 
 /// Java never shortens an IPv6 address.
-fn java_address(address: IpAddr) -> String {
+pub fn java_address(address: IpAddr) -> String {
     match address {
         IpAddr::V4(address) => address.to_string(),
         IpAddr::V6(address) => address.segments().map(|part| format!("{part:x}")).join(":"),

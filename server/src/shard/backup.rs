@@ -32,7 +32,7 @@ impl Common {
         who: &Identity,
     ) -> Result<(), ErrorCode> {
         // It holds every node and every ACL, so no ACL can grant it.
-        if !who.credentials.iter().any(|held| held.scheme == SUPER) {
+        if !who.holds(SUPER) {
             connection.complain(format_args!("only the super user may take a backup"));
             return Err(ErrorCode::NoAuth);
         }

@@ -6,7 +6,7 @@
 //! 2. [`Shard::handle_timeout`], and [`Shard::next_message`] until the sequencer has them all;
 //! 3. for each of [`Shard::next_due`]: send its [`Shard::output`], then heed [`Shard::wish`].
 
-mod auth;
+pub(crate) mod auth;
 mod backup;
 mod connection;
 mod digest_md5;

@@ -6,6 +6,7 @@ mod summaries;
 
 use std::collections::HashSet;
 use std::fmt::Write;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 pub use figures::{Figure, figures};
 pub use listings::operation_name;
@@ -70,7 +71,7 @@ impl Question {
         self,
         config: &Config,
         host: &dyn Host,
-        trace_mask: &mut i64,
+        trace_mask: &AtomicI64,
     ) -> Option<String> {
         let is_read_only_capable =
             config.ensemble.as_ref().is_some_and(|ensemble| ensemble.read_only_mode);
@@ -83,10 +84,10 @@ impl Question {
             }
             "ruok" => "imok".into(),
             "envi" => summaries::environment(host),
-            "gtmk" => trace_mask.to_string(),
+            "gtmk" => trace_mask.load(Ordering::Relaxed).to_string(),
             "stmk" => {
-                *trace_mask = self.argument;
-                trace_mask.to_string()
+                trace_mask.store(self.argument, Ordering::Relaxed);
+                self.argument.to_string()
             }
             _ => return None,
         })

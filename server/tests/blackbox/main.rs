@@ -20,6 +20,7 @@ macro_rules! with_one_and_four_shards {
     };
 }
 
+mod admin;
 mod bad_clients;
 mod cluster;
 mod crashes;

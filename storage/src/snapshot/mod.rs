@@ -6,6 +6,7 @@ mod encoder;
 use std::io::Read;
 use std::path::Path;
 
+use ringkeeper_protocol::Zxid;
 use rkyv::{Archive, Deserialize, Serialize};
 
 pub use decoder::Decoder;
@@ -144,6 +145,15 @@ pub fn verify(files: &Files, index: u64) -> Result<(), StoreError> {
         Ok(matches!(open_chunk(number, chunk)?, ArchivedChunk::Footer { .. }).then_some(()))
     };
     read_chunks(&*files.disk, &files.snapshot(index), until_footer).map(drop)
+}
+
+/// The last zxid that a snapshot holds. Reads only its first chunk.
+pub fn zxid_of(files: &Files, index: u64) -> Result<Zxid, StoreError> {
+    let of_prologue = |number, chunk: &[u8]| match open_chunk(number, chunk)? {
+        ArchivedChunk::Prologue(prologue) => Ok(Some(Zxid(prologue.zxid.into()))),
+        _ => Err(Malformed::new("it does not begin with its prologue")),
+    };
+    read_chunks(&*files.disk, &files.snapshot(index), of_prologue).map(|(zxid, _)| zxid)
 }
 
 /// Passes chunks to `take` until it has a result. Returns that with the bytes read.

@@ -21,7 +21,8 @@ impl Setup {
         Setup::of(Program::from_env())
     }
 
-    /// One shard, every four-letter word, any number of connections, sessions of 0.2 to 120 s.
+    /// One shard, every four-letter word, any number of connections, sessions of 0.2 to 120 s,
+    /// and no admin server, whose default port all would want.
     pub fn of(program: Program) -> Setup {
         Setup { program, settings: Vec::new() }
             .set("cores", 1)
@@ -32,6 +33,7 @@ impl Setup {
             .set("maxSessionTimeout", 120_000)
             .set("maxClientCnxns", 0)
             .set("4lw.commands.whitelist", "*")
+            .set("admin.enableServer", false)
     }
 
     /// Adds or replaces a key.

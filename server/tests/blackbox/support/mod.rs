@@ -1,5 +1,6 @@
 //! What several kinds of test share.
 
+pub mod http;
 pub mod lifetime;
 pub mod load;
 pub mod writer;

@@ -61,9 +61,7 @@ fn entries_of(lock: &str, children: &[String]) -> Vec<Entry> {
         place,
     };
     let line = contender::line_up(children);
-    let holders = (0..line.len())
-        .take_while(|position| contender::blocker(&line, *position).is_none())
-        .count();
+    let holders = contender::holders(&line);
     let fixed = children
         .iter()
         .filter(|name| *name == FIXED_NAME)
@@ -92,17 +90,9 @@ impl Row {
             if stat.ephemeral_owner == 0 {
                 return Ok(None);
             }
-            owner.truncate(owner.iter().rposition(|byte| *byte == b'\n').unwrap_or(owner.len()));
+            owner.truncate(contender::owner_in_fixed_node(&owner).len());
         }
         Ok(Some(Self { entry, owner, stat }))
-    }
-
-    fn mode(&self) -> &'static str {
-        match self.entry.access {
-            Access::Exclusive => "exclusive",
-            Access::Shared => "shared",
-            Access::Leader => "leader",
-        }
     }
 
     fn age_ms(&self, now_ms: i64) -> i64 {
@@ -117,7 +107,7 @@ impl Row {
             } else {
                 format!("waiting #{}", self.entry.place)
             },
-            self.mode().to_owned(),
+            self.entry.access.name().to_owned(),
             age(self.age_ms(now_ms)),
             format::hex(self.stat.ephemeral_owner),
             if self.owner.is_empty() { "-".to_owned() } else { format::excerpt(&self.owner) },
@@ -128,7 +118,7 @@ impl Row {
     fn json(&self, now_ms: i64) -> Value {
         json!({
             "node": self.entry.name,
-            "mode": self.mode(),
+            "mode": self.entry.access.name(),
             "ageMs": self.age_ms(now_ms),
             "session": format::hex(self.stat.ephemeral_owner),
             "owner": String::from_utf8_lossy(&self.owner),

@@ -1,4 +1,4 @@
-//! The names of lock and election nodes, as Curator, kazoo and this library write them.
+//! The names of lock and election nodes, as Curator, kazoo and Ringkeeper's recipes write them.
 
 /// What a contender asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,13 +11,23 @@ pub enum Access {
     Leader,
 }
 
-/// The name of an [`ExclusiveLock`](crate::ExclusiveLock)'s one node.
+impl Access {
+    pub fn name(self) -> &'static str {
+        match self {
+            Access::Exclusive => "exclusive",
+            Access::Shared => "shared",
+            Access::Leader => "leader",
+        }
+    }
+}
+
+/// The name of an exclusive lock's one node.
 pub const FIXED_NAME: &str = "lock";
 
-pub(crate) const MUTEX: &str = "lock-";
-pub(crate) const LATCH: &str = "latch-";
-pub(crate) const READ: &str = "__READ__";
-pub(crate) const WRITE: &str = "__WRIT__";
+pub const MUTEX: &str = "lock-";
+pub const LATCH: &str = "latch-";
+pub const READ: &str = "__READ__";
+pub const WRITE: &str = "__WRIT__";
 
 const MARKERS: [(&str, Access); 6] = [
     (MUTEX, Access::Exclusive),
@@ -40,7 +50,7 @@ pub struct Contender<'a> {
 }
 
 impl<'a> Contender<'a> {
-    fn parse(name: &'a str) -> Option<Self> {
+    pub fn parse(name: &'a str) -> Option<Self> {
         let (prefix, sequence) = split_sequence(name)?;
         let (_, access) = MARKERS.into_iter().find(|(marker, _)| prefix.ends_with(marker))?;
         Some(Self { name, access, sequence })
@@ -53,15 +63,28 @@ fn split_sequence(name: &str) -> Option<(&str, u64)> {
 }
 
 /// A spent counter repeats 2147483647 or wraps to -2147483648, and then orders nothing.
-pub(crate) fn is_past_counter(name: &str) -> bool {
+pub fn is_past_counter(name: &str) -> bool {
     split_sequence(name).is_none_or(|(_, sequence)| sequence >= i32::MAX as u64)
 }
 
 /// The contenders among a lock's children, in order of arrival.
-pub fn line_up(children: &[String]) -> Vec<Contender<'_>> {
-    let mut line: Vec<_> = children.iter().filter_map(|name| Contender::parse(name)).collect();
+pub fn line_up<'a, Name: AsRef<str> + ?Sized + 'a>(
+    children: impl IntoIterator<Item = &'a Name>,
+) -> Vec<Contender<'a>> {
+    let names = children.into_iter().map(AsRef::as_ref);
+    let mut line: Vec<_> = names.filter_map(Contender::parse).collect();
     line.sort_by_key(|contender| contender.sequence);
     line
+}
+
+/// How many at the head of the line hold the lock.
+pub fn holders(line: &[Contender<'_>]) -> usize {
+    line.iter().take_while(|one| one.access == Access::Shared).count().max(1).min(line.len())
+}
+
+/// What the one node of an exclusive lock says of its owner. A last line identifies the claim.
+pub fn owner_in_fixed_node(data: &[u8]) -> &[u8] {
+    &data[..data.iter().rposition(|byte| *byte == b'\n').unwrap_or(data.len())]
 }
 
 /// The nearest contender that the one at `position` must wait for. It holds the lock if there is none.
@@ -92,6 +115,7 @@ mod tests {
         let waits_for: Vec<_> =
             (0..line.len()).map(|at| blocker(&line, at).map(|ahead| ahead.sequence)).collect();
         assert_eq!(waits_for, [None, None, Some(1), Some(2), Some(3), Some(4)]);
+        assert_eq!([0, 1, 2, 6].map(|gone| holders(&line[gone..])), [2, 1, 1, 0]);
     }
 
     #[test]

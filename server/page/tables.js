@@ -1,0 +1,151 @@
+// Showing the server's answers.
+
+import { count, duration, element, nodeLink, note, show, table, terms } from "./dom.js";
+
+/** @typedef {{text: string, isHex: boolean, isCut: boolean}} Excerpt */
+/** @typedef {{id: number, isMe: boolean, role: string, address: string, lag: number | null}} Member */
+/**
+ * @typedef {{
+ *   version: string, id: number | null, role: string | null, whyNotReady: string | null,
+ *   uptimeMs: number, zxid: string, nodes: number, bytes: number, ephemerals: number,
+ *   sessions: number, connections: number, watches: number, members: Member[],
+ * }} Summary
+ * @typedef {{
+ *   id: string, address: string, timeoutMs: number, ageMs: number, requests: number,
+ *   last: string | null,
+ * }} Session
+ * @typedef {{owner: Excerpt, session: string | null, ageMs: number}} Details
+ * @typedef {{name: string, mode: string, details: Details | null}} Contender
+ * @typedef {{path: string, holders: number, total: number, line: Contender[]}} Lock
+ * @typedef {{
+ *   kind: string, data: Excerpt | null, dataBytes: number, version: number, czxid: string,
+ *   mzxid: string, ctime: number, mtime: number, acl: string[], childCount: number,
+ *   children: string[], hasMore: boolean,
+ * }} TreeNode
+ */
+
+/** @type {Record<string, string>} */
+const ROLE_STYLES = {
+  leader: "good",
+  unreachable: "bad",
+  "not serving": "bad",
+  "no leader": "bad",
+};
+
+/** @param {Summary} summary */
+export function showSummary(summary) {
+  const { id, role, whyNotReady, members } = summary;
+  const name = id === null ? "standalone" : `server ${id}, ${role ?? "not serving"}`;
+  document.title = `Ringkeeper: ${name}`;
+  show("identity", `${name} · ${summary.version}`);
+  show(
+    "readiness",
+    whyNotReady
+      ? element("span", "bad", `Not ready: ${whyNotReady}`)
+      : element("span", "good", "Ready"),
+  );
+  show(
+    "figures",
+    ...terms({
+      Nodes: count(summary.nodes),
+      Bytes: count(summary.bytes),
+      Ephemerals: count(summary.ephemerals),
+      "Sessions in all": count(summary.sessions),
+      Connections: count(summary.connections),
+      Watches: count(summary.watches),
+      "Last zxid": summary.zxid,
+      Uptime: duration(summary.uptimeMs),
+    }),
+  );
+  const rows = members.map((member) => [
+    `${member.id}${member.isMe ? " (this one)" : ""}`,
+    element("span", ROLE_STYLES[member.role] ?? "", member.role),
+    member.address,
+    member.lag === null ? "–" : count(member.lag),
+  ]);
+  const headings = ["Server", "Role", "Quorum address", "Entries behind"];
+  show("members", rows.length ? table(headings, rows) : note("This server is standalone."));
+}
+
+/** @param {{total: number, sessions: Session[]}} answer */
+export function showSessions({ total, sessions }) {
+  const rows = sessions.map((one) => [
+    one.id,
+    one.address,
+    duration(one.timeoutMs),
+    duration(one.ageMs),
+    count(one.requests),
+    one.last ?? "–",
+  ]);
+  const headings = ["Session", "Client", "Timeout", "For", "Requests", "Last"];
+  show(
+    "sessions",
+    rows.length ? table(headings, rows) : note("No client is connected."),
+    total > rows.length ? note(`These are the busiest of ${count(total)}.`) : "",
+  );
+}
+
+/** @param {{locks: Lock[], isPartial: boolean}} answer */
+export function showLocks({ locks, isPartial }) {
+  const rows = locks.flatMap(({ path, holders, total, line }) => {
+    const shown = line.map(({ name, mode, details }, place) => [
+      place === 0 ? nodeLink(path, path) : "",
+      place < holders ? element("span", "good", "holding") : `waiting #${place - holders + 1}`,
+      mode,
+      details ? details.owner.text : element("span", "note", "hidden by its ACL"),
+      details ? duration(details.ageMs) : "",
+      details?.session ?? "",
+      name,
+    ]);
+    return total > line.length ? [...shown, ["", `and ${count(total - line.length)} more`]] : shown;
+  });
+  const headings = ["Lock", "State", "Mode", "Owner", "Since it asked", "Session", "Node"];
+  show(
+    "locks",
+    rows.length ? table(headings, rows) : note("No lock that you may read was found."),
+    isPartial ? note("There are too many to search them all here; use rkcli locks.") : "",
+  );
+}
+
+/** @param {string} path */
+export function showTrail(path) {
+  const names = path.split("/").filter(Boolean);
+  const links = names.flatMap((name, at) => [
+    " / ",
+    nodeLink(name, `/${names.slice(0, at + 1).join("/")}`),
+  ]);
+  show("trail", nodeLink("root", "/"), ...links);
+}
+
+/**
+ * @param {string} path
+ * @param {TreeNode} node
+ */
+export function showNode(path, node) {
+  const { children, data } = node;
+  const parent = path === "/" ? "" : path;
+  show(
+    "children",
+    ...children.map((name) => nodeLink(name, `${parent}/${name}`)),
+    node.hasMore ? element("p", "note", nodeLink("Next page →", path, children.at(-1))) : "",
+    node.childCount ? "" : note("No children."),
+  );
+  /** @type {(ms: number, zxid: string) => string} */
+  const when = (ms, zxid) => (ms ? `${new Date(ms).toLocaleString("sv")}, ${zxid}` : "–");
+  const facts = terms({
+    Kind: node.kind,
+    Children: count(node.childCount),
+    Bytes: count(node.dataBytes),
+    Version: String(node.version),
+    Created: when(node.ctime, node.czxid),
+    Changed: when(node.mtime, node.mzxid),
+    ACL: node.acl.join(", "),
+  });
+  show(
+    "node",
+    element("dl", "", ...facts),
+    data?.text ? element("pre", "", data.text) : note("No data."),
+    data?.isHex ? note("It is not text, so it is shown in hexadecimal.") : "",
+    data?.isCut ? note("Only the start is shown; rkcli get prints it all.") : "",
+  );
+}

@@ -1,0 +1,162 @@
+//! ZooKeeper's `/commands`: their names, and who may run each.
+
+use std::sync::atomic::Ordering;
+
+use hyper::StatusCode;
+use serde_json::{Value, json};
+
+use super::reply::{self, Refusal, Reply};
+use super::viewer::Viewer;
+use super::{Admin, Call, listings, snapshot, summaries};
+use crate::runtime::Inspector;
+use crate::shard::report::Inquiry::{self, *};
+use crate::words::{Facts, NOT_SERVING};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Who {
+    Anyone,
+    Administrator,
+    /// A snapshot holds every node and every ACL, so no ACL can grant it.
+    Super,
+}
+
+#[derive(Clone, Copy)]
+enum Action {
+    /// Works whether or not the server is serving.
+    Always(fn(&Inspector, &Call) -> Result<Value, Refusal>),
+    Report(Inquiry, fn(&Facts<'_>) -> Value),
+    /// Lists paths, and leaves out those that ACLs hide from the viewer.
+    Paths(Inquiry, fn(&Facts<'_>, &dyn Fn(&str) -> bool) -> Value),
+    Snapshot,
+}
+
+use Action::*;
+use Who::*;
+
+/// The first name of each is its main one.
+const COMMANDS: &[(&[&str], Who, Action)] = &[
+    (&["configuration", "conf", "config"], Anyone, Report(Totals, summaries::configuration)),
+    (&["connection_stat_reset", "crst"], Administrator, Report(ResetConnectionCounts, nothing)),
+    (&["connections", "cons"], Anyone, Report(Connections, listings::connections)),
+    (&["dirs"], Anyone, Report(Totals, summaries::directories)),
+    (&["dump"], Anyone, Paths(Sessions, listings::sessions)),
+    (&["environment", "env", "envi"], Anyone, Always(summaries::environment)),
+    (&["get_trace_mask", "gtmk"], Anyone, Always(trace_mask)),
+    (&["hash"], Anyone, Report(Totals, listings::digests)),
+    (&["initial_configuration", "icfg"], Administrator, Always(summaries::initial_configuration)),
+    (&["is_read_only", "isro"], Anyone, Report(Totals, summaries::read_only)),
+    (&["last_snapshot", "lsnp"], Anyone, Always(snapshot::last)),
+    (&["leader", "lead"], Anyone, Report(Totals, summaries::leader)),
+    (&["monitor", "mntr"], Anyone, Always(summaries::monitor)),
+    // No counts are kept for observers' connections.
+    (&["observer_connection_stat_reset", "orst"], Administrator, Report(Totals, nothing)),
+    (&["observers", "obsr"], Anyone, Report(Totals, summaries::observers)),
+    (&["restore", "rest"], Super, Always(snapshot::restore)),
+    (&["ruok"], Anyone, Report(Totals, nothing)),
+    (&["server_stats", "srvr"], Anyone, Report(Totals, summaries::server)),
+    (&["set_trace_mask", "stmk"], Administrator, Always(set_trace_mask)),
+    (&["snapshot", "snap"], Super, Snapshot),
+    (&["stat_reset", "srst"], Administrator, Report(ResetServerCounts, nothing)),
+    (&["stats", "stat"], Anyone, Report(Connections, listings::server_and_connections)),
+    (&["system_properties", "sysp"], Administrator, Always(summaries::system_properties)),
+    (&["voting_view"], Anyone, Report(Totals, summaries::voting_view)),
+    (&["watch_summary", "wchs"], Anyone, Report(WatchSummary, summaries::watches)),
+    (&["watches", "wchc"], Anyone, Paths(Watches, listings::watches_by_session)),
+    (&["watches_by_path", "wchp"], Anyone, Paths(Watches, listings::watches_by_path)),
+    (&["zabstate"], Anyone, Always(summaries::zab_state)),
+];
+
+fn find(name: &str) -> Option<(&'static str, Who, Action)> {
+    let &(names, who, action) = COMMANDS.iter().find(|(names, ..)| names.contains(&name))?;
+    Some((names[0], who, action))
+}
+
+pub fn may_take_long(name: &str) -> bool {
+    matches!(find(name), Some((_, _, Report(Connections, _) | Paths(..) | Snapshot)))
+}
+
+/// `path` was checked when it was configured, and needs no escaping.
+pub fn index(path: &str) -> Reply {
+    let names = COMMANDS.iter().map(|(names, ..)| names[0]);
+    let links = names.map(|name| format!("<a href=\"{path}/{name}\">{name}</a>\n<br/>\n"));
+    reply::text(reply::HTML, links.collect::<String>())
+}
+
+pub fn run(admin: &Admin, call: &Call, name: &str) -> Reply {
+    attempt(admin, call, name).unwrap_or_else(|Refusal(status, why)| {
+        let name = find(name).map_or(name, |(main_name, ..)| main_name);
+        reply::json(status, &json!({ "command": name, "error": why }))
+    })
+}
+
+/// ZooKeeper sends most errors with the status of a success.
+fn failure(why: impl Into<String>) -> Refusal {
+    Refusal::new(StatusCode::OK, why)
+}
+
+fn attempt(admin: &Admin, call: &Call, name: &str) -> Result<Reply, Refusal> {
+    let (name, who, action) =
+        find(name).ok_or_else(|| failure(format!("Unknown command: {name}")))?;
+    let server = &*admin.server;
+    authorise(server, call, who, name)?;
+    let serving = |inquiry| {
+        let facts = server.facts(inquiry);
+        facts.status.role.map(|_| facts).ok_or_else(|| failure(NOT_SERVING))
+    };
+    let mut fields = match action {
+        Always(answer) => answer(server, call)?,
+        Report(inquiry, answer) => answer(&serving(inquiry)?),
+        Paths(inquiry, answer) => {
+            let (viewer, facts) = (Viewer::of(call, &server.config.clients)?, serving(inquiry)?);
+            let tree = server.visit(|tree, _| tree.clone());
+            // A node that has gone since has taken its ACL with it, so it cannot be judged.
+            let is_known = |path: &str| inquiry != Sessions || tree.get(path).is_some();
+            answer(&facts, &|path| is_known(path) && viewer.may_know_of(&tree, path))
+        }
+        Snapshot => return serving(Totals).and_then(|_| snapshot::send(admin, call)),
+    };
+    let object = fields.as_object_mut().expect("every command gives an object");
+    object.insert("command".into(), name.into());
+    object.entry("error").or_insert(Value::Null);
+    Ok(reply::json(StatusCode::OK, &fields))
+}
+
+fn authorise(server: &Inspector, call: &Call, who: Who, name: &str) -> Result<(), Refusal> {
+    if who == Anyone {
+        return Ok(());
+    }
+    let viewer = Viewer::of(call, &server.config.clients)?;
+    if !viewer.has_authenticated {
+        let why = "Auth info is missing for the command; send the header \
+                   Authorization: digest USER:PASSWORD";
+        return Err(Refusal::new(StatusCode::UNAUTHORIZED, why));
+    }
+    let (is_allowed, need) = match who {
+        Super => (viewer.is_super(), "the user of DigestAuthenticationProvider.superDigest"),
+        _ => (server.visit(move |tree, _| viewer.is_administrator(tree)), "every permission on /"),
+    };
+    if !is_allowed {
+        tracing::warn!("refused the admin command {name} from {}: it needs {need}", call.peer);
+        return Err(Refusal::new(
+            StatusCode::FORBIDDEN,
+            format!("Not authorized; it needs {need}"),
+        ));
+    }
+    tracing::info!("running the admin command {name} for {}", call.peer);
+    Ok(())
+}
+
+fn nothing(_: &Facts<'_>) -> Value {
+    json!({})
+}
+
+fn trace_mask(server: &Inspector, _: &Call) -> Result<Value, Refusal> {
+    Ok(json!({ "tracemask": server.trace_mask.load(Ordering::Relaxed) }))
+}
+
+fn set_trace_mask(server: &Inspector, call: &Call) -> Result<Value, Refusal> {
+    let mask = call.parameter("traceMask").and_then(|mask| mask.parse().ok());
+    let mask = mask.ok_or_else(|| failure("Give a whole number, as in ?traceMask=306"))?;
+    server.trace_mask.store(mask, Ordering::Relaxed);
+    trace_mask(server, call)
+}

@@ -1,0 +1,115 @@
+//! The keys of the admin server and of the metrics port.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::{ConfigError, MAX_MS, Properties};
+use crate::time::millis;
+
+pub const DEFAULT_ADMIN_PORT: u16 = 8080;
+pub const DEFAULT_METRICS_PORT: u16 = 7000;
+const PROMETHEUS: &str = "org.apache.zookeeper.metrics.prometheus.PrometheusMetricsProvider";
+const PROVIDERS_WITHOUT_A_PORT: [&str; 2] = [
+    "org.apache.zookeeper.metrics.impl.DefaultMetricsProvider",
+    "org.apache.zookeeper.metrics.impl.NullMetricsProvider",
+];
+/// A key with one of these in its name has its value hidden.
+const SECRET_WORDS: [&str; 6] = ["passw", "superdigest", "secret", "token", "credential", "jaas"];
+
+#[derive(Clone, Debug)]
+pub struct HttpRules {
+    pub admin: Option<HttpAddress>,
+    pub metrics: Option<HttpAddress>,
+    /// With no slash at its end.
+    pub command_path: String,
+    pub idle_timeout: Duration,
+    pub has_status_page: bool,
+    pub allows_snapshots: bool,
+    pub settings: Settings,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HttpAddress {
+    /// `None` for all interfaces.
+    pub host: Option<String>,
+    /// `None` if it was left to its default.
+    pub port: Option<u16>,
+}
+
+/// Every key and value that the server was given, less the secrets.
+#[derive(Clone)]
+pub struct Settings(pub Vec<(String, String)>);
+
+impl Settings {
+    pub(super) fn of(given: &Properties) -> Self {
+        let shown = given.all().map(|setting| {
+            let key = setting.key.to_ascii_lowercase();
+            let is_secret = SECRET_WORDS.iter().any(|word| key.contains(word));
+            (setting.key.clone(), if is_secret { "(hidden)".into() } else { setting.value.clone() })
+        });
+        Settings(shown.collect())
+    }
+}
+
+/// Two files that mean the same may still be spelt differently.
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
+}
+
+/// Both ports follow `client_host` by default, so neither reaches a network that clients do not.
+pub(super) fn read(
+    given: &mut Properties,
+    client_host: Option<&str>,
+    settings: Settings,
+) -> Result<HttpRules, ConfigError> {
+    let mut address = |host_key, port_key| {
+        let host = given.text(host_key).map(|host| host.trim_matches(['[', ']']).to_owned());
+        let port = given.number(port_key, 0..=u16::MAX)?;
+        Ok(HttpAddress { host: host.or(client_host.map(Into::into)), port })
+    };
+    let admin = address("admin.serverAddress", "admin.serverPort")?;
+    let metrics = address("metricsProvider.httpHost", "metricsProvider.httpPort")?;
+    let has_admin = given.flag("admin.enableServer")?.unwrap_or(true);
+    for key in ["admin.forceHttps", "admin.needClientAuth"] {
+        if let Some(setting) = given.take(key)
+            && has_admin
+            && setting.flag()?
+        {
+            return Err(setting.error(
+                "the admin server speaks only plain HTTP. Remove this key, and either put it \
+                 behind a TLS proxy with admin.serverAddress=127.0.0.1, or set \
+                 admin.enableServer=false",
+            ));
+        }
+    }
+    Ok(HttpRules {
+        admin: has_admin.then_some(admin),
+        metrics: wants_prometheus(given).then_some(metrics),
+        command_path: read_command_path(given)?,
+        idle_timeout: millis(given.number("admin.idleTimeout", 1..=MAX_MS)?.unwrap_or(30_000)),
+        has_status_page: given.flag("admin.statusPage.enabled")?.unwrap_or(true),
+        allows_snapshots: given.flag("admin.snapshot.enabled")?.unwrap_or(true),
+        settings,
+    })
+}
+
+fn wants_prometheus(given: &mut Properties) -> bool {
+    let Some(setting) = given.take("metricsProvider.className") else { return false };
+    let is = |class: &str| setting.value.eq_ignore_ascii_case(class);
+    if !is(PROMETHEUS) && !is("") && !PROVIDERS_WITHOUT_A_PORT.into_iter().any(is) {
+        let why = format!("has no effect: the only provider with a port is {PROMETHEUS}");
+        tracing::warn!("{}", setting.error(why));
+    }
+    is(PROMETHEUS)
+}
+
+fn read_command_path(given: &mut Properties) -> Result<String, ConfigError> {
+    let Some(setting) = given.take("admin.commandURL") else { return Ok("/commands".into()) };
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte);
+    if !setting.value.starts_with('/') || !setting.value.bytes().all(is_plain) {
+        return Err(setting.error("write a path of letters, digits and -._~, such as /commands"));
+    }
+    Ok(setting.value.trim_end_matches('/').into())
+}
