@@ -1,10 +1,12 @@
 //! The command line.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand, value_parser};
+use ringkeeper_tls::{Context, Settings, Store};
 
 use crate::race;
 use crate::spec::{Spec, Workload};
@@ -99,7 +101,7 @@ pub struct OutputOptions {
 pub struct LoadOptions {
     #[arg(ignore_case = true)]
     workload: Workload,
-    /// [name=]host:port[,host:port…][/path]; repeat it to compare servers with the first
+    /// [name=][tls://]host:port[,host:port…][/path]; repeat it to compare servers with the first
     #[arg(long = "server", value_name = "CONNECT", default_value = "127.0.0.1:2181")]
     servers: Vec<Target>,
     #[arg(long, default_value_t = 16, value_parser = between(1, MAX_SESSIONS))]
@@ -133,6 +135,12 @@ pub struct LoadOptions {
     /// The server's processes on this machine, for their CPU time and memory
     #[arg(long = "server-pid", value_name = "PID", value_delimiter = ',')]
     pids: Vec<u32>,
+    /// For tls://: the authorities to trust, as PEM. Servers' host names are not checked
+    #[arg(long, value_name = "FILE")]
+    trust_store: Option<PathBuf>,
+    /// For tls://: the client's key and certificate, as PEM
+    #[arg(long, value_name = "FILE", requires = "trust_store")]
+    key_store: Option<PathBuf>,
 }
 
 /// Options that cannot go together.
@@ -197,7 +205,29 @@ impl LoadOptions {
                 format!("two servers are called {name:?}; write name=host:port"),
             )?;
         }
-        Ok(servers.iter().map(|target| Target { pids: pids.clone(), ..target.clone() }).collect())
+        let tls = self.tls()?;
+        let complete = |target: &Target| {
+            let tls = tls.clone().filter(|_| target.is_secure);
+            Target { pids: pids.clone(), tls, ..target.clone() }
+        };
+        Ok(servers.iter().map(complete).collect())
+    }
+
+    fn tls(&self) -> Result<Option<Arc<Context>>, Misuse> {
+        let is_wanted = self.servers.iter().any(|target| target.is_secure);
+        Misuse::unless(
+            is_wanted == self.trust_store.is_some(),
+            "a tls:// server and --trust-store need each other",
+        )?;
+        Misuse::unless(
+            !is_wanted || self.workload != Workload::Failover,
+            "failover finds the leader in plain text; leave out tls://",
+        )?;
+        let [key_store, trust_store] =
+            [&self.key_store, &self.trust_store].map(|path| path.clone().map(Store::at));
+        let context = is_wanted
+            .then(|| Context::load(Settings { key_store, trust_store, ..Settings::default() }));
+        Ok(context.transpose().map_err(|error| Misuse(error.to_string()))?.map(Arc::new))
     }
 }
 

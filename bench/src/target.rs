@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -29,6 +30,9 @@ pub struct Target {
     pub chroot: String,
     /// The server's processes, if they are on this machine.
     pub pids: Vec<u32>,
+    /// Whether its connect string asked for TLS, and then the certificates for it.
+    pub is_secure: bool,
+    pub tls: Option<Arc<ringkeeper_tls::Context>>,
 }
 
 impl Target {
@@ -58,13 +62,13 @@ impl Target {
     }
 }
 
-/// Reads `[name=]host[:port][,host[:port]…][/chroot]`.
+/// Reads `[name=][tls://]host[:port][,host[:port]…][/chroot]`.
 impl FromStr for Target {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Target> {
-        let text = text.trim();
-        let (front, chroot) = text.split_at(text.find('/').unwrap_or(text.len()));
+        let (text, rest) = (text.trim(), text.trim().replacen("tls://", "", 1));
+        let (front, chroot) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let (name, hosts) = front.split_once('=').unwrap_or((text, front));
         let hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty());
         let servers = hosts.map(resolve).collect::<Result<Vec<_>>>()?;
@@ -75,6 +79,8 @@ impl FromStr for Target {
             servers,
             chroot: chroot.trim_end_matches('/').to_owned(),
             pids: Vec::new(),
+            is_secure: rest != text,
+            tls: None,
         })
     }
 }

@@ -8,6 +8,7 @@ pub mod codes;
 pub mod contender;
 pub mod ids;
 pub mod path;
+pub mod quota;
 pub mod records;
 pub mod request;
 pub mod wire;

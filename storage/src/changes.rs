@@ -2,7 +2,8 @@
 
 use ringkeeper_protocol::{SessionId, Zxid};
 
-use crate::command::{ConnectionId, Origin};
+use crate::command::{Caller, ConnectionId, Origin};
+use crate::state::Excess;
 use crate::tree::NodeRef;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +43,14 @@ pub enum Refusal {
     AheadOfServer,
 }
 
+/// A request that was applied, and its reply, both without their length prefix.
+#[derive(Debug)]
+pub struct Deed {
+    pub caller: Caller,
+    pub request: Vec<u8>,
+    pub reply: Vec<u8>,
+}
+
 #[derive(Debug, Default)]
 pub struct ChangeList {
     /// The batch's origin, if it is this process. Only that shard heeds the changes that name a
@@ -55,6 +64,9 @@ pub struct ChangeList {
     /// Some session began, moved or ended.
     pub touches_sessions: bool,
     pub is_audit: bool,
+    pub excess: Option<Excess>,
+    /// Only for an origin that keeps an audit log.
+    pub deeds: Vec<Deed>,
 }
 
 impl ChangeList {

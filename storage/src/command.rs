@@ -94,6 +94,9 @@ impl Switches {
     /// ACLs may name these schemes.
     pub const SASL_SCHEME: Switches = Switches(8);
     pub const X509_SCHEME: Switches = Switches(16);
+    pub const ENFORCE_QUOTA: Switches = Switches(32);
+    /// The batch's origin keeps an audit log.
+    pub const AUDIT_LOG: Switches = Switches(64);
 
     #[must_use]
     pub fn with(self, switch: Switches, on: bool) -> Switches {

@@ -18,8 +18,12 @@ const BATCH: usize = 256;
 /// Little enough for a socket to take, so that a refusal is read at once.
 const BATCH_BYTES: usize = 1 << 20;
 
+trait Stream: Read + Write {}
+
+impl<T: Read + Write> Stream for T {}
+
 pub struct Admin {
-    stream: TcpStream,
+    stream: Box<dyn Stream>,
     input: Vec<u8>,
     broken: bool,
 }
@@ -29,7 +33,7 @@ impl Admin {
     pub fn connect(target: &Target) -> Result<Admin> {
         let mut failures = Vec::new();
         for address in target.addresses() {
-            match Admin::connect_to(address, CONNECT_TIMEOUT) {
+            match Admin::connect_to(target, address, CONNECT_TIMEOUT) {
                 Ok(admin) => return Ok(admin),
                 Err(error) => failures.push(format!("{address}: {error}")),
             }
@@ -39,11 +43,16 @@ impl Admin {
     }
 
     /// `patience` bounds the connect and the handshake, each by itself.
-    pub fn connect_to(address: SocketAddr, patience: Duration) -> Result<Admin> {
+    pub fn connect_to(target: &Target, address: SocketAddr, patience: Duration) -> Result<Admin> {
         let stream = TcpStream::connect_timeout(&address, patience)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(patience))?;
         stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
+        let socket = stream.try_clone()?;
+        let stream: Box<dyn Stream> = match &target.tls {
+            Some(tls) => Box::new(tls.connect_over(address.ip(), stream)?),
+            None => Box::new(stream),
+        };
         let mut admin = Admin { stream, input: Vec::new(), broken: false };
         let mut output = Vec::new();
         encode_handshake(&ConnectResponse::default(), Zxid(0), REPLY_TIMEOUT, &mut output);
@@ -51,7 +60,7 @@ impl Admin {
             ensure!(decode_handshake(frame)?.timeout_ms > 0, "the session was refused");
             Ok(())
         })?;
-        admin.stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
         Ok(admin)
     }
 
@@ -63,7 +72,7 @@ impl Admin {
     ) -> Result<()> {
         // Any early return leaves replies unread.
         self.broken = true;
-        self.stream.write_all(output)?;
+        self.stream.write_all(output).and_then(|()| self.stream.flush())?;
         let (mut handled, mut chunk) = (0, [0; 16 * 1024]);
         while handled < count {
             let length = match self.stream.read(&mut chunk) {

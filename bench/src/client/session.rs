@@ -143,7 +143,9 @@ impl<S: Script> Session<S> {
         if self.granted.session == SessionId::NONE && !self.script.wants_session(cx) {
             return Ok(());
         }
-        match cx.connect(self.target.address(self.number, self.attempts)) {
+        match cx
+            .connect(self.target.address(self.number, self.attempts), self.target.tls.as_deref())
+        {
             Ok(mut socket) => {
                 let timeout = self.requested_timeout;
                 encode_handshake(&self.granted, self.last_zxid, timeout, &mut socket.output);

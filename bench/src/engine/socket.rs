@@ -6,12 +6,15 @@ use std::net::SocketAddr;
 use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
+use ringkeeper_tls::{Context, Tunnel};
 
 /// Small, for the sake of runs with many sessions. It doubles whenever a read fills it.
 const FIRST_INPUT_BYTES: usize = 1024;
 
 pub struct Socket {
     stream: TcpStream,
+    /// With a buffer for what it decrypts.
+    tunnel: Option<Box<(Tunnel, Vec<u8>)>>,
     input: Vec<u8>,
     filled: usize,
     pub output: Vec<u8>,
@@ -22,12 +25,19 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn connect(address: SocketAddr, registry: &Registry, token: Token) -> io::Result<Socket> {
+    pub fn connect(
+        address: SocketAddr,
+        tls: Option<&Context>,
+        registry: &Registry,
+        token: Token,
+    ) -> io::Result<Socket> {
         let mut stream = TcpStream::connect(address)?;
         stream.set_nodelay(true)?;
         registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
+        let tunnel = tls.map(|tls| tls.connect(address.ip())).transpose()?;
         Ok(Socket {
             stream,
+            tunnel: tunnel.map(|tunnel| (tunnel, Vec::new()).into()),
             input: vec![0; FIRST_INPUT_BYTES],
             filled: 0,
             output: Vec::new(),
@@ -56,10 +66,10 @@ impl Socket {
         match self.stream.read(&mut self.input[self.filled..]) {
             Ok(0) => Err(io::Error::new(ErrorKind::UnexpectedEof, "closed by the server")),
             Ok(count) => {
-                self.filled += count;
-                let full = self.filled == self.input.len();
-                if full {
-                    self.input.resize(self.filled * 2, 0);
+                let full = self.filled + count == self.input.len();
+                self.filled += self.decrypt(count)?;
+                if full || self.filled == self.input.len() {
+                    self.input.resize(self.input.len() * 2, 0);
                 }
                 // A short read has emptied the socket, which saves the call that would say so.
                 self.readable = full || self.hung_up;
@@ -71,6 +81,17 @@ impl Socket {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Replaces the `count` bytes just read by what they stand for, and returns how many that is.
+    #[inline]
+    fn decrypt(&mut self, count: usize) -> io::Result<usize> {
+        let Some((tunnel, plain)) = self.tunnel.as_deref_mut() else { return Ok(count) };
+        plain.clear();
+        tunnel.decrypt(&self.input[self.filled..][..count], plain)?;
+        self.input.resize(self.input.len().max(self.filled + plain.len()), 0);
+        self.input[self.filled..][..plain.len()].copy_from_slice(plain);
+        Ok(plain.len())
     }
 
     /// The bytes received and not consumed.
@@ -87,6 +108,14 @@ impl Socket {
 
     /// Writes at most once, and says whether anything went.
     pub fn send(&mut self) -> io::Result<bool> {
+        if let Some((tunnel, _)) = self.tunnel.as_deref_mut().filter(|_| self.writable) {
+            let before = self.output.len();
+            match send_through(tunnel, &mut self.stream, &mut self.output) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => self.writable = false,
+                other => other?,
+            }
+            return Ok(self.output.len() < before);
+        }
         if self.output.is_empty() || !self.writable {
             return Ok(false);
         }
@@ -98,4 +127,16 @@ impl Socket {
         self.writable = self.output.is_empty();
         Ok(count > 0)
     }
+}
+
+fn send_through(
+    tunnel: &mut Tunnel,
+    stream: &mut TcpStream,
+    plain: &mut Vec<u8>,
+) -> io::Result<()> {
+    while !plain.is_empty() {
+        let count = tunnel.write(stream, plain)?;
+        plain.drain(..count);
+    }
+    tunnel.flush(stream)
 }

@@ -127,8 +127,12 @@ impl Context {
         self.last_progress = self.now();
     }
 
-    pub fn connect(&self, address: SocketAddr) -> std::io::Result<Socket> {
-        Socket::connect(address, self.poll.registry(), Token(self.current))
+    pub fn connect(
+        &self,
+        address: SocketAddr,
+        tls: Option<&ringkeeper_tls::Context>,
+    ) -> std::io::Result<Socket> {
+        Socket::connect(address, tls, self.poll.registry(), Token(self.current))
     }
 }
 

@@ -151,6 +151,8 @@ impl Deployment {
             dialect: self.program.dialect(),
             servers: self.members.iter().map(|member| vec![member.address]).collect(),
             chroot: String::new(),
+            is_secure: false,
+            tls: None,
             pids: self.members.iter().filter_map(|it| it.process.as_ref().map(Child::id)).collect(),
         }
     }

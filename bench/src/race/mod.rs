@@ -222,7 +222,8 @@ impl<'a> Heat<'a> {
             servers.kill(target.address(0, 0));
             servers.spawn()?;
             let serving = servers.wait_for(|| {
-                let mut admin = Admin::connect_to(target.address(0, 0), PROBE_PATIENCE).ok()?;
+                let mut admin =
+                    Admin::connect_to(&target, target.address(0, 0), PROBE_PATIENCE).ok()?;
                 admin.stat("/").is_ok().then(|| killed_at.elapsed())
             })?;
             round.set_time(Metric::Restart, serving);

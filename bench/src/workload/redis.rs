@@ -63,7 +63,7 @@ impl Driver for RedisLock {
         let socket = match &mut self.socket {
             Some(socket) => socket,
             none => {
-                let socket = none.insert(cx.connect(self.address)?);
+                let socket = none.insert(cx.connect(self.address, None)?);
                 socket.output = command(&["PING"]);
                 socket
             }

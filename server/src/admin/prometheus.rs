@@ -139,6 +139,11 @@ fn of_state(out: &mut Text, facts: &Facts<'_>) -> Result {
     }
     let help = "Flushes over fsync.warningthresholdms";
     out.single("counter", "ringkeeper_slow_flushes_total", status.measures.slow_flushes, help)?;
+    let help = "Batches of writes in which one passed a quota";
+    out.family("counter", "ringkeeper_quota_excesses_total", help)?;
+    for (limit, count) in ["soft", "hard"].into_iter().zip(status.measures.quota_excesses) {
+        writeln!(out.0, "ringkeeper_quota_excesses_total{{limit=\"{limit}\"}} {count}")?;
+    }
     let help = "On a leader, the committed entries that a connected member lacks";
     out.family("gauge", "ringkeeper_member_lag_entries", help)?;
     let mut lags = status.links.iter().filter_map(|&(id, lag)| Some((id, lag?)));

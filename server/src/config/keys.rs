@@ -16,7 +16,7 @@ use When::*;
 
 const NO_REVOCATION: &str = "revocation is not checked; issue short-lived certificates";
 const NO_CLASSES: &str = "no Java class can be loaded";
-const NO_PEER_SASL: &str = "SASL between members is not supported; firewall the quorum port";
+const NO_PEER_SASL: &str = "SASL between members is not supported; use sslQuorum";
 const CONNECTION_FACTORIES: &[&str] = &[
     "org.apache.zookeeper.server.NIOServerCnxnFactory",
     "org.apache.zookeeper.server.NettyServerCnxnFactory",
@@ -32,12 +32,13 @@ const REFUSED: &[(&str, When, &str)] = &[
     ("ssl.crl", Is(true), NO_REVOCATION),
     ("ssl.ocsp", Is(true), NO_REVOCATION),
     ("ssl.clientHostnameVerification", Is(true), "clients' hosts are not checked; use x509 ACLs"),
-    ("sslQuorum", Is(true), "TLS between members is not supported yet; firewall the quorum port"),
+    ("ssl.quorum.context.supplier.class", Always, NO_CLASSES),
+    ("ssl.quorum.crl", Is(true), NO_REVOCATION),
+    ("ssl.quorum.ocsp", Is(true), NO_REVOCATION),
     ("quorum.auth.enableSasl", Is(true), NO_PEER_SASL),
     ("quorum.auth.learnerRequireSasl", Is(true), NO_PEER_SASL),
     ("quorum.auth.serverRequireSasl", Is(true), NO_PEER_SASL),
-    ("enforceQuota", Is(true), "quotas are not enforced yet"),
-    ("audit.enable", Is(true), "there is no audit log yet"),
+    ("audit.impl.class", Not("org.apache.zookeeper.audit.Slf4jAuditLogger"), NO_CLASSES),
     ("DigestAuthenticationProvider.digestAlg", Not("SHA1"), "only SHA1 digests are supported"),
     ("DigestAuthenticationProvider.enabled", Is(false), "the digest scheme is always available"),
     ("emulate353TTLNodes", Is(true), "ZooKeeper 3.5.3's TTL nodes are not supported"),
@@ -64,6 +65,7 @@ const WITHOUT_EFFECT: &[&str] = &[
     "admin.httpVersion",
     "admin.rateLimiterIntervalInMS",
     "admin.restore.enabled",
+    "auditlog.threshold",
     "closeSessionTxn.enabled",
     "cnxTimeout",
     "commitLogCount",
@@ -93,7 +95,6 @@ const WITHOUT_EFFECT: &[&str] = &[
     "netty.",
     "nio.",
     "observer.",
-    "portUnification",
     "quorum.",
     "request_",
     "root.logger",
@@ -103,7 +104,11 @@ const WITHOUT_EFFECT: &[&str] = &[
     "ssl.handshakeDetectionTimeoutMillis",
     "ssl.hostnameVerification",
     "ssl.protocol",
-    "ssl.quorum.",
+    "ssl.quorum.allowReverseDnsLookup",
+    "ssl.quorum.clientHostnameVerification",
+    "ssl.quorum.handshakeDetectionTimeoutMillis",
+    "ssl.quorum.protocol",
+    "ssl.quorum.sslProvider",
     "ssl.sslProvider",
     "syncEnabled",
     "tcpKeepAlive",

@@ -20,7 +20,7 @@ pub use auth::AuthRules;
 pub use jaas::Users;
 use properties::Setting;
 pub use properties::{ConfigError, Properties};
-pub use tls::{SecurePort, Tls};
+pub use tls::{PeerTls, SecurePort, Tls};
 
 use crate::time::millis;
 
@@ -53,6 +53,7 @@ pub struct Config {
     pub storage: StorageRules,
     pub reaper: ReaperRules,
     pub http: http::HttpRules,
+    pub audit_log: Option<PathBuf>,
     /// `None` for a standalone server.
     pub ensemble: Option<Ensemble>,
 }
@@ -100,6 +101,7 @@ pub struct Ensemble {
     pub read_only_mode: bool,
     pub min_voters: usize,
     pub bootstrap: bool,
+    pub tls: Option<PeerTls>,
     /// Unused, but `conf` shows them.
     pub init_limit: u32,
     pub sync_limit: u32,
@@ -132,6 +134,9 @@ impl Config {
         let tick_ms = given.number("tickTime", 1..=MAX_MS / 20)?.unwrap_or(3000);
         let default_cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let cores = given.number("cores", 1..=MAX_CORES)?;
+        let audit_log = read_audit_log(&mut given, &data_dir)?;
+        let mut clients = read_client_rules(&mut given, tick_ms, client_tls.is_some())?;
+        clients.switches = clients.switches.with(Switches::AUDIT_LOG, audit_log.is_some());
         let config = Config {
             log_dir: given.text("dataLogDir").map_or_else(|| data_dir.clone(), PathBuf::from),
             data_dir,
@@ -149,7 +154,8 @@ impl Config {
             max_connections_per_address: given.count("maxClientCnxns", 0)?.unwrap_or(60),
             max_connections: given.count("maxCnxns", 0)?.unwrap_or(0),
             allowed_words: given.list("4lw.commands.whitelist"),
-            clients: read_client_rules(&mut given, tick_ms, client_tls.is_some())?,
+            clients,
+            audit_log,
             client_tls,
             storage: read_storage_rules(&mut given)?,
             reaper: read_reaper_rules(&mut given)?,
@@ -262,9 +268,11 @@ fn read_client_rules(
         .with(Switches::SKIP_ACL, read_skip_acl(given)?)
         .with(Switches::SASL_SCHEME, auth.schemes.contains(&SASL))
         .with(Switches::X509_SCHEME, auth.schemes.contains(&X509));
-    for (key, switch) in
-        [("extendedTypesEnabled", Switches::TTL_NODES), ("reconfigEnabled", Switches::RECONFIG)]
-    {
+    for (key, switch) in [
+        ("extendedTypesEnabled", Switches::TTL_NODES),
+        ("reconfigEnabled", Switches::RECONFIG),
+        ("enforceQuota", Switches::ENFORCE_QUOTA),
+    ] {
         switches = switches.with(switch, given.is_on(key)?);
     }
     Ok(ClientRules {
@@ -289,6 +297,13 @@ fn read_skip_acl(given: &mut Properties) -> Result<bool, ConfigError> {
         tracing::warn!("{}", setting.error("ACLs are still checked; only skipACL=yes skips them"));
     }
     Ok(is_yes)
+}
+
+/// The two keys are those of ZooKeeper's logback.xml.
+fn read_audit_log(given: &mut Properties, data_dir: &Path) -> Result<Option<PathBuf>, ConfigError> {
+    let dir = given.text("log.dir").map_or_else(|| data_dir.into(), PathBuf::from);
+    let file = given.text("auditlog.file").unwrap_or("zookeeper_audit.log".into());
+    Ok(given.is_on("audit.enable")?.then(|| dir.join(file)))
 }
 
 fn read_storage_rules(given: &mut Properties) -> Result<StorageRules, ConfigError> {
@@ -332,6 +347,7 @@ fn read_ensemble(
         read_only_mode: given.is_on("readonlymode.enabled")?,
         min_voters: if standalone_enabled { 2 } else { 1 },
         bootstrap: false,
+        tls: tls::read_for_peers(given, me.is_some())?,
         init_limit: given.number("initLimit", 0..=u32::MAX)?.unwrap_or(0),
         sync_limit: given.number("syncLimit", 0..=u32::MAX)?.unwrap_or(0),
     };

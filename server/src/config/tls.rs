@@ -17,6 +17,14 @@ pub struct Tls {
 }
 
 #[derive(Clone, Debug)]
+pub struct PeerTls {
+    pub tls: Tls,
+    /// False while only port unification is on, so that TLS is accepted but not yet spoken.
+    pub dials_with_it: bool,
+    pub checks_hosts: bool,
+}
+
+#[derive(Clone, Debug)]
 pub struct SecurePort {
     /// `None` for all interfaces.
     pub host: Option<String>,
@@ -65,6 +73,7 @@ macro_rules! keys {
 }
 
 const FOR_CLIENTS: Keys = keys!("ssl.", "client.portUnification", "client.certReload");
+const FOR_PEERS: Keys = keys!("ssl.quorum.", "portUnification", "sslQuorumReloadCertFiles");
 
 pub(super) fn read_secure_port(given: &mut Properties) -> Result<Option<SecurePort>, ConfigError> {
     let address = given.take("secureClientPortAddress");
@@ -81,11 +90,28 @@ pub(super) fn read_for_clients(
     given: &mut Properties,
     has_secure_port: bool,
 ) -> Result<Option<Tls>, ConfigError> {
-    read(given, &FOR_CLIENTS, has_secure_port)
+    let is_unified = given.is_on(FOR_CLIENTS.unification)?;
+    read(given, &FOR_CLIENTS, has_secure_port || is_unified, is_unified)
+}
+
+pub(super) fn read_for_peers(
+    given: &mut Properties,
+    has_peers: bool,
+) -> Result<Option<PeerTls>, ConfigError> {
+    let (dials_with_it, is_unified) =
+        (given.is_on("sslQuorum")?, given.is_on(FOR_PEERS.unification)?);
+    let checks_hosts = given.flag("ssl.quorum.hostnameVerification")? != Some(false);
+    let tls = read(given, &FOR_PEERS, has_peers && (dials_with_it || is_unified), is_unified)?;
+    Ok(tls.map(|tls| PeerTls { tls, dials_with_it, checks_hosts }))
 }
 
 /// Takes its keys even when TLS is off, so that they are not reported as unknown.
-fn read(given: &mut Properties, keys: &Keys, is_on: bool) -> Result<Option<Tls>, ConfigError> {
+fn read(
+    given: &mut Properties,
+    keys: &Keys,
+    is_on: bool,
+    is_unified: bool,
+) -> Result<Option<Tls>, ConfigError> {
     let settings = Settings {
         key_store: read_store(given, &keys.key_store),
         trust_store: read_store(given, &keys.trust_store),
@@ -93,14 +119,16 @@ fn read(given: &mut Properties, keys: &Keys, is_on: bool) -> Result<Option<Tls>,
         protocols: given.list(keys.protocols),
         cipher_suites: given.list(keys.cipher_suites),
     };
-    let (is_unified, renews) = (given.is_on(keys.unification)?, given.flag(keys.reload)?);
-    if !is_on && !is_unified {
+    let renews = given.flag(keys.reload)?;
+    if !is_on {
         return Ok(None);
     }
     if settings.key_store.is_none() {
         return Err(given.missing(keys.key_store.location, "/etc/ringkeeper/server.pem"));
     }
-    if settings.trust_store.is_none() && settings.client_auth != ClientAuth::None {
+    // A member also dials, and must then judge whom it has reached.
+    let needs_trust = settings.client_auth != ClientAuth::None || keys.prefix == FOR_PEERS.prefix;
+    if settings.trust_store.is_none() && needs_trust {
         return Err(given.missing(keys.trust_store.location, "/etc/ringkeeper/authority.pem"));
     }
     let context = Context::load(settings)

@@ -11,6 +11,7 @@ use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use ringkeeper_storage::files::Files;
 
+use super::audit_log;
 use super::clock::{Clock, wall_ms};
 use super::core::RETRY_INTERVAL;
 use super::hub::{Control, Event, FEED_CAPACITY, Hub, LEADER_CORE, Sleep};
@@ -34,6 +35,7 @@ pub struct LeaderCore {
     peers: Option<Peers>,
     urgent_jobs: Sender<Job>,
     other_jobs: Sender<Job>,
+    audit_log: Option<Sender<String>>,
     /// For each core, how many changes were published since it was last woken.
     unseen: Vec<usize>,
     has_served: bool,
@@ -63,10 +65,13 @@ impl LeaderCore {
         config: &Config,
         hub: &Arc<Hub>,
     ) -> io::Result<Self> {
+        let audit_log =
+            config.audit_log.clone().map(|path| audit_log::spawn(path, Arc::clone(hub)));
         Ok(LeaderCore {
+            audit_log: audit_log.transpose()?,
             urgent_jobs: spawn_worker("segments", &files, hub)?,
             other_jobs: spawn_worker("snapshots", &files, hub)?,
-            peers: peer_listener.map(|listener| Peers::new(listener, config.me(), Arc::clone(hub))),
+            peers: peer_listener.map(|listener| Peers::new(listener, config, Arc::clone(hub))),
             unseen: vec![0; config.cores],
             has_served: false,
             has_stopped: false,
@@ -139,6 +144,10 @@ impl LeaderCore {
                 (Effect::Run(job), _) => {
                     let worker = if job.is_urgent() { &self.urgent_jobs } else { &self.other_jobs };
                     worker.try_send(job).map_err(|_| "a background thread has stopped")?;
+                }
+                (Effect::Audit(lines), _) => {
+                    let sent = self.audit_log.as_ref().and_then(|log| log.try_send(lines).ok());
+                    sent.ok_or("the audit log's thread has stopped")?;
                 }
                 (Effect::Send(to, message), Some(peers)) => peers.send(to, &message),
                 (Effect::Dial(members), Some(peers)) => peers.dial(members, now),

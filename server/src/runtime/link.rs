@@ -1,18 +1,21 @@
 //! One TCP connection between two members: a fixed preamble each way, then checked frames.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::net::SocketAddr;
 
 use mio::net::TcpStream;
 use ringkeeper_storage::archive;
 use ringkeeper_storage::membership::{ClusterId, MemberId};
 
+use super::transport::Transport;
 use crate::sequencer::peer_message::PeerMessage;
 use crate::time::Moment;
 
 const MAGIC: [u8; 8] = *b"RKEEPEER";
 /// Of everything that crosses a link. Later versions must keep it where it is in the preamble.
 const PEER_VERSION: u32 = 1;
+/// The first byte of an alert, and of a handshake.
+const TLS_RECORDS: [u8; 2] = [0x15, 0x16];
 const PREAMBLE_BYTES: usize = 22;
 /// The payload's length, then its checksum.
 const FRAME_HEADER: usize = 8;
@@ -40,6 +43,7 @@ pub enum Broken {
 
 pub struct Link {
     pub stream: TcpStream,
+    pub transport: Transport,
     pub address: SocketAddr,
     /// Known from the start on a link that we dialled.
     pub member: Option<MemberId>,
@@ -62,6 +66,7 @@ fn le_u32(bytes: &[u8]) -> u32 {
 impl Link {
     pub fn new(
         stream: TcpStream,
+        transport: Transport,
         address: SocketAddr,
         member: Option<MemberId>,
         now: Moment,
@@ -70,6 +75,7 @@ impl Link {
         let (input, used, output, sent) = Default::default();
         Link {
             stream,
+            transport,
             address,
             member,
             is_established,
@@ -92,6 +98,10 @@ impl Link {
     }
 
     pub fn take_preamble(&mut self) -> Result<Option<Preamble>, Broken> {
+        if self.input.first().is_some_and(|byte| TLS_RECORDS.contains(byte)) {
+            let why = "it speaks TLS; set sslQuorum alike on all members, or portUnification=true";
+            return Err(Broken::Refused(why.into()));
+        }
         if !MAGIC.starts_with(&self.input[..self.input.len().min(MAGIC.len())]) {
             let why = "it is not a Ringkeeper member; clients use clientPort, and ZooKeeper servers cannot join";
             return Err(Broken::Refused(why.into()));
@@ -162,7 +172,9 @@ impl Link {
                 );
             }
             Ok(count) => {
-                self.input.extend_from_slice(&buffer[..count]);
+                let decoded =
+                    self.transport.decode(&mut self.stream, &buffer[..count], &mut self.input);
+                decoded.map_err(|error| Broken::Refused(error.to_string()))?;
                 (self.is_readable, self.heard_at) = (count == buffer.len() || self.is_ending, now);
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_readable = false,
@@ -171,12 +183,19 @@ impl Link {
         Ok(())
     }
 
+    fn write_all(&mut self, now: Moment) -> io::Result<()> {
+        while self.sent < self.output.len() {
+            self.sent += self.transport.write(&mut self.stream, &self.output[self.sent..])?;
+            self.sent_at = now;
+        }
+        self.transport.flush(&mut self.stream)
+    }
+
     pub fn flush(&mut self, now: Moment) -> Result<(), Broken> {
-        while self.sent < self.output.len() && !self.is_blocked {
-            match self.stream.write(&self.output[self.sent..]) {
-                Ok(count) => (self.sent, self.sent_at) = (self.sent + count, now),
+        if !self.is_blocked {
+            match self.write_all(now) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_blocked = true,
-                Err(error) => return Err(error.into()),
+                outcome => outcome?,
             }
         }
         // Only when it moves no more than was sent, so that a long backlog is not copied often.

@@ -5,6 +5,7 @@
 
 mod acceptor;
 mod admin;
+mod audit_log;
 mod clock;
 mod core;
 mod directories;
@@ -52,6 +53,8 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     directories::import_zookeeper(&config, &files)?;
     let (acceptor, events) = Acceptor::new(listeners, &config)?;
     transport::keep_renewed(config.client_tls.as_ref(), "clients")?;
+    let peer_tls = config.ensemble.as_ref().and_then(|ensemble| ensemble.tls.as_ref());
+    transport::keep_renewed(peer_tls.map(|it| &it.tls), "members")?;
 
     let mut entropy = StdRng::from_entropy();
     let mut rng = fastrand::Rng::with_seed(entropy.r#gen());
@@ -62,6 +65,7 @@ pub fn serve(config: Config) -> Result<(), StartError> {
         "Ringkeeper {VERSION}: {nodes} nodes and {sessions} sessions in {}",
         config.data_dir.display()
     );
+    audit_log::record_server(&config, "serverStart", "success")?;
     let seed = Seed::new(state.tree().clone(), state.zxid(), &mut entropy);
     let sequencer = Sequencer::new(&config, opened, seed.process, rng, clock.now());
 
@@ -91,7 +95,8 @@ pub fn serve(config: Config) -> Result<(), StartError> {
         .try_for_each(|outcome| outcome.map_err(StartError::NoExecutor))?;
     // zkServer.sh waits for these words.
     tracing::info!("listening for clients on {address}, with {} cores", config.cores);
-    acceptor.run(&hub)
+    acceptor.run(&hub)?;
+    audit_log::record_server(&config, "serverStop", "invoked")
 }
 
 /// Carries out `--seed-new-cluster`.

@@ -14,6 +14,8 @@ use slab::Slab;
 
 use super::hub::{Control, Hub, LEADER_CORE};
 use super::link::{Broken, Link, Preamble};
+use super::transport::Transport;
+use crate::config::{Config, PeerTls};
 use crate::sequencer::Sequencer;
 use crate::sequencer::peer_message::PeerMessage;
 use crate::time::{Moment, millis};
@@ -44,6 +46,7 @@ struct Target {
 
 pub struct Peers {
     me: MemberId,
+    tls: Option<PeerTls>,
     listener: TcpListener,
     has_callers: bool,
     links: Slab<Link>,
@@ -61,11 +64,12 @@ fn first_delay(me: MemberId, member: MemberId) -> Duration {
 }
 
 impl Peers {
-    pub fn new(listener: TcpListener, me: MemberId, hub: Arc<Hub>) -> Self {
+    pub fn new(listener: TcpListener, config: &Config, hub: Arc<Hub>) -> Self {
         let (links, established, broken, targets, complaints) = Default::default();
         let (buffer, next_check) = (vec![0; READ_BYTES].into(), Moment::START);
         Peers {
-            me,
+            me: config.me(),
+            tls: config.ensemble.as_ref().and_then(|ensemble| ensemble.tls.clone()),
             listener,
             has_callers: true,
             links,
@@ -158,7 +162,9 @@ impl Peers {
             let why = Broken::Refused("too many connections have not said who they are".into());
             self.close(oldest, &why, sequencer, now);
         }
-        if let Err(error) = self.add(Link::new(stream, address, None, now), registry) {
+        let tls = self.tls.as_ref().map(|it| &it.tls);
+        let transport = Transport::expecting(tls, tls.is_some_and(|tls| tls.is_unified));
+        if let Err(error) = self.add(Link::new(stream, transport, address, None, now), registry) {
             self.complain(format!("cannot take a connection from {}: {error}", address.ip()), now);
         }
     }
@@ -203,6 +209,12 @@ impl Peers {
         }
         let Some(theirs) = theirs? else { return Ok(()) };
         judge(theirs, link.member, me, cluster).map_err(Broken::Refused)?;
+        // A member that is about to be added is in no list yet, so it has no host to be held to.
+        if let Some(target) = self.targets.get(&theirs.from)
+            && self.tls.as_ref().is_some_and(|it| it.checks_hosts)
+        {
+            check_host(link, &target.endpoint.host).map_err(Broken::Refused)?;
+        }
         (link.member, link.is_established) = (Some(theirs.from), true);
         tracing::info!("connected to server {} at {}", theirs.from, link.address);
         if let Some(replaced) = self.established.insert(theirs.from, key) {
@@ -303,7 +315,12 @@ impl Peers {
         let outcome = addresses.and_then(|addresses| {
             let address =
                 *addresses.get(attempts % addresses.len().max(1)).ok_or(io::ErrorKind::NotFound)?;
-            let mut link = Link::new(TcpStream::connect(address)?, address, Some(member), now);
+            let transport = match self.tls.as_ref().filter(|it| it.dials_with_it) {
+                Some(it) => Transport::Secure(it.tls.context.connect(address.ip())?.into()),
+                None => Transport::Plain,
+            };
+            let mut link =
+                Link::new(TcpStream::connect(address)?, transport, address, Some(member), now);
             link.put_preamble(Preamble { from: self.me, to: member, cluster });
             self.add(link, registry)
         });
@@ -341,6 +358,18 @@ fn judge(
         (Some(theirs), Some(ours)) if theirs != ours => Err(format!(
             "server {from} holds the data of another cluster, {theirs}, and this is cluster {ours}; \
              point the wrong one's dataDir at the right data, or empty it so that it joins afresh"
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn check_host(link: &mut Link, listed: &str) -> Result<(), String> {
+    let address = link.address.ip().to_canonical().to_string();
+    match link.transport.tunnel().and_then(|tunnel| tunnel.peer()) {
+        Some(peer) if !peer.is_host(listed) && !peer.is_host(&address) => Err(format!(
+            "its certificate is for {:?}, and not for {listed}; issue it for the host in its \
+             server.N line, or set ssl.quorum.hostnameVerification=false",
+            peer.hosts
         )),
         _ => Ok(()),
     }

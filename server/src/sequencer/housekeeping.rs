@@ -28,6 +28,7 @@ pub enum Done {
     Spare(Segment),
     Snapshot { bytes: u64 },
     Received { bytes: u64 },
+    Audited,
 }
 
 impl Job {
@@ -117,6 +118,7 @@ impl Housekeeping {
 impl Sequencer {
     pub fn handle_done(&mut self, done: Done, now: Moment) {
         match done {
+            Done::Audited => self.trail.written(),
             Done::Spare(segment) => self.consensus.log.spare_ready(segment),
             Done::Received { bytes } => self.install(bytes, now),
             Done::Snapshot { bytes } => {
@@ -131,6 +133,7 @@ impl Sequencer {
     pub fn is_stopped(&self) -> bool {
         let log = &self.consensus.log;
         self.housekeeping.is_closing
+            && self.trail.is_written()
             && self.housekeeping.is_sealed
             && log.durable() == log.appended()
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ringkeeper_storage::changes::ChangeList;
 use ringkeeper_storage::membership::MemberId;
 
 use super::Sequencer;
@@ -10,12 +11,16 @@ use crate::time::{Moment, millis};
 
 /// A member is not ready while a write has waited this long.
 const STALL: Duration = millis(2000);
+const QUOTA_WARNING_INTERVAL: Duration = millis(1000);
 
 /// Times are in microseconds.
 #[derive(Clone, Debug, Default)]
 pub struct Measures {
     pub transactions: u64,
     pub slow_flushes: u64,
+    /// Batches of this server's in which a write passed a soft quota, and a hard one.
+    pub quota_excesses: [u64; 2],
+    next_quota_warning: Moment,
     pub flush_time: Histogram,
     /// From when a shard of this server hands over a batch until it has been applied.
     pub commit_time: Histogram,
@@ -54,6 +59,15 @@ impl Sequencer {
         measures.uncommitted_batches.record(self.forwarding.len() as u64);
         measures.unapplied_entries.record(unapplied);
         measures.unpublished_changes.record(self.feed.len() as u64);
+    }
+
+    pub(super) fn measure_quota(&mut self, list: &ChangeList, now: Moment) {
+        let Some(excess) = list.excess.as_ref().filter(|_| list.origin.is_some()) else { return };
+        self.measures.quota_excesses[usize::from(excess.is_hard)] += 1;
+        if now >= self.measures.next_quota_warning {
+            self.measures.next_quota_warning = now + QUOTA_WARNING_INTERVAL;
+            tracing::warn!("{excess}");
+        }
     }
 
     pub(super) fn measure_elections(&mut self, now: Moment) {

@@ -20,6 +20,7 @@ pub mod peer_message;
 mod reaper;
 mod reconfig;
 pub mod status;
+pub mod trail;
 mod transfer;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -55,6 +56,8 @@ pub enum Effect {
     Write(GroupWrite),
     /// Run off the core, then call [`Sequencer::handle_done`].
     Run(Job),
+    /// Append to the audit log, then call [`Sequencer::handle_done`].
+    Audit(String),
     /// Deliver in order, or else report the link as down.
     Send(MemberId, PeerMessage),
     /// Keep links to these members.
@@ -99,6 +102,7 @@ pub struct Sequencer {
     incoming: Option<transfer::Incoming>,
     housekeeping: housekeeping::Housekeeping,
     audits: audit::Audits,
+    trail: trail::Trail,
     measures: Box<measures::Measures>,
     effects: VecDeque<Effect>,
     feed: VecDeque<Feed>,
@@ -126,6 +130,7 @@ impl Sequencer {
             housekeeping: housekeeping::Housekeeping::new(backlog, state.applied().index),
             forwarding: forwarding::Forwarding::default(),
             audits: audit::Audits::default(),
+            trail: trail::Trail::default(),
             measures: Box::default(),
             config: config.clone(),
             enrolment: summary.enrolment,
@@ -219,6 +224,7 @@ impl Sequencer {
         self.consensus.log.unflushed_bytes() <= MAX_UNFLUSHED_BYTES
             && ready.saturating_sub(self.state.applied().index) <= MAX_UNAPPLIED_ENTRIES
             && !self.housekeeping.is_closing()
+            && self.trail.has_room()
     }
 
     /// `wall_ms` is the wall clock, which goes into the entries proposed now.
@@ -233,8 +239,9 @@ impl Sequencer {
         let has_write = matches!(self.effects.front(), Some(Effect::Write(_)));
         self.has_put_off_apply = has_write && !self.has_put_off_apply;
         if !self.has_put_off_apply {
-            self.apply(now)?;
+            self.apply(now, wall_ms)?;
         }
+        self.effects.extend(self.trail.next_lines().map(Effect::Audit));
         self.accept_invitation();
         self.follow_role(now);
         self.drain(now);
@@ -291,7 +298,7 @@ impl Sequencer {
         next.filter(|_| self.feed.len() < MAX_UNPUBLISHED)
     }
 
-    fn apply(&mut self, now: Moment) -> Result<(), Fatal> {
+    fn apply(&mut self, now: Moment, wall_ms: i64) -> Result<(), Fatal> {
         let mut bytes = 0;
         while bytes < APPLY_BYTES_PER_POLL
             && let Some(entry) = self.next_to_apply().cloned()
@@ -311,6 +318,10 @@ impl Sequencer {
                 self.measures.commit_time.record_time(took);
             }
             self.audit(&list, now);
+            self.measure_quota(&list, now);
+            if self.config.audit_log.is_some() {
+                self.trail.record(&list, entry.batch.is_empty(), wall_ms);
+            }
             if let Some(leadership) = &mut self.leadership {
                 leadership.expiry.follow(&list, &self.state, now);
             }

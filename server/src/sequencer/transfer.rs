@@ -51,7 +51,9 @@ impl Incoming {
 
 impl Sequencer {
     pub(super) fn begin_transfer(&mut self, to: MemberId, now: Moment) {
-        if !self.is_joined(to) {
+        // A member ignores every chunk until it is admitted, and says so in a new hello.
+        let is_admitted = self.hello_of(to).is_some_and(|hello| hello.votes_from.is_some());
+        if !self.is_joined(to) || !is_admitted {
             return self.consensus.node.report_snapshot(raft_id(to), SnapshotStatus::Failure);
         }
         let (id, index) = (self.rng.u64(..), self.state.applied().index);

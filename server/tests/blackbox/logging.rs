@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use ringkeeper_harness::{Client, op};
+use ringkeeper_harness::{Client, op, wait_until};
 use ringkeeper_protocol::{Put, Request};
 
 use crate::support::setup;
@@ -94,4 +94,23 @@ fn a_sequence_counter_is_reported_when_half_used_and_when_spent() {
     server.wait_for_log(&["WARN", "\"/half\" has used 1073741824 of", "recreate"]);
     server.wait_for_log(&["WARN", "\"/spent\" has run out", "recreate"]);
     assert!(!server.log().contains("/young"));
+}
+
+#[test]
+fn a_quota_that_is_passed_is_reported_and_counts_within_a_multi() {
+    let server = setup().set("enforceQuota", true).standalone();
+    let mut client = server.client();
+    client.all_ok(&[
+        op::create("/q", b""),
+        op::create("/zookeeper/quota/q", b""),
+        op::create("/zookeeper/quota/q/zookeeper_limits", b"count=1,bytes=x=;countHardLimit=3"),
+        op::create("/zookeeper/quota/q/zookeeper_stats", b""),
+        op::create("/q/a", b"data"),
+    ]);
+    server.wait_for_log(&["WARN", "allowed", "\"/q\" to count=2", "soft quota of 1", "setquota"]);
+    wait_until("the refusal to be logged", || {
+        client.ok(&op::multi([op::create("/q/b", b""), op::create("/q/c", b"")]));
+        server.log().contains("refused a write that takes \"/q\" to count=4, over its hard quota")
+    });
+    assert_eq!(client.ok(&op::children("/q")).names(), ["a"]);
 }

@@ -412,6 +412,7 @@ impl Process {
                         .expect("a message is only for a linked peer");
                     outside.send(*wire, Packet::Bytes(archive::append(&message, Vec::new())));
                 }
+                Effect::Audit(_) => unreachable!("no simulated server keeps an audit log"),
                 Effect::Dial(members) => {
                     self.targets = members.iter().map(|(id, _)| id.0.into()).collect()
                 }

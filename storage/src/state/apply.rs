@@ -13,7 +13,7 @@ use super::transaction::Transaction;
 use super::writes::Requester;
 use super::{Position, State};
 use crate::archive::{self, Malformed};
-use crate::changes::{Change, ChangeList, Refusal};
+use crate::changes::{Change, ChangeList, Deed, Refusal};
 use crate::command::{
     ArchivedBatch, Caller, Directive, Entry, Handshake, Origin, ProcessId, RULES_VERSION, Reap,
     Stamp, Switches,
@@ -94,6 +94,9 @@ impl Applier<'_> {
         let mut transaction =
             Transaction::begin(nodes, zxid, self.stamp.time_ms, &mut self.list.changes);
         let result = change(&mut transaction, &mut self.list.replies);
+        if let Some(excess) = transaction.excess.take() {
+            self.list.excess = Some(excess);
+        }
         match self.audience {
             Audience::Shards(_) => transaction.end(),
             Audience::Nobody => self.list.changes.truncate(after_begin),
@@ -231,6 +234,10 @@ impl Applier<'_> {
             let frame = &mut self.list.replies[start..];
             header.fill_frame(frame);
             let length = frame.len() as u32;
+            if switches.has(Switches::AUDIT_LOG) {
+                let (request, reply) = (body.into(), frame[4..].into());
+                self.list.deeds.push(Deed { caller: caller.clone(), request, reply });
+            }
             self.list.changes.push(Change::Reply { connection: caller.connection, length });
         } else {
             self.list.replies.truncate(start);

@@ -3,6 +3,7 @@
 mod apply;
 mod base;
 pub(crate) mod nodes;
+mod quotas;
 mod sessions;
 mod transaction;
 mod writes;
@@ -15,6 +16,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 pub use apply::ApplyError;
 pub use base::BASE_POSITION;
 use nodes::Nodes;
+pub use quotas::Excess;
 pub use sessions::{Session, Sessions};
 
 use crate::membership::{ClusterId, Founding, Membership};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ringkeeper_protocol::acl::perms;
-use ringkeeper_protocol::{Zxid, path};
+use ringkeeper_protocol::{Zxid, path, quota};
 
 use crate::access::{AclEntry, AclTable};
 use crate::tree::{Kind, Node, NodePath, NodeRef, Tree};
@@ -16,6 +16,8 @@ pub(crate) struct Nodes {
     pub digest: u64,
     /// Containers and TTL nodes without children: all that the reaper need look at.
     pub reapable: BTreeSet<NodePath>,
+    /// The paths that have a quota's limits node.
+    pub limited: BTreeSet<String>,
 }
 
 fn is_reapable(node: &Node) -> bool {
@@ -24,7 +26,8 @@ fn is_reapable(node: &Node) -> bool {
 
 impl Nodes {
     pub fn bare() -> Self {
-        Nodes { tree: Tree::bare(), acls: AclTable::new(), digest: 0, reapable: BTreeSet::new() }
+        let (digest, reapable, limited) = Default::default();
+        Nodes { tree: Tree::bare(), acls: AclTable::new(), digest, reapable, limited }
     }
 
     /// The four built-in nodes, with `config` as the data of `/zookeeper/config`.
@@ -51,9 +54,11 @@ impl Nodes {
     pub fn put(&mut self, node: NodeRef) -> Option<NodeRef> {
         self.digest = self.digest.wrapping_add(node.digest());
         let reapable = is_reapable(&node).then(|| node.path.clone());
+        let limited = quota::limited_by(&node.path, quota::LIMITS).map(String::from);
         let old = self.tree.put(node);
         old.iter().for_each(|old| self.forget(old));
         self.reapable.extend(reapable);
+        self.limited.extend(limited);
         old
     }
 
@@ -80,6 +85,9 @@ impl Nodes {
         self.digest = self.digest.wrapping_sub(old.digest());
         if is_reapable(old) {
             self.reapable.remove(&old.path);
+        }
+        if let Some(limited) = quota::limited_by(&old.path, quota::LIMITS) {
+            self.limited.remove(limited);
         }
     }
 }

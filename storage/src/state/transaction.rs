@@ -4,6 +4,7 @@ use ringkeeper_protocol::{Stat, Zxid, path};
 use triomphe::Arc;
 
 use super::nodes::Nodes;
+use super::quotas::Excess;
 use crate::access::AclList;
 use crate::changes::Change;
 use crate::tree::{Kind, Node, NodePath, NodeRef};
@@ -20,6 +21,8 @@ pub(super) struct Transaction<'a> {
     /// Nodes changed in place. Their last versions are announced when the transaction ends.
     edited: Vec<NodePath>,
     undo: Option<Undo>,
+    /// The last quota that a write passed, or would have.
+    pub excess: Option<Excess>,
 }
 
 struct Undo {
@@ -37,7 +40,8 @@ impl<'a> Transaction<'a> {
     ) -> Self {
         *last_zxid = last_zxid.next();
         changes.push(Change::Begin(*last_zxid));
-        Transaction { nodes, zxid: *last_zxid, time_ms, changes, edited: Vec::new(), undo: None }
+        let (edited, undo, excess) = Default::default();
+        Transaction { nodes, zxid: *last_zxid, time_ms, changes, edited, undo, excess }
     }
 
     /// Makes [`Self::roll_back`] possible. Only a multi can fail after it has changed something.
@@ -83,6 +87,8 @@ impl<'a> Transaction<'a> {
         let node = NodeRef::new(node);
         self.put(node.clone());
         self.changes.push(Change::Created(node.clone()));
+        self.update_stats(self.nodes.recounted(&node.path));
+        self.update_stats(self.nodes.charged(&node.path, [1, node.data_len() as i64]));
         node
     }
 
@@ -95,6 +101,7 @@ impl<'a> Transaction<'a> {
             parent.remove_child(&node.path);
             parent.edit_counters(|counters| counters.pzxid = zxid);
         });
+        self.update_stats(self.nodes.charged(path, [-1, -(node.data_len() as i64)]));
         self.changes.push(Change::Deleted(node));
     }
 
@@ -102,7 +109,9 @@ impl<'a> Transaction<'a> {
     pub fn set_data(&mut self, mut node: Node, version: i32) -> Stat {
         (node.version, node.mzxid, node.mtime) = (version, self.zxid, self.time_ms);
         let (stat, node) = (node.stat(), NodeRef::new(node));
-        self.put(node.clone());
+        let old_length = self.put(node.clone()).map_or(0, |old| old.data_len());
+        let growth = node.data_len() as i64 - old_length as i64;
+        self.update_stats(self.nodes.charged(&node.path, [0, growth]));
         self.changes.push(Change::DataSet(node));
         stat
     }
@@ -117,10 +126,20 @@ impl<'a> Transaction<'a> {
         stat
     }
 
-    fn put(&mut self, node: NodeRef) {
+    /// As in ZooKeeper, a quota's usage changes with no event, version or zxid of its own.
+    #[inline]
+    fn update_stats(&mut self, stats: Option<NodeRef>) {
+        if let Some(stats) = stats {
+            self.edited.push(stats.path.clone());
+            self.put(stats);
+        }
+    }
+
+    fn put(&mut self, node: NodeRef) -> Option<NodeRef> {
         let path = self.undo.is_some().then(|| node.path.clone());
         let before = self.nodes.put(node);
         path.iter().for_each(|path| self.remember(path, before.as_ref()));
+        before
     }
 
     fn edit_parent(&mut self, child: &str, change: impl FnOnce(&mut Node)) {

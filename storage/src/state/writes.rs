@@ -7,6 +7,7 @@ use ringkeeper_protocol::{
     Create, CreateMode, MultiHeader, OpCode, Put, SessionId, Text, Write, path,
 };
 
+use super::quotas::Growth;
 use super::transaction::Transaction;
 use crate::access::Identity;
 use crate::command::Switches;
@@ -47,9 +48,11 @@ impl Transaction<'_> {
             Write::Delete { path, version } => self.checked_delete(path, *version, by)?,
             Write::SetData { path, data, version } => {
                 let node = self.permitted(valid(path)?, perms::WRITE, by)?;
+                let (old_length, node) = (node.data_len() as i64, node.with_data(*data));
+                self.check_quota(&node.path, [0, node.data_len() as i64 - old_length], by)?;
                 expect_version(node.version, *version)?;
                 let version = node.version.wrapping_add(1);
-                self.set_data(node.with_data(*data), version).encode(out);
+                self.set_data(node, version).encode(out);
             }
             Write::SetAcl { path, acl, version } => {
                 let path = valid(path)?;
@@ -106,6 +109,21 @@ impl Transaction<'_> {
         by.require(node, perm).map(|()| &**node)
     }
 
+    fn check_quota(
+        &mut self,
+        path: &str,
+        growth: Growth,
+        by: &Requester<'_>,
+    ) -> Result<(), ErrorCode> {
+        let is_enforced = by.switches.has(Switches::ENFORCE_QUOTA);
+        match is_enforced.then(|| self.nodes.excess(path, growth)).flatten() {
+            Some(excess) => {
+                (!self.excess.insert(excess).is_hard).then_some(()).ok_or(QuotaExceeded)
+            }
+            None => Ok(()),
+        }
+    }
+
     fn checked_create(
         &mut self,
         create: &Create<'_>,
@@ -130,6 +148,7 @@ impl Transaction<'_> {
         if parent.owner().is_some() {
             return Err(NoChildrenForEphemerals);
         }
+        self.check_quota(&path, [1, create.data.map_or(0, <[u8]>::len) as i64], by)?;
         Ok(self.create(path, create.data, acl, kind))
     }
 

@@ -38,6 +38,17 @@ impl Tree {
         self.index.get(path::canonical(path))
     }
 
+    /// The node at `path` and all below it, each before its children.
+    pub fn subtree<'a>(&'a self, path: &str) -> impl Iterator<Item = &'a Node> + use<'a> {
+        let mut unvisited = Vec::from_iter(self.get(path).map(|top| top.path.as_str()));
+        std::iter::from_fn(move || {
+            let node = self.get(unvisited.pop()?).expect("every listed child exists");
+            let children = node.children().into_iter().flat_map(|children| &children.paths);
+            unvisited.extend(children.map(|path| path.as_str()));
+            Some(&**node)
+        })
+    }
+
     pub fn totals(&self) -> Totals {
         self.totals
     }

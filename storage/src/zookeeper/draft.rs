@@ -197,6 +197,7 @@ impl Draft {
             );
         }
         nodes.acls = self.acls;
+        nodes.recount_quotas();
         Ok((nodes, sessions_of(self.sessions)))
     }
 

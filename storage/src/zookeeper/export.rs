@@ -27,8 +27,11 @@ pub fn export(state: &State, files: &Files) -> Result<Exported, StoreError> {
     files.publish(&path, Caching::Buffered, |file| {
         write(state, Output { file, pending: Vec::new(), checksum: Adler32::new(), offset: 0 })
     })?;
-    let ttl_nodes =
-        walk(state.tree()).filter(|node| matches!(node.kind(), Kind::Ttl { .. })).count();
+    let ttl_nodes = state
+        .tree()
+        .subtree(path::ROOT)
+        .filter(|node| matches!(node.kind(), Kind::Ttl { .. }))
+        .count();
     Ok(Exported { ttl_nodes })
 }
 
@@ -49,17 +52,6 @@ impl Output<'_> {
     }
 }
 
-/// Parents come before their children.
-fn walk(tree: &Tree) -> impl Iterator<Item = &Node> {
-    let mut unvisited = vec![path::ROOT];
-    std::iter::from_fn(move || {
-        let node = tree.get(unvisited.pop()?).expect("every listed child exists");
-        let children = node.children().into_iter().flat_map(|children| &children.paths);
-        unvisited.extend(children.map(|path| path.as_str()));
-        Some(&**node)
-    })
-}
-
 fn write(state: &State, mut output: Output<'_>) -> io::Result<()> {
     let out = &mut output.pending;
     out.extend(SNAPSHOT_MAGIC);
@@ -70,7 +62,7 @@ fn write(state: &State, mut output: Output<'_>) -> io::Result<()> {
         out.put_int(session.timeout_ms as i32);
     });
     let (mut keys, mut table) = (HashMap::<&AclList, i64>::new(), Vec::new());
-    for node in walk(state.tree()) {
+    for node in state.tree().subtree(path::ROOT) {
         keys.entry(&node.acl).or_insert_with(|| {
             table.push((table.len() as i64 + 1, &node.acl.entries));
             table.len() as i64
@@ -80,7 +72,7 @@ fn write(state: &State, mut output: Output<'_>) -> io::Result<()> {
         out.put_long(*key);
         out.put_list(Some(entries), |out, entry| entry.as_wire().encode(out));
     });
-    for node in walk(state.tree()) {
+    for node in state.tree().subtree(path::ROOT) {
         put_node(node, keys[&*node.acl], &mut output.pending);
         if output.pending.len() >= STEP_BYTES {
             output.flush()?;

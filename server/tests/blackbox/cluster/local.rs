@@ -17,7 +17,10 @@ fn launch() -> (Server, Vec<(i32, SocketAddr)>) {
     command.args(["--local-cluster", "3", "-DpreAllocSize=256"]).env("TMPDIR", launcher.data_dir());
     // Each member must get ports of its own, though all are given the same settings.
     command.arg(format!("-Dadmin.serverPort={}", launcher.address().port()));
-    command.args([&format!("-DmetricsProvider.className={PROMETHEUS}"), "-DmetricsProvider.httpPort=0"]);
+    command.args([
+        &format!("-DmetricsProvider.className={PROMETHEUS}"),
+        "-DmetricsProvider.httpPort=0",
+    ]);
     launcher.spawn_command(command);
     let line = launcher.wait_for_log(&["Connect string: "]);
     let addresses = line.rsplit(' ').next().unwrap().split(',').map(|one| one.parse().unwrap());
@@ -44,7 +47,10 @@ fn members_can_be_killed_one_by_one_and_end_with_their_launcher() {
         let address = found[2].parse().unwrap();
         assert_eq!(get(address, &format!("/{}", &found[3]), &[]).status, 200);
         if found[3].is_empty() {
-            assert_eq!(get(address, "/commands/conf", &[]).json()["server_id"].to_string(), found[1]);
+            assert_eq!(
+                get(address, "/commands/conf", &[]).json()["server_id"].to_string(),
+                found[1]
+            );
         }
     }
     Client::connect(members[0].1).ok(&op::create("/n", b"shared"));

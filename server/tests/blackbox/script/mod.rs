@@ -46,6 +46,8 @@ scripts![
     multi,
     nodes,
     paths,
+    quotas,
+    quotas_unenforced,
     restart,
     set_watches,
     stats,

@@ -1,6 +1,8 @@
 //! Who gets in, and who is refused. `tests/interop/test_security.py` adds Java's and OpenSSL's
 //! stores and clients.
 
+mod audit;
+mod peers;
 mod sasl;
 mod tls;
 

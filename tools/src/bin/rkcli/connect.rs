@@ -48,8 +48,14 @@ pub fn connector(options: &Options) -> Outcome<zk::Connector> {
         connector = connector.with_fail_eagerly();
     }
     for auth in &options.auth {
-        let (scheme, credential) = split_auth(auth)?;
-        connector = connector.with_auth(scheme, credential.as_bytes());
+        connector = match split_auth(auth)? {
+            ("sasl", credential) => {
+                let (user, password) = split_auth(credential)?;
+                connector
+                    .with_sasl(zk::SaslOptions::digest_md5(user.to_owned(), password.to_owned()))
+            }
+            (scheme, credential) => connector.with_auth(scheme, credential.as_bytes()),
+        };
     }
     Ok(connector)
 }

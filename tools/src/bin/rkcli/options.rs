@@ -19,7 +19,7 @@ Options, with one dash or two:
   -timeout ms                     session timeout, default 30000
   -waitforconnection              keep trying to connect for that long
   -r                              accept a read-only server
-  -auth scheme:credential         as addauth; default: $RKCLI_AUTH
+  -auth scheme:credential         as addauth, or sasl:user:password; default: $RKCLI_AUTH
   -json                           answer each command with one line of JSON
   -client-configuration file      zkCli's properties file; TLS and SASL are refused
   -write-manuals dir              write man pages and completions, as to ~/.local/share
@@ -140,7 +140,7 @@ fn check_client_configuration(path: &str) -> Outcome<()> {
             && value.eq_ignore_ascii_case("true")
         {
             return Err(Failure::new(format!(
-                "{path} sets {key}, but rkcli has neither TLS nor SASL; use zkCli"
+                "{path} sets {key}, but rkcli has no TLS, and takes SASL only as -auth sasl:user:password"
             )));
         }
         Output::new(false).note(&format!("{path}: ignoring {key}, which only the Java client has"));

@@ -1,8 +1,6 @@
 //! Quotas, which are ordinary nodes under `/zookeeper/quota` that the client maintains.
 
-use std::collections::BTreeMap;
-use std::fmt;
-
+use ringkeeper_protocol::quota::{Figures, LIMITS, ROOT, STATS, UNLIMITED, limited_by};
 use ringkeeper_tools::tree::{self, Subtree};
 use ringkeeper_tools::zk::{self, Acls, Client, CreateMode, CreateOptions};
 use serde_json::json;
@@ -13,11 +11,7 @@ use crate::failure::{At, Failure, Outcome};
 use crate::output::Reply;
 use crate::shell::Shell;
 
-const ROOT: &str = "/zookeeper/quota";
-const LIMITS: &str = "zookeeper_limits";
-const STATS: &str = "zookeeper_stats";
 const OPEN: CreateOptions = CreateMode::Persistent.with_acls(Acls::anyone_all());
-const UNLIMITED: i64 = -1;
 /// Each limit's option, its key, and the key of the usage that it bounds.
 const KINDS: [(&str, &str, &str); 4] = [
     ("n", "count", "count"),
@@ -52,41 +46,6 @@ pub const COMMANDS: &[Command] = &[
         run: |shell, arguments| Box::pin(delete(shell, arguments)),
     },
 ];
-
-/// The text of a limits or stats node.
-struct Figures(BTreeMap<String, i64>);
-
-impl Figures {
-    fn parse(data: &[u8]) -> Self {
-        let text = String::from_utf8_lossy(data);
-        let pairs =
-            text.split([',', ';']).filter_map(|pair| pair.trim_end_matches('=').split_once('='));
-        Self(
-            pairs
-                .map(|(key, value)| (key.to_owned(), value.parse().unwrap_or(UNLIMITED)))
-                .collect(),
-        )
-    }
-
-    fn get(&self, key: &str) -> i64 {
-        self.0.get(key).copied().unwrap_or(UNLIMITED)
-    }
-}
-
-impl fmt::Display for Figures {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let others = self.0.iter().filter(|(key, _)| !matches!(key.as_str(), "count" | "bytes"));
-        let others: String = others.map(|(key, value)| format!(";{key}={value}")).collect();
-        // The stray `=` makes servers from before hard limits stop reading there.
-        let separator = if others.is_empty() { "" } else { "=" };
-        write!(
-            formatter,
-            "count={},bytes={}{separator}{others}",
-            self.get("count"),
-            self.get("bytes")
-        )
-    }
-}
 
 struct Quota {
     /// Without the chroot, since the server looks for quotas only under the real root.
@@ -141,10 +100,7 @@ impl Quota {
         let is_below = |low: &str, high: &str| {
             low.strip_prefix(high).is_some_and(|rest| rest.starts_with('/'))
         };
-        let limited = nodes
-            .iter()
-            .filter_map(|node| node.strip_prefix(ROOT)?.strip_suffix(LIMITS)?.strip_suffix('/'));
-        for other in limited.filter(|other| !other.is_empty()) {
+        for other in nodes.iter().filter_map(|node| limited_by(node, LIMITS)) {
             let relation = match (is_below(other, &self.path), is_below(&self.path, other)) {
                 (true, _) => "child",
                 (_, true) => "parent",
