@@ -23,6 +23,18 @@
         </exclusion>
       </exclusions>
     </dependency>
+    <!-- The harness that ../applications/curator plugs into. -->
+    <dependency>
+      <groupId>org.apache.curator</groupId>
+      <artifactId>curator-test</artifactId>
+      <version>5.9.0</version>
+      <exclusions>
+        <exclusion>
+          <groupId>*</groupId>
+          <artifactId>*</artifactId>
+        </exclusion>
+      </exclusions>
+    </dependency>
     <dependency>
       <groupId>org.junit.jupiter</groupId>
       <artifactId>junit-jupiter</artifactId>
@@ -42,7 +54,7 @@
         <version>3.6.0</version>
         <configuration>
           <configLocation>google_checks.xml</configLocation>
-          <sourceDirectories>src</sourceDirectories>
+          <sourceDirectories>src,../applications/curator</sourceDirectories>
           <violationSeverity>warning</violationSeverity>
         </configuration>
       </plugin>

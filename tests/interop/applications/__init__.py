@@ -1,0 +1,1 @@
+"""Whole applications that keep their state in ZooKeeper, run unchanged."""
