@@ -20,7 +20,7 @@ ENV ZOOCFGDIR=/conf
 USER 1000:1000
 WORKDIR /data
 VOLUME ["/data", "/datalog"]
-EXPOSE 2181 2888
+EXPOSE 2181 2888 8080
 HEALTHCHECK --interval=10s --timeout=15s --start-period=60s CMD ["entrypoint", "zkServer.sh", "status"]
 ENTRYPOINT ["entrypoint"]
 CMD ["zkServer.sh", "start-foreground"]

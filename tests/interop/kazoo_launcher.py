@@ -7,16 +7,18 @@ takes that one's place, so the harness and the tests run as pip installed them.
 import functools
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
+from certificates import Authority
 from servers import Ensemble, Server
 
 LEFT_OUT = (
-    # Ringkeeper has no TLS or SASL.
-    "test_sasl.py",
-    "TestSSLClient",
+    # Ringkeeper has no Kerberos.
+    "TestSASLGSSAPIAuthentication",
     # The client tests again, on other event loops.
     "test_eventlet_handler.py",
     "test_gevent_handler.py",
@@ -36,16 +38,37 @@ class ZookeeperCluster:
         size: int,
         configuration_entries: list[str],
         java_system_properties: list[str],
+        jaas_config: str | None,
         **_: object,
     ) -> None:
         self._size = size
         self._settings = dict(entry.split("=", 1) for entry in configuration_entries)
         self._properties = dict(flag[2:].split("=", 1) for flag in java_system_properties)
         self._properties["readonlymode.enabled"] = "true"
+        self._files = tempfile.TemporaryDirectory(prefix="ringkeeper-kazoo-")
+        self._authority: Authority | None = None
+        if jaas_config:
+            jaas = Path(self._files.name, "jaas.conf")
+            jaas.write_text(jaas_config)
+            self._properties["java.security.auth.login.config"] = str(jaas)
+            provider = "org.apache.zookeeper.server.auth.SASLAuthenticationProvider"
+            self._settings["authProvider.1"] = provider
 
     @functools.cached_property
     def _ensemble(self) -> Ensemble:
-        return Ensemble(self._size, settings=self._settings, properties=self._properties)
+        ensemble = Ensemble(self._size, settings=self._settings, properties=self._properties)
+        if self._authority:
+            self._authority.secure(ensemble)
+        return ensemble
+
+    def get_ssl_client_configuration(self) -> dict[str, bytes]:
+        """The first test that asks for this gets a new cluster with TLS."""
+        if not self._authority:
+            self.terminate()
+            self._authority = Authority(Path(self._files.name))
+            self._own = self._authority.issue("client").read_bytes()
+        trusted = self._authority.certificate.read_bytes()
+        return {"client_key": self._own, "client_cert": self._own, "ca_cert": trusted}
 
     def __iter__(self) -> Iterator[Server]:
         return iter(self._ensemble)

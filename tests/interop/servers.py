@@ -89,8 +89,11 @@ class Server:
     def __init__(self, number: int, command: list[str]) -> None:
         self.number = number
         self.command = command
-        self._ports = (Port(), Port(), Port())
-        self.port, quorum_port, election_port = (port.number for port in self._ports)
+        self._ports = (Port(), Port(), Port(), Port())
+        self.port, self.secure_port, quorum_port, election_port = (
+            port.number for port in self._ports
+        )
+        self.secure_address = f"{HOST}:{self.secure_port}"
         self.address = f"{HOST}:{self.port}"
         self.member_line = f"{HOST}:{quorum_port}:{election_port}:participant;{self.address}"
         self._directory = Path(tempfile.mkdtemp(prefix="ringkeeper-interop-"))

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
+use super::listings::IsShown;
 use super::reply::{self, Refusal, Reply};
 use super::viewer::Viewer;
 use super::{Admin, Call, listings, snapshot, summaries};
@@ -26,7 +27,7 @@ enum Action {
     Always(fn(&Inspector, &Call) -> Result<Value, Refusal>),
     Report(Inquiry, fn(&Facts<'_>) -> Value),
     /// Lists paths, and leaves out those that ACLs hide from the viewer.
-    Paths(Inquiry, fn(&Facts<'_>, &dyn Fn(&str) -> bool) -> Value),
+    Paths(Inquiry, fn(&Facts<'_>, IsShown<'_>) -> Value),
     Snapshot,
 }
 

@@ -49,8 +49,8 @@ pub(super) fn read(given: &mut Properties, has_tls: bool) -> Result<AuthRules, C
     schemes.extend(sasl_users.as_ref().map(|_| SASL).into_iter().chain(has_tls.then_some(X509)));
     let provable = schemes.clone();
     for provider in given.take_prefixed("authProvider.") {
-        let class = provider.value.strip_prefix(PROVIDER_PACKAGE);
-        let known = PROVIDERS.iter().find(|(name, _)| class == Some(name)).ok_or_else(|| {
+        let is = |name| provider.value.eq_ignore_ascii_case(&format!("{PROVIDER_PACKAGE}{name}"));
+        let known = PROVIDERS.iter().find(|(name, _)| is(name)).ok_or_else(|| {
             let names = PROVIDERS.map(|(name, _)| name).join(", ");
             provider.error(format!(
                 "{:?} is not built in, and no Java class can be loaded; name one of {names} in \

@@ -158,7 +158,9 @@ fn matching(
         let applies = match when {
             Always => true,
             Is(flag) => setting.flag()? == *flag,
-            NoneOf(harmless) => !harmless.contains(&setting.value.as_str()),
+            NoneOf(harmless) => {
+                !harmless.iter().any(|one| one.eq_ignore_ascii_case(&setting.value))
+            }
             Not(harmless) => !setting.value.eq_ignore_ascii_case(harmless),
         };
         found.extend(applies.then_some(setting));

@@ -59,6 +59,9 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     let mut entropy = StdRng::from_entropy();
     let mut rng = fastrand::Rng::with_seed(entropy.r#gen());
     let opened = startup::open(&config, &files, &mut rng)?;
+    // Huge pages make loading a tree faster. While serving, each can stall a core for a compaction,
+    // and they turn sparsely used buffers into some 40 MiB of resident memory.
+    rustix::thread::disable_transparent_huge_pages(true).map_err(std::io::Error::from)?;
     let state = &opened.found.state;
     let (nodes, sessions) = (state.tree().totals().nodes, state.sessions().count());
     tracing::info!(

@@ -139,7 +139,7 @@ fn parts_of(multi: Request<'_>, reply: &mut Reader<'_>) -> Option<Vec<Fields>> {
 
 /// Takes a created node's path from `reply`, since a sequential one's is not in the request.
 fn describe(write: &Write<'_>, reply: Option<&mut Reader<'_>>) -> Option<Fields> {
-    let mut path = write.path().map(String::from);
+    let mut path = write.path().as_deref().map(String::from);
     let (operation, detail) = match write {
         Write::Create(create) => {
             path = reply.and_then(|reply| Some(reply.text().ok()??.into_owned())).or(path);
@@ -168,7 +168,7 @@ fn mode_name(mode: CreateMode) -> &'static str {
         CreateMode::PersistentSequential => "persistent_sequential",
         CreateMode::EphemeralSequential => "ephemeral_sequential",
         CreateMode::Container => "container",
-        CreateMode::PersistentWithTtl => "persistent_with_ttl",
-        CreateMode::PersistentSequentialWithTtl => "persistent_sequential_with_ttl",
+        CreateMode::Ttl => "persistent_with_ttl",
+        CreateMode::TtlSequential => "persistent_sequential_with_ttl",
     }
 }

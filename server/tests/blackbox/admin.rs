@@ -13,12 +13,11 @@ use ringkeeper_storage::disk::OsDisk;
 use ringkeeper_storage::snapshot;
 use serde_json::json;
 
-use crate::support::http::{Answer, address_in_log, get};
+use crate::support::http::{Answer, PROMETHEUS, address_in_log, get};
 use crate::support::{assert_refused, populate};
 
 const SUPER: &str = "Authorization: digest super:test";
 const ANN: &str = "Authorization: digest ann:secret";
-const PROMETHEUS: &str = "org.apache.zookeeper.metrics.prometheus.PrometheusMetricsProvider";
 
 fn setup() -> Setup {
     crate::support::setup()

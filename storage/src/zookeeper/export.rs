@@ -12,7 +12,7 @@ use crate::disk::{Caching, DiskFile};
 use crate::error::StoreError;
 use crate::files::Files;
 use crate::state::State;
-use crate::tree::{Kind, Node, Tree};
+use crate::tree::{Kind, Node};
 
 const STEP_BYTES: usize = 1 << 20;
 

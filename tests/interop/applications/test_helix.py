@@ -56,7 +56,9 @@ def test_helix(ensemble, client, daemons):
     helix = Helix(ensemble, client, daemons)
     helix.admin("--addCluster", CLUSTER)
     helix.admin("--addNode", CLUSTER, ";".join(PARTICIPANTS))
-    helix.admin("--addResource", CLUSTER, RESOURCE, str(PARTITIONS), "MasterSlave", "--mode=FULL_AUTO")
+    helix.admin(
+        "--addResource", CLUSTER, RESOURCE, str(PARTITIONS), "MasterSlave", "--mode=FULL_AUTO"
+    )
     helix.admin("--rebalance", CLUSTER, RESOURCE, "2")
     participants = {name: helix.start_participant(name) for name in PARTICIPANTS}
     controllers = {name: helix.start_controller(name) for name in ("first", "second")}

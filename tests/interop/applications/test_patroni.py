@@ -111,7 +111,9 @@ def test_patroni(ensemble, client, daemons, members):
 
     def wait_for_rows(count):
         def everywhere():
-            return all(each.sql("select count(*) from orders") == str(count) for each in members.values())
+            return all(
+                each.sql("select count(*) from orders") == str(count) for each in members.values()
+            )
 
         daemons.wait_for(everywhere, f"{count} rows on every member")
 

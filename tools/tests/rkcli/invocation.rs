@@ -114,5 +114,5 @@ fn a_client_configuration_that_asks_for_tls_is_refused() {
     let (port, file) = (Port::reserve(), tempfile::NamedTempFile::new().unwrap());
     fs::write(&file, "zookeeper.client.secure = True \r\n").unwrap();
     let line = format!("-client-configuration {} ls /", file.path().display());
-    run(&port.address().to_string(), &line).fails(1, "neither TLS nor SASL");
+    run(&port.address().to_string(), &line).fails(1, "no TLS");
 }

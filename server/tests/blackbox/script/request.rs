@@ -1,7 +1,7 @@
 //! Turns a script's words into a request.
 //!
 //! The first word is the opcode's name. `-w`, `-e` and `-s` mean watch, ephemeral and sequential,
-//! and `key=value` gives a field by name. `null` is null, `""` is empty, and `<7f>` is a character.
+//! and `key=value` gives a field by name. `null` is null, quotes keep a word as data, and `<7f>` is a character.
 
 use std::io;
 
@@ -104,7 +104,7 @@ impl<'a> Words<'a> {
     fn argument(&self, index: usize) -> Option<&'a str> {
         self.0
             .iter()
-            .filter(|word| !word.starts_with('-') && !word.contains('='))
+            .filter(|word| !word.starts_with('-') && (word.starts_with('"') || !word.contains('=')))
             .nth(index)
             .copied()
     }

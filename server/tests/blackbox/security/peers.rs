@@ -14,7 +14,8 @@ fn secured(authority: &Authority) -> Ensemble {
 
 #[test]
 fn members_replicate_fail_over_and_catch_up() {
-    let mut ensemble = secured(&Authority::new("authority"));
+    let authority = Authority::new("authority");
+    let mut ensemble = secured(&authority);
     let first = ensemble.leader();
     ensemble[first].kill();
     let mut client = ensemble[ensemble.leader()].client();

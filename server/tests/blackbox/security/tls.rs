@@ -183,7 +183,8 @@ fn renewed_files_are_loaded_and_broken_ones_are_not() {
     let secured = Secured::start(setup());
     let (old, new) = (&secured.authority, Authority::new("next"));
     let mut connected = secured.client("ann");
-    old.save("server.pem", &new.issue("server").key_store()[..300]);
+    let whole = new.issue("server").key_store();
+    old.save("server.pem", &whole[..whole.len() - 100]);
     secured.server.wait_for_log(&["keeping the old certificates", "server.pem", "cut short"]);
     secured.client("ann");
 

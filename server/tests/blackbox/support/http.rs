@@ -6,6 +6,8 @@ use std::net::{SocketAddr, TcpStream};
 use ringkeeper_harness::{PATIENCE, Server};
 use serde_json::Value;
 
+pub const PROMETHEUS: &str = "org.apache.zookeeper.metrics.prometheus.PrometheusMetricsProvider";
+
 pub struct Answer {
     pub status: u16,
     pub head: String,
