@@ -131,6 +131,9 @@ fn a_survivor_seeds_a_new_cluster() {
     assert_eq!(ensemble[2].mode(), None);
     ensemble[2].wipe();
     ensemble.start();
+    wait_until("both to have their votes", || {
+        ensemble[ensemble.leader()].metric("zk_synced_followers").as_deref() == Some("2")
+    });
     assert_identical(&ensemble, &[0, 1, 2]);
     ensemble[1].kill();
     ensemble[ensemble.leader()].client().ok(&op::set("/n", b""));
