@@ -26,7 +26,8 @@ def shape(value, name=""):
         return {found for part in parts for found in part}
     if isinstance(value, list):
         return {found for each in value for found in shape(each, f"{name}[]")}
-    return {(name, type(value).__name__)}
+    # Where ZooKeeper gives null, only the key is to be matched.
+    return {(name, "any")} | (set() if value is None else {(name, type(value).__name__)})
 
 
 @contextlib.contextmanager

@@ -30,6 +30,7 @@ def test_java_over_tls(kind, servers, tmp_path):
         "zookeeper.clientCnxnSocket": "org.apache.zookeeper.ClientCnxnSocketNetty",
         "zookeeper.ssl.keyStore.location": authority.issue("ann", "/O=A, B/OU=c/CN=ann"),
         "zookeeper.ssl.trustStore.location": authority.certificate,
+        "zookeeper.ssl.trustStore.type": "PEM",
     }
     script = "create /own secret auth::cdrwa\nget /own\ngetAcl /own\n"
     with ensemble:

@@ -26,8 +26,9 @@ fn with_connections(
     describe: impl Fn(&ConnectionReport) -> Value,
 ) -> Value {
     let all = facts.shards.iter().flat_map(|shard| &shard.connections);
-    answer["connections"] = all.map(describe).collect();
-    answer["secure_connections"] = json!([]);
+    for (key, is_secure) in [("connections", false), ("secure_connections", true)] {
+        answer[key] = all.clone().filter(|one| one.is_secure == is_secure).map(&describe).collect();
+    }
     answer
 }
 

@@ -14,6 +14,7 @@ use super::hub::{Asked, Control, Hub, LEADER_CORE, Mailbox, Sleep, WAKER};
 use super::leader_core::LeaderCore;
 use super::sockets::Sockets;
 use crate::shard::Shard;
+use crate::shard::report::Arrival;
 use crate::time::{Moment, millis};
 
 const EVENTS_PER_TURN: usize = 1024;
@@ -114,6 +115,9 @@ impl Core {
             match (control, &mut self.leader) {
                 (Control::Accept { stream, transport, address, permit }, _) => {
                     let id = self.shard.accept(address, now);
+                    if transport.is_plain() {
+                        self.shard.note_arrival(id, Arrival::Plain);
+                    }
                     if let Err(error) =
                         self.sockets.add(id, stream, transport, permit, self.poll.registry())
                     {

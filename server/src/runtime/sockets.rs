@@ -11,6 +11,7 @@ use ringkeeper_storage::command::ConnectionId;
 
 use super::acceptor::Permit;
 use super::transport::Transport;
+use crate::shard::report::Arrival;
 use crate::shard::{Shard, Wish, slot_of};
 use crate::time::Moment;
 
@@ -183,12 +184,18 @@ impl Sockets {
         let was_handshaking = transport.is_handshaking();
         self.decrypted.clear();
         if let Err(error) = transport.decode(stream, &self.buffer[..count], &mut self.decrypted) {
+            if was_handshaking {
+                shard.note_arrival(*id, Arrival::FailedHandshake);
+            }
             shard.abort(*id, &error, now);
             return self.close(slot, shard, now);
         }
-        if let Some(peer) = transport.tunnel().filter(|_| was_handshaking).and_then(|it| it.peer())
-        {
-            shard.certify(*id, peer.subject, now);
+        if was_handshaking && !transport.is_handshaking() {
+            let arrival = if transport.is_plain() { Arrival::Plain } else { Arrival::Secure };
+            shard.note_arrival(*id, arrival);
+            if let Some(peer) = transport.tunnel().and_then(|tunnel| tunnel.peer()) {
+                shard.certify(*id, peer.subject, now);
+            }
         }
         // Even with no bytes, since the flush that this brings sends the handshake's next step.
         shard.receive(*id, &self.decrypted, now);

@@ -25,6 +25,7 @@ const DEFAULT_CLIENT_LIMIT: usize = 0xf_ffff;
 pub(super) struct Connection {
     pub id: ConnectionId,
     pub address: SocketAddr,
+    pub is_secure: bool,
     pub opened_at: Moment,
     pub identity: Rc<Identity>,
     pub phase: Phase,
@@ -118,6 +119,7 @@ impl Connection {
         Connection {
             id,
             address,
+            is_secure: false,
             opened_at: now,
             identity: Identity::anonymous(address.ip()).into(),
             phase: Phase::AwaitingHandshake,

@@ -40,7 +40,7 @@ use crate::words::Question;
 use connection::{Connection, Phase};
 use outbox::Outbox;
 use output::Output;
-use report::{Timings, Traffic};
+use report::{Arrivals, Timings, Traffic};
 use watches::Watches;
 
 /// Unsent output over all shards. Past its share, a shard drops the client that is furthest behind.
@@ -93,6 +93,7 @@ struct Common {
     output_budget: usize,
     traffic: Traffic,
     timings: Timings,
+    arrivals: Arrivals,
     untimed_reads: u64,
     rng: StdRng,
     /// Derives local sessions' passwords. The same on every shard, so any can resume one.
@@ -144,6 +145,7 @@ impl Shard {
             output_budget: (OUTPUT_BUDGET_BYTES / config.cores).max(MIN_OUTPUT_BUDGET_BYTES),
             traffic: Traffic::default(),
             timings: Timings::default(),
+            arrivals: Arrivals::default(),
             untimed_reads: 0,
             rng,
             secret: seed.secret,

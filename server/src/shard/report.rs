@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ringkeeper_protocol::{SessionId, Zxid};
 use ringkeeper_storage::Tree;
+use ringkeeper_storage::command::ConnectionId;
 
 use super::Shard;
 use super::connection::Connection;
@@ -32,6 +33,22 @@ pub struct LastReply {
     pub at: Moment,
     pub latency: Duration,
     pub bytes: usize,
+}
+
+/// How a new connection turned out to speak.
+#[derive(Clone, Copy, Debug)]
+pub enum Arrival {
+    Plain,
+    Secure,
+    FailedHandshake,
+}
+
+/// Connections that did not come in by TLS, which an operator watches while moving clients to it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrivals {
+    pub plain_local: usize,
+    pub plain_remote: usize,
+    pub failed_handshakes: usize,
 }
 
 /// In microseconds. Unlike [`Traffic`], these are never reset.
@@ -100,6 +117,7 @@ pub enum Inquiry {
 pub struct ShardReport {
     pub traffic: Traffic,
     pub timings: Timings,
+    pub arrivals: Arrivals,
     pub connection_count: usize,
     pub local_sessions: usize,
     pub outstanding: usize,
@@ -114,6 +132,7 @@ pub struct ShardReport {
 #[derive(Debug)]
 pub struct ConnectionReport {
     pub address: SocketAddr,
+    pub is_secure: bool,
     pub is_reading: bool,
     pub queued: usize,
     pub opened_at: Moment,
@@ -124,6 +143,7 @@ pub struct ConnectionReport {
 fn describe(connection: &Connection) -> ConnectionReport {
     ConnectionReport {
         address: connection.address,
+        is_secure: connection.is_secure,
         is_reading: !connection.is_paused,
         queued: connection.pending().len(),
         opened_at: connection.opened_at,
@@ -145,10 +165,22 @@ impl Shard {
         self.common.timings.reads.record_many(turn.as_micros() as u64, count);
     }
 
+    pub fn note_arrival(&mut self, id: ConnectionId, arrival: Arrival) {
+        let Some(connection) = super::find(&mut self.connections, id) else { return };
+        let counts = &mut self.common.arrivals;
+        match arrival {
+            Arrival::Secure => connection.is_secure = true,
+            Arrival::FailedHandshake => counts.failed_handshakes += 1,
+            Arrival::Plain if connection.address.ip().is_loopback() => counts.plain_local += 1,
+            Arrival::Plain => counts.plain_remote += 1,
+        }
+    }
+
     pub fn inspect(&mut self, inquiry: Inquiry) -> ShardReport {
         let mut report = ShardReport {
             traffic: self.common.traffic,
             timings: self.common.timings,
+            arrivals: self.common.arrivals,
             listed_watches: self.common.watches.listed_counts(),
             connection_count: self.connections.len(),
             watch_count: self.common.watches.total(),

@@ -9,6 +9,7 @@ use ringkeeper_protocol::ErrorCode::{
 use ringkeeper_protocol::Request;
 
 use super::create_for;
+use crate::support::http::{address_in_log, get};
 use crate::support::{assert_refused, setup};
 
 with_one_and_four_shards![large_pipelines_and_last_replies_arrive_whole];
@@ -126,6 +127,26 @@ fn a_unified_port_takes_both_and_can_still_demand_a_certificate() {
     secured.connect(address, Some(&ann)).unwrap().ok(&op::get("/"));
     assert_eq!(secured.server.client().error(&op::get("/")), Some(SessionClosedRequireSaslAuth));
     Client::handshake(secured.port.address(), &Default::default()).unwrap_err();
+}
+
+#[test]
+fn the_admin_server_tells_who_uses_tls() {
+    let setup = setup().set("admin.enableServer", true).set("admin.serverPort", 0);
+    let secured = Secured::start(setup.set("client.portUnification", true));
+    let admin = address_in_log(&secured.server, "the admin server is at");
+    let stats = || get(admin, "/commands/srvr", &[]).json()["server_stats"].clone();
+    let plain_before = stats()["non_mtlslocal_conn_count"].as_u64().unwrap();
+    let (ann, plain) = (secured.client("ann"), secured.server.client());
+    secured.assert_refuses(None, "it has no certificate");
+
+    let listed = get(admin, "/commands/cons", &[]).json();
+    for (key, client) in [("secure_connections", ann), ("connections", plain)] {
+        let sessions = listed[key].as_array().unwrap().iter().map(|one| &one["session_id"]);
+        assert_eq!(sessions.filter(|&id| id != 0).collect::<Vec<_>>(), [client.id().0]);
+    }
+    assert_eq!(stats()["auth_failed_count"], 1);
+    assert_eq!(stats()["non_mtlslocal_conn_count"], plain_before + 1);
+    assert_eq!(stats()["non_mtlsremote_conn_count"], 0);
 }
 
 #[test]
