@@ -32,7 +32,8 @@ class Authority:
     def issue(self, name: str, subject: str = "") -> Path:
         """A PEM key store."""
         signer = ("-CA", "own.crt", "-CAkey", "own.key")
-        extensions = (f"subjectAltName=IP:{HOST}", "basicConstraints=CA:FALSE")
+        # The Java client checks the name that a reverse lookup gives.
+        extensions = (f"subjectAltName=IP:{HOST},DNS:localhost", "basicConstraints=CA:FALSE")
         additions = [word for each in extensions for word in ("-addext", each)]
         return self._make(name, subject or f"/CN={name}", *signer, *additions).with_suffix(".pem")
 

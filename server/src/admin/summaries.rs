@@ -162,10 +162,17 @@ pub fn zab_state(server: &Inspector, _: &Call) -> Result<Value, Refusal> {
     };
     let status = server.facts(Inquiry::Totals).status;
     let own = status.membership.member(ensemble.me).unwrap_or(ensemble.own_line());
+    // A member has one address of each kind, so ZooKeeper's choices among several all fall on it.
     let addresses = |one: &Endpoint| {
         let text = one.to_string();
         json!({
+            "empty": false,
             "one": text,
+            "reachable_address": text,
+            "reachable_or_one": text,
+            "all_reachable_addresses": [text],
+            "all_reachable_addresses_or_all": [text],
+            "wildcard_addresses": [format!("0.0.0.0:{}", one.port)],
             "all_addresses": [text],
             "all_host_strings": [one.host],
             "all_ports": [one.port],
