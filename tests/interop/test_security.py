@@ -35,7 +35,8 @@ def test_java_over_tls(kind, servers, tmp_path):
     script = "create /own secret auth::cdrwa\nget /own\ngetAcl /own\n"
     with ensemble:
         output = zkcli(ensemble.servers[-1].secure_address, properties, script)
-        assert "secret\n'x509,'CN=ann,OU=c,O=A\\, B\n" in output
+        # zkCli prints a comma in an id as %2C.
+        assert "secret\n'x509,'CN=ann%2COU=c%2CO=A\\%2C B\n" in output
         assert "Insufficient permission" in zkcli(ensemble.connect_string, {}, "sync /\nget /own\n")
         assert not any(PASSWORD in server.log() for server in ensemble)
 
