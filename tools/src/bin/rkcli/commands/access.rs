@@ -82,6 +82,16 @@ fn letters(acl: &Acl) -> String {
         .collect()
 }
 
+/// As zkCli prints an id, so that the commas of a certificate's subject do not read as separators.
+fn escape(id: &str) -> String {
+    id.chars()
+        .map(|one| match one {
+            '\0' | '\n' | '\r' | ',' | '}' | '%' => format!("%{:02X}", u32::from(one)),
+            _ => one.into(),
+        })
+        .collect()
+}
+
 async fn get_acl(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {
     let path = arguments.path()?;
     let (acl, stat) = shell.client().await?.get_acl(path).await.at(path)?;
@@ -89,10 +99,9 @@ async fn get_acl(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {
         |entry| json!({ "scheme": entry.scheme(), "id": entry.id(), "perms": letters(entry) }),
     );
     Ok(Reply::new(json!({ "path": path, "acl": entries.collect::<Vec<_>>() }))
-        .lines(
-            acl.iter()
-                .map(|entry| format!("'{},'{}\n: {}", entry.scheme(), entry.id(), letters(entry))),
-        )
+        .lines(acl.iter().map(|entry| {
+            format!("'{},'{}\n: {}", entry.scheme(), escape(entry.id()), letters(entry))
+        }))
         .stat(&stat, arguments.has("s")))
 }
 
