@@ -13,7 +13,7 @@ const MAGIC: [u8; 8] = *b"RKEEPLOG";
 /// A checksum, the payload's length and the group's number within its segment.
 const GROUP_HEADER: usize = 16;
 /// Small, so that a commit never queues behind much of it.
-const ZERO_FILL_STEP: usize = 256 << 10;
+const ZERO_FILL_STEP: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
