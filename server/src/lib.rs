@@ -4,6 +4,7 @@
 //! effects. [`runtime`] is the thin loop that gives them sockets, a disk and a clock.
 
 mod admin;
+pub mod allocator;
 pub mod config;
 pub mod histogram;
 pub mod local_cluster;

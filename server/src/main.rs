@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use ringkeeper::allocator::Allocator;
 use ringkeeper::config::{Config, ConfigError, Properties};
 use ringkeeper::startup::StartError;
 use ringkeeper::{VERSION, local_cluster, runtime};
@@ -12,7 +13,7 @@ use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::LevelFilter;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Allocator = Allocator;
 
 /// Log lines that wait for a slow terminal or pipe. Later ones are dropped, so no core ever waits.
 const LOG_QUEUE_LINES: usize = 4096;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use criterion::{Bencher, Criterion, Throughput, criterion_group, criterion_main};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use ringkeeper::allocator::Allocator;
 use ringkeeper_harness::op;
 use ringkeeper_protocol::wire::split_frame;
 use ringkeeper_protocol::{Put, Reader, ReplyHeader, Request, RequestHeader, Stat, Zxid};
@@ -23,7 +24,7 @@ use crate::rig::{Rig, frames};
 
 /// The server's own allocator, since most of these loops allocate.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Allocator = Allocator;
 
 const VALUE: &[u8] = &[7; 100];
 /// Requests that arrive together.

@@ -15,10 +15,11 @@ mod world;
 use std::ops::Range;
 use std::panic::catch_unwind;
 
+use ringkeeper::allocator::Allocator;
 use world::World;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Allocator = Allocator;
 
 const QUICK_SEEDS: Range<u64> = 0..24;
 const MAX_FAILURES: usize = 5;

@@ -1,0 +1,93 @@
+//! mimalloc, asked for an alignment only when it would not give it anyway.
+//!
+//! The `mimalloc` crate always asks, and mimalloc 3 then pads every size that is no power of two.
+//! That moves a node from the 96-byte class to the 112-byte one, and takes the slow path.
+
+use std::alloc::{GlobalAlloc, Layout};
+
+use libmimalloc_sys as mi;
+
+/// Every block has this alignment, whatever its size.
+const WORD: usize = align_of::<usize>();
+
+pub struct Allocator;
+
+// SAFETY: mimalloc is thread-safe, gives null or a block of at least the size asked for, and frees
+// the blocks of all these functions alike. A block that needs more than `WORD` is asked for so.
+unsafe impl GlobalAlloc for Allocator {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: a layout's alignment is a power of two.
+        unsafe {
+            match layout.align() {
+                ..=WORD => mi::mi_malloc(layout.size()).cast(),
+                align => mi::mi_malloc_aligned(layout.size(), align).cast(),
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: as in `alloc`.
+        unsafe {
+            match layout.align() {
+                ..=WORD => mi::mi_zalloc(layout.size()).cast(),
+                align => mi::mi_zalloc_aligned(layout.size(), align).cast(),
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: as in `alloc`, and the caller promises a live block of this allocator.
+        unsafe {
+            match layout.align() {
+                ..=WORD => mi::mi_realloc(block.cast(), size).cast(),
+                align => mi::mi_realloc_aligned(block.cast(), size, align).cast(),
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, _: Layout) {
+        // SAFETY: the caller promises a live block of this allocator.
+        unsafe { mi::mi_free(block.cast()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[global_allocator]
+    static ALLOCATOR: Allocator = Allocator;
+
+    #[test]
+    fn a_block_that_fills_its_size_class_is_not_padded() {
+        let blocks: Vec<_> = (0..1000).map(|_| Box::new([0u64; 12])).collect();
+        let mut addresses: Vec<_> = blocks.iter().map(|block| block.as_ptr().addr()).collect();
+        addresses.sort_unstable();
+        assert_eq!(addresses.windows(2).map(|pair| pair[1] - pair[0]).min(), Some(96));
+    }
+
+    #[test]
+    fn blocks_keep_their_alignment_and_contents_as_they_grow() {
+        fn check<T: Copy + Default + PartialEq>() {
+            let vectors: Vec<_> = (1..200).map(|length| vec![T::default(); length]).collect();
+            for mut vector in vectors {
+                assert!(vector.as_ptr().is_aligned());
+                vector.reserve_exact(37);
+                assert!(vector.as_ptr().is_aligned());
+                assert!(vector.iter().all(|item| *item == T::default()));
+            }
+        }
+
+        #[derive(Clone, Copy, Default, PartialEq)]
+        #[repr(align(128))]
+        struct Line(u8);
+
+        check::<u64>();
+        check::<u128>();
+        check::<Line>();
+    }
+}
