@@ -8,10 +8,23 @@ pub const BUILT_IN: [&str; 4] = [ROOT, "/zookeeper", CONFIG, "/zookeeper/quota"]
 
 pub fn is_valid(path: &str) -> bool {
     let Some(below_root) = path.strip_prefix('/') else { return false };
+    if is_plain(path.as_bytes()) {
+        return true;
+    }
     let mut segments = below_root.as_bytes().split(|&byte| byte == b'/');
     below_root.is_empty()
         || (!segments.any(|segment| matches!(segment, b"" | b"." | b".."))
             && !below_root.chars().any(is_forbidden))
+}
+
+/// Whether all is printable ASCII, and every slash starts a name that starts with no dot. Most paths
+/// are like that, and with no early exit the compiler checks many bytes at once.
+fn is_plain(path: &[u8]) -> bool {
+    let is_fine = |(&byte, &next): (&u8, &u8)| {
+        (b' '..=b'~').contains(&next) & !((byte == b'/') & ((next == b'/') | (next == b'.')))
+    };
+    path.last() != Some(&b'/')
+        && path.iter().zip(&path[1..]).fold(true, |all, pair| all & is_fine(pair))
 }
 
 /// ZooKeeper tests UTF-16 units, so its ban on surrogates covers everything above U+FFFF.
@@ -53,6 +66,21 @@ mod tests {
         let characters = ["/\0", "/\n", "/\u{7f}", "/\u{9f}", "/\u{e000}", "/\u{fffd}", "/😀"];
         for bad in shapes.into_iter().chain(characters) {
             assert!(!is_valid(bad), "{bad:?}");
+        }
+    }
+
+    #[test]
+    fn every_short_path_follows_the_rules() {
+        let alphabet = ["/", ".", "a", "\x1f", "\x7f", "é"];
+        let mut paths = vec![String::from(ROOT)];
+        for _ in 0..6 {
+            paths =
+                paths.iter().flat_map(|path| alphabet.map(|it| format!("{path}{it}"))).collect();
+            for path in &paths {
+                let has_bad_name = path[1..].split('/').any(|name| ["", ".", ".."].contains(&name));
+                let expected = !has_bad_name && !path.contains(['\x1f', '\x7f']);
+                assert_eq!(is_valid(path), expected, "{path:?}");
+            }
         }
     }
 

@@ -2,12 +2,16 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use rustix::fs::OFlags;
 
 use super::{Caching, Disk, DiskFile};
+
+/// A disk that discards freed blocks makes commits wait meanwhile: 40 ms for a segment at once.
+const FREEING_STEP: u64 = 1 << 20;
 
 pub struct OsDisk;
 
@@ -20,6 +24,25 @@ pub fn open_direct(path: &Path) -> io::Result<File> {
         }
         opened => opened,
     }
+}
+
+/// Whether no other name or descriptor, such as a backup's, leads to this unlinked file.
+fn is_private(file: &File) -> io::Result<bool> {
+    // SAFETY: the descriptor is open, and this command takes only an integer.
+    let lease = |kind: i32| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) } == 0;
+    // The kernel grants a write lease only to a file's sole opener.
+    Ok(file.metadata()?.nlink() == 0 && lease(libc::F_WRLCK) && lease(libc::F_UNLCK))
+}
+
+/// Frees an unlinked file's blocks a few at a time, so that commits get their turns in between.
+fn free_gradually(file: &File, former_path: &Path) -> io::Result<()> {
+    let steps = file.metadata()?.len() / FREEING_STEP;
+    if steps < 2 || !is_private(file)? {
+        return Ok(());
+    }
+    // Otherwise a power cut could bring the name back, on a file that is cut short.
+    OsDisk.sync_dir(former_path.parent().unwrap_or(former_path))?;
+    (1..steps).rev().try_for_each(|step| file.set_len(step * FREEING_STEP))
 }
 
 impl Disk for OsDisk {
@@ -47,7 +70,11 @@ impl Disk for OsDisk {
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        fs::remove_file(path)
+        let file = File::options().write(true).open(path);
+        fs::remove_file(path)?;
+        // If this fails, closing the file frees whatever is left.
+        let _ = file.and_then(|file| free_gradually(&file, path));
+        Ok(())
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
@@ -62,5 +89,40 @@ impl DiskFile for File {
 
     fn sync(&mut self) -> io::Result<()> {
         self.sync_data()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LENGTH: u64 = 5 * FREEING_STEP;
+
+    fn large_file(dir: &Path) -> std::path::PathBuf {
+        let path = dir.join("large");
+        File::create(&path).unwrap().set_len(LENGTH).unwrap();
+        path
+    }
+
+    #[test]
+    fn a_private_file_is_shrunk_before_it_is_closed() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = large_file(dir.path());
+        let file = File::options().write(true).open(&path).unwrap();
+        fs::remove_file(&path).unwrap();
+        free_gradually(&file, &path).unwrap();
+        assert_eq!(file.metadata().unwrap().len(), FREEING_STEP);
+    }
+
+    #[test]
+    fn removing_spares_a_reader_and_a_hard_link() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, link) = (large_file(dir.path()), dir.path().join("link"));
+        fs::hard_link(&path, &link).unwrap();
+        OsDisk.remove(&path).unwrap();
+        let reader = File::open(&link).unwrap();
+        OsDisk.remove(&link).unwrap();
+        assert_eq!(reader.metadata().unwrap().len(), LENGTH);
+        assert_eq!(OsDisk.list(dir.path()).unwrap(), Vec::<String>::new());
     }
 }
