@@ -12,8 +12,10 @@ use crate::files::{Files, Header, read_u32, read_u64};
 const MAGIC: [u8; 8] = *b"RKEEPLOG";
 /// A checksum, the payload's length and the group's number within its segment.
 const GROUP_HEADER: usize = 16;
-/// Small, so that a commit never queues behind much of it.
-const ZERO_FILL_STEP: usize = 64 << 10;
+/// A commit may queue behind one write of zeros, so that is about as large as two groups. Small
+/// ones keep locks quick, and large ones cost less when the log grows fast.
+const LEAST_ZERO_FILL_STEP: usize = 64 << 10;
+const MOST_ZERO_FILL_STEP: usize = 512 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
@@ -26,18 +28,23 @@ pub struct Segment {
 
 /// A segment to prepare, away from the commit path.
 #[derive(Debug)]
-pub struct SpareRequest(pub(crate) Segment);
+pub struct SpareRequest {
+    pub(super) segment: Segment,
+    pub(super) mean_group_bytes: usize,
+}
 
 impl SpareRequest {
     /// Really writes the zeros, so that a commit's flush has no file metadata to update.
     pub fn prepare(self, files: &Files) -> Result<Segment, StoreError> {
-        let segment = self.0;
+        let SpareRequest { segment, mean_group_bytes } = self;
+        let step = 2 * mean_group_bytes.next_multiple_of(BLOCK);
+        let step = step.clamp(LEAST_ZERO_FILL_STEP, MOST_ZERO_FILL_STEP);
         let header = Header { magic: MAGIC, number: segment.id, salt: segment.salt }.encode();
         let mut blocks = Blocks::new();
-        blocks.resize(ZERO_FILL_STEP.min(segment.size as usize), 0);
+        blocks.resize(step.min(segment.size as usize), 0);
         files.publish(&files.segment(segment.id), Caching::Direct, |file| {
             blocks[..header.len()].copy_from_slice(&header);
-            for offset in (0..segment.size).step_by(ZERO_FILL_STEP) {
+            for offset in (0..segment.size).step_by(step) {
                 let length = blocks.len().min((segment.size - offset) as usize);
                 file.write_at(&blocks[..length], offset)?;
                 blocks[..header.len()].fill(0);

@@ -83,7 +83,8 @@ impl LogWriter {
     ) -> Result<Self, StoreError> {
         let max_segment_bytes = max_segment_bytes.next_multiple_of(BLOCK as u64);
         let size = FIRST_SEGMENT_BYTES.min(max_segment_bytes);
-        let segment = SpareRequest(Segment { id, salt: rng.u64(..), size }).prepare(files)?;
+        let segment = Segment { id, salt: rng.u64(..), size };
+        let segment = SpareRequest { segment, mean_group_bytes: 0 }.prepare(files)?;
         let mut writer = LogWriter {
             segment,
             offset: BLOCK as u64,
@@ -193,7 +194,10 @@ impl LogWriter {
         }
         self.spare = Spare::Preparing;
         let size = self.max_segment_bytes.min(2 * self.segment.size);
-        Some(SpareRequest(Segment { id: self.segment.id + 1, salt: self.rng.u64(..), size }))
+        let segment = Segment { id: self.segment.id + 1, salt: self.rng.u64(..), size };
+        // A durable segment holds at least the group with its start record.
+        let mean_group_bytes = (self.offset / self.next_number) as usize;
+        Some(SpareRequest { segment, mean_group_bytes })
     }
 
     pub fn spare_ready(&mut self, spare: Segment) {
