@@ -95,7 +95,7 @@ impl Applier<'_> {
             Transaction::begin(nodes, zxid, self.stamp.time_ms, &mut self.list.changes);
         let result = change(&mut transaction, &mut self.list.replies);
         if let Some(excess) = transaction.excess.take() {
-            self.list.excess = Some(excess);
+            self.list.excess = Some(*excess);
         }
         match self.audience {
             Audience::Shards(_) => transaction.end(),

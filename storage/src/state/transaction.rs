@@ -21,8 +21,9 @@ pub(super) struct Transaction<'a> {
     /// Nodes changed in place. Their last versions are announced when the transaction ends.
     edited: Vec<NodePath>,
     undo: Option<Undo>,
-    /// The last quota that a write passed, or would have.
-    pub excess: Option<Excess>,
+    /// The last quota that a write passed, or would have. Boxed, so that a transaction is small
+    /// enough to move without a call.
+    pub excess: Option<Box<Excess>>,
 }
 
 struct Undo {
@@ -61,6 +62,7 @@ impl<'a> Transaction<'a> {
         }
     }
 
+    #[inline]
     pub fn end(self) {
         let edited = self.edited.iter().filter_map(|path| self.nodes.tree.get(path));
         self.changes.extend(edited.cloned().map(Change::Updated));

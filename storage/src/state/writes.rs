@@ -118,7 +118,7 @@ impl Transaction<'_> {
         let is_enforced = by.switches.has(Switches::ENFORCE_QUOTA);
         match is_enforced.then(|| self.nodes.excess(path, growth)).flatten() {
             Some(excess) => {
-                (!self.excess.insert(excess).is_hard).then_some(()).ok_or(QuotaExceeded)
+                (!self.excess.insert(excess.into()).is_hard).then_some(()).ok_or(QuotaExceeded)
             }
             None => Ok(()),
         }
