@@ -15,6 +15,12 @@ pub const BLOCK: usize = 4096;
 /// Memory that `O_DIRECT` accepts.
 pub type Blocks = rkyv::util::AlignedVec<BLOCK>;
 
+pub(crate) fn zeroed_blocks(length: usize) -> Blocks {
+    let mut blocks = Blocks::with_capacity(length);
+    blocks.resize(length, 0);
+    blocks
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caching {
     Buffered,

@@ -2,10 +2,11 @@
 
 use std::io::Read;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use super::{Record, Summary};
 use crate::archive;
-use crate::disk::{BLOCK, Blocks, Caching};
+use crate::disk::{BLOCK, Blocks, Caching, zeroed_blocks};
 use crate::error::{Doing, StoreError};
 use crate::files::{Files, Header, read_u32, read_u64};
 
@@ -16,6 +17,8 @@ const GROUP_HEADER: usize = 16;
 /// ones keep locks quick, and large ones cost less when the log grows fast.
 const LEAST_ZERO_FILL_STEP: usize = 64 << 10;
 const MOST_ZERO_FILL_STEP: usize = 512 << 10;
+/// Made with the first segment, so that it lies in a huge page as the writer's buffer does.
+static ZEROS: LazyLock<Blocks> = LazyLock::new(|| zeroed_blocks(MOST_ZERO_FILL_STEP));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
@@ -40,14 +43,12 @@ impl SpareRequest {
         let step = 2 * mean_group_bytes.next_multiple_of(BLOCK);
         let step = step.clamp(LEAST_ZERO_FILL_STEP, MOST_ZERO_FILL_STEP);
         let header = Header { magic: MAGIC, number: segment.id, salt: segment.salt }.encode();
-        let mut blocks = Blocks::new();
-        blocks.resize(step.min(segment.size as usize), 0);
+        let mut first_block = zeroed_blocks(BLOCK);
+        first_block[..header.len()].copy_from_slice(&header);
         files.publish(&files.segment(segment.id), Caching::Direct, |file| {
-            blocks[..header.len()].copy_from_slice(&header);
-            for offset in (0..segment.size).step_by(step) {
-                let length = blocks.len().min((segment.size - offset) as usize);
-                file.write_at(&blocks[..length], offset)?;
-                blocks[..header.len()].fill(0);
+            file.write_at(&first_block, 0)?;
+            for offset in (BLOCK as u64..segment.size).step_by(step) {
+                file.write_at(&ZEROS[..step.min((segment.size - offset) as usize)], offset)?;
             }
             Ok(segment)
         })

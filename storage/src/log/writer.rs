@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::segment::{Segment, SpareRequest};
 use super::{Record, Summary};
-use crate::disk::{BLOCK, Blocks};
+use crate::disk::{BLOCK, Blocks, zeroed_blocks};
 use crate::error::{Doing, StoreError};
 use crate::files::Files;
 
@@ -14,6 +14,9 @@ use crate::files::Files;
 const GROUP_TARGET_BYTES: usize = 4 << 20;
 /// Segments double from this size, so that a start has little to fill with zeros.
 const FIRST_SEGMENT_BYTES: u64 = 1 << 20;
+/// So much of the groups' buffer is touched at the start, while the server still takes huge pages.
+/// A direct write from contiguous memory reaches the disk in one piece, which is quicker.
+const TOUCHED_BUFFER_BYTES: usize = 1 << 20;
 
 /// A place in the order of appended records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,7 +99,7 @@ impl LogWriter {
             queue: VecDeque::new(),
             unflushed_bytes: 0,
             in_flight_bytes: 0,
-            buffer: Some(Blocks::new()),
+            buffer: Some(zeroed_blocks(TOUCHED_BUFFER_BYTES)),
             appended: Ticket(0),
             durable: Ticket(0),
             durable_segment: id,
