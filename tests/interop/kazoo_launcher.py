@@ -8,10 +8,12 @@ import functools
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
+from kazoo.protocol.connection import ConnectionHandler
 
 from certificates import Authority
 from servers import Ensemble, Server
@@ -88,6 +90,19 @@ class ZookeeperCluster:
 
 
 sys.modules["kazoo.testing.common"] = sys.modules[__name__]
+
+
+@pytest.fixture(autouse=True)
+def pause_before_sasl(monkeypatch: pytest.MonkeyPatch) -> None:
+    """kazoo wakes `start` before it logs in. If a refusal comes before that thread has run, `start`
+    reports a timeout and not the refusal that its tests expect."""
+    authenticate = ConnectionHandler._authenticate_with_sasl
+
+    def after_a_pause(handler: ConnectionHandler, host: str, timeout: float) -> None:
+        time.sleep(0.5)
+        authenticate(handler, host, timeout)
+
+    monkeypatch.setattr(ConnectionHandler, "_authenticate_with_sasl", after_a_pause)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
