@@ -4,6 +4,7 @@ name: ringkeeper
 
 x-settings: &settings
   ZOO_SERVERS: server.1=rk1:2888:3888 server.2=rk2:2888:3888 server.3=rk3:2888:3888
+  ZOO_STANDALONE_ENABLED: "false"
   ZOO_4LW_COMMANDS_WHITELIST: srvr,mntr,ruok
   # Clients of a published port all seem to come from one address.
   ZOO_MAX_CLIENT_CNXNS: "0"

@@ -92,6 +92,10 @@ fn run(arguments: &Arguments) -> Result<(), StartError> {
     let mut config = Config::from_properties(properties(arguments)?)?;
     if let Some(ensemble) = &mut config.ensemble {
         ensemble.bootstrap = arguments.bootstrap;
+    } else if arguments.bootstrap {
+        let why = "--bootstrap founds an ensemble, but fewer than two servers are listed; add the \
+                   server.N lines, or leave it out to run standalone";
+        return Err(ConfigError::new(why).into());
     }
     if arguments.seed_new_cluster { runtime::seed(&config) } else { runtime::serve(config) }
 }

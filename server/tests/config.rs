@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringkeeper::config::{Config, Properties};
+use ringkeeper_harness::{Program, Setup};
 use ringkeeper_storage::command::Switches;
 use tempfile::TempDir;
 
@@ -70,7 +71,8 @@ fn read(dir: &Path) -> (Result<Config, String>, String) {
 }
 
 fn parse(text: &str) -> Result<Config, String> {
-    read(directory(&[("zoo.cfg", text), ("myid", "2\n")]).path()).0
+    let myid = if text.contains("server.2") { "2\n" } else { "1\n" };
+    read(directory(&[("zoo.cfg", text), ("myid", myid)]).path()).0
 }
 
 fn with(lines: &str) -> Config {
@@ -158,7 +160,7 @@ fn values_keep_the_special_meanings_that_zookeeper_gives_them() {
     assert_eq!(with("snapSizeLimitInKb=-1").storage.snapshot_log_bytes, u64::MAX);
     assert_eq!(with("skipACL=yes").clients.switches, Switches::SKIP_ACL);
     assert_eq!(with("skipACL=true").clients.switches, Switches::default());
-    assert!(with("server.2=zk2:2888:3888").ensemble.is_none());
+    assert!(with("server.1=zk1:2888:3888").ensemble.is_none());
     assert!(with("server.2=zk2:2888:3888\nstandaloneEnabled=false").ensemble.is_some());
 }
 
@@ -204,6 +206,13 @@ fn a_bad_line_is_named_by_its_key_and_number() {
         ("secureClientPortAddress=::1", "add secureClientPort too"),
         ("authProvider.1=com.example.Ldap", r#""com.example.Ldap" is not built in"#),
         ("serverCnxnFactory=com.example.Factory", "no Java class can be loaded"),
+        ("requireClientAuthScheme=sasl", "it keeps nobody out"),
+        ("audit.enabled=true", "unknown key; write audit.enable if"),
+        ("clientPortAdress=127.0.0.1", "unknown key; write clientPortAddress if"),
+        ("enforce.auth.enable=true", "unknown key; write enforce.auth.enabled if"),
+        ("ssl.quorum=true", "unknown key; write sslQuorum if"),
+        ("standaloneEnable=false", "unknown key; write standaloneEnabled if"),
+        ("dynamicConfigFile=", "it is empty; name the file"),
         ("group.1=1:2:3", "only majority quorums are supported"),
         ("electionAlg=0", "members are elected by Raft"),
         ("quorum.auth.enableSasl=true", "SASL between members is not supported"),
@@ -292,6 +301,50 @@ fn servers_can_be_listed_in_a_dynamic_file() {
 }
 
 #[test]
+fn a_member_whose_list_was_lost_does_not_start_standalone() {
+    let load = |lines: &str, myid| {
+        read(directory(&[("zoo.cfg", &format!("{MINIMAL}{lines}")), ("myid", myid)]).path()).0
+    };
+    assert_error(load("standaloneEnabled=false", "1"), "standaloneEnabled is false, but there is");
+    for (lines, why) in [
+        ("server1=zk1:2888:3888", "it looks like a member's address"),
+        ("servers=zk1:2888:3888,zk2:2888:3888", "it looks like a member's address"),
+        ("server.1=zk1:2888:3888\nsever.2=[::1]:2888:3888;2181", "it looks like a member's"),
+        ("zk1:2888:3888", "it looks like a member's address"),
+        ("{{ servers }}", "a template was not filled in"),
+        ("${ZOO_SERVERS}", "a template was not filled in"),
+        ("<%= @servers %>", "a template was not filled in"),
+        ("server.1=zk1:2888:3888\nserver.1=zk2:2888:3888", "a later line has the same N"),
+    ] {
+        let error = load(lines, "1").err().unwrap_or_else(|| panic!("accepted: {lines}"));
+        assert!(error.starts_with("DIR/zoo.cfg, line") && error.contains(why), "{error}");
+    }
+    for lines in ["", "server.1=zk1:2888:3888", "server.2=zk2:2888:3888"] {
+        assert_error(load(lines, "2\r\n"), "DIR/myid says that this is server 2 of an ensemble");
+    }
+}
+
+#[test]
+fn a_server_that_is_meant_to_be_alone_starts_standalone() {
+    let debians_myid = "replace this text with the cluster-unique zookeeper's instance id (1-255)";
+    for (lines, myid) in [
+        ("standaloneEnabled=true\nserver.1=localhost:2888:3888;2181", "1"),
+        ("server.1=a:2888:3888\nserver.1=a:2888:3888\nrendered=12:30:00", "1"),
+        ("initLimit=10\nsyncLimit=5", debians_myid),
+        ("requireClientAuthScheme=sasl\nsessionRequireClientSASLAuth=false", ""),
+    ] {
+        let dir = directory(&[("zoo.cfg", &format!("{MINIMAL}{lines}")), ("myid", myid)]);
+        assert!(read(dir.path()).0.unwrap().ensemble.is_none(), "{lines}");
+    }
+
+    let setup = Setup::of(Program::Ringkeeper { binary: env!("CARGO_BIN_EXE_ringkeeper").into() });
+    let mut server = setup.standalone();
+    fs::write(server.data_dir().join("myid"), "2").unwrap();
+    server.restart();
+    assert_eq!(server.mode().unwrap(), "standalone", "its log shows that it always was");
+}
+
+#[test]
 fn myid_names_a_listed_server() {
     let main = format!("{MINIMAL}{SERVERS}");
     let load = |myid| read(directory(&[("zoo.cfg", &main), ("myid", myid)]).path()).0;
@@ -313,6 +366,7 @@ fn the_command_line_overrides_the_file_and_a_mistake_sets_the_exit_code() {
         (&["zoo.cfg"][..], 2, "zoo.cfg, line 2: clientPort:"),
         (&["-Dzookeeper.clientPort=y", "zoo.cfg"], 2, r#"command line: clientPort: "y""#),
         (&["-DclientPort", "zoo.cfg"], 2, "-DclientPort has no value"),
+        (&["--bootstrap", "0", "data"], 2, "--bootstrap founds an ensemble"),
         (&["0", "data", "fast"], 2, r#"command line: tickTime: "fast""#),
         (&["-DclientPort=0", "zoo.cfg"], 3, "Not a directory"),
     ] {

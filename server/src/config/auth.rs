@@ -96,10 +96,18 @@ fn read_required_schemes(
 ) -> Result<Vec<String>, ConfigError> {
     let (listed, is_on) =
         (given.list("enforce.auth.schemes"), given.is_on("enforce.auth.enabled")?);
-    let (key, schemes) = match given.is_on("sessionRequireClientSASLAuth")? {
-        true => ("sessionRequireClientSASLAuth", vec![SASL.into()]),
-        false if is_on => ("enforce.auth.enabled", listed),
-        false => return Ok(Vec::new()),
+    // Many guides give this key as the way to keep strangers out, and ZooKeeper has never read it.
+    let mistaken = given.take("requireClientAuthScheme").filter(|it| !it.value.is_empty());
+    let (key, schemes) = match (given.flag("sessionRequireClientSASLAuth")?, mistaken) {
+        (Some(true), _) => ("sessionRequireClientSASLAuth", vec![SASL.into()]),
+        _ if is_on => ("enforce.auth.enabled", listed),
+        (None, Some(setting)) => {
+            return Err(setting.error(
+                "it keeps nobody out, in ZooKeeper either. Set sessionRequireClientSASLAuth to \
+                 true, or to false to let in clients without SASL",
+            ));
+        }
+        _ => return Ok(Vec::new()),
     };
     let lacks = match schemes.iter().map(String::as_str).find(|it| !provable.contains(it)) {
         None if !schemes.is_empty() => return Ok(schemes),

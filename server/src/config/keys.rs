@@ -49,12 +49,28 @@ const REFUSED: &[(&str, When, &str)] = &[
     ("multiAddress.enabled", Is(true), "give each member one address, or a host name"),
 ];
 
+/// Ignoring a misspelling of one of these would cost a protection, or put data in the wrong place.
+const VITAL: &[&str] = &[
+    "admin.enableServer",
+    "admin.serverAddress",
+    "audit.enable",
+    "clientPortAddress",
+    "dataLogDir",
+    "dynamicConfigFile",
+    "enforce.auth.enabled",
+    "metricsProvider.httpHost",
+    "secureClientPortAddress",
+    "sessionRequireClientSASLAuth",
+    "sslQuorum",
+    "standaloneEnabled",
+];
+const MAX_TYPOS: usize = 2;
+
 /// Harmless, but the operator expects something that will not happen.
 const NOTED: &[(&str, When, &str)] = &[
     ("forceSync", Is(false), "every write is flushed before it is acknowledged"),
     ("localSessionsUpgradingEnabled", Is(true), "sessions are local only in read-only mode"),
     ("admin.portUnification", Is(true), "the admin server speaks only plain HTTP"),
-    ("requireClientAuthScheme", Always, "as in ZooKeeper; set sessionRequireClientSASLAuth=true"),
     ("peerType", Not("participant"), "a member's role comes from its server.N line"),
     ("observerMasterPort", Always, "observers follow the leader directly"),
     ("snapshot.compression.method", Always, "snapshots are not compressed"),
@@ -135,6 +151,10 @@ pub(super) fn judge_the_rest(mut given: Properties) -> Result<(), ConfigError> {
         let written = unknown.key.to_ascii_lowercase();
         let distance = |key: &&&str| strsim::osa_distance(&key.to_ascii_lowercase(), &written);
         let nearest = given.known.iter().min_by_key(distance).copied().unwrap_or_default();
+        if VITAL.contains(&nearest) && distance(&&nearest) <= MAX_TYPOS {
+            let why = format!("unknown key; write {nearest} if that is meant, or remove this line");
+            return Err(unknown.error(why));
+        }
         let why = format!("unknown key, ignored; the nearest known key is {nearest}");
         tracing::warn!("{}", unknown.error(why));
     }

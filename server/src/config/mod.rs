@@ -6,6 +6,7 @@ mod jaas;
 mod keys;
 pub mod members;
 mod properties;
+mod standalone;
 mod tls;
 
 use std::num::NonZero;
@@ -121,7 +122,7 @@ impl Config {
         let data_dir = given.text("dataDir").map(PathBuf::from);
         let data_dir = data_dir.ok_or_else(|| given.missing("dataDir", "/var/lib/ringkeeper"))?;
         let standalone_enabled = given.flag("standaloneEnabled")?.unwrap_or(true);
-        let is_standalone = lines.is_empty() || (lines.len() == 1 && standalone_enabled);
+        let is_standalone = standalone::decide(&lines, standalone_enabled)?;
         let me = (!is_standalone).then(|| read_myid(&data_dir, &lines)).transpose()?;
         let own_line = lines.iter().find(|line| me.is_none_or(|me| line.id == me));
         let (client_host, client_port) =
@@ -164,6 +165,10 @@ impl Config {
         if config.clients.local_sessions {
             tracing::warn!("localSessionsEnabled: sessions are local only in read-only mode");
         }
+        if is_standalone {
+            standalone::check_unread(&given)?;
+            standalone::check_myid(&config.data_dir, &config.log_dir)?;
+        }
         keys::judge_the_rest(given).map(|()| config)
     }
 
@@ -173,6 +178,7 @@ impl Config {
 }
 
 fn read_server_lines(given: &mut Properties) -> Result<Vec<Member>, ConfigError> {
+    let blank = given.peek("dynamicConfigFile").filter(|it| it.value.is_empty()).cloned();
     let dynamic_file = given.text("dynamicConfigFile");
     if let Some(path) = &dynamic_file {
         if let Some(line) = given.take_prefixed("server.").first() {
@@ -196,6 +202,9 @@ fn read_server_lines(given: &mut Properties) -> Result<Vec<Member>, ConfigError>
         let remedy = "add the server.N lines, or remove dynamicConfigFile to run standalone";
         return Err(ConfigError::new(format!("{path} lists no server; {remedy}")));
     }
+    if let Some(blank) = blank.filter(|_| members.is_empty()) {
+        return Err(blank.error("it is empty; name the file, or remove this key to run standalone"));
+    }
     if !members.is_empty() && members.iter().all(|member| member.is_observer) {
         return Err(ConfigError::new("every server.N is an observer; make one a participant"));
     }
@@ -209,10 +218,14 @@ fn read_myid(data_dir: &Path, lines: &[Member]) -> Result<MemberId, ConfigError>
         let remedy = format!("write the N of this server's server.N line there (one of {ids})");
         ConfigError::new(format!("{} {why}; {remedy}", path.display()))
     };
-    let text = std::fs::read_to_string(&path).map_err(|e| wrong(format!("cannot be read: {e}")))?;
-    let text = text.trim_start_matches('\u{feff}').trim().lines().next().unwrap_or_default().trim();
+    let text = first_line_of(&path).map_err(|e| wrong(format!("cannot be read: {e}")))?;
     let id = text.parse().ok().map(MemberId).filter(|id| lines.iter().any(|line| line.id == *id));
     id.ok_or_else(|| wrong(format!("holds {text:?}, which is not a listed server")))
+}
+
+fn first_line_of(path: &Path) -> std::io::Result<String> {
+    let text = std::fs::read_to_string(path)?;
+    Ok(text.trim_start_matches('\u{feff}').trim().lines().next().unwrap_or_default().trim().into())
 }
 
 fn read_client_address(

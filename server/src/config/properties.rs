@@ -47,6 +47,11 @@ impl Setting {
         ConfigError(format!("{}: {}: {why}", self.place, self.key.escape_debug()))
     }
 
+    /// The file's name, or the command line.
+    fn source(&self) -> &str {
+        self.place.rsplit_once(", line ").map_or(&self.place, |(file, _)| file)
+    }
+
     pub fn flag(&self) -> Result<bool, ConfigError> {
         match self.value.to_ascii_lowercase().as_str() {
             "true" | "yes" => Ok(true),
@@ -62,6 +67,8 @@ pub struct Properties {
     settings: BTreeMap<String, Setting>,
     /// Every key that was asked for, from which to suggest the one that a misspelling meant.
     pub(super) known: Vec<&'static str>,
+    /// Those that a later, different value from the same source has replaced.
+    pub(super) overwritten: Vec<Setting>,
     file: Option<String>,
 }
 
@@ -91,7 +98,9 @@ impl Properties {
             key.split_once('.').filter(|(first, _)| first.eq_ignore_ascii_case("zookeeper"));
         let key = prefix.map_or(key, |(_, rest)| rest);
         let setting = Setting { key: key.into(), value: value.trim().into(), place: place.into() };
-        self.settings.insert(key.to_ascii_lowercase(), setting);
+        let earlier = self.settings.insert(key.to_ascii_lowercase(), setting.clone());
+        let differs = |it: &Setting| it.source() == setting.source() && it.value != setting.value;
+        self.overwritten.extend(earlier.filter(differs));
     }
 
     /// Adds a dynamic configuration file's settings, which must all be `allowed`.
@@ -104,11 +113,16 @@ impl Properties {
             return Err(stray.error("only server.N lines belong in this file; remove this one"));
         }
         self.settings.extend(other.settings);
+        self.overwritten.extend(other.overwritten);
         Ok(())
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Setting> {
         self.settings.values()
+    }
+
+    pub(super) fn peek(&self, key: &str) -> Option<&Setting> {
+        self.settings.get(&key.to_ascii_lowercase())
     }
 
     pub(super) fn take(&mut self, key: &'static str) -> Option<Setting> {

@@ -92,7 +92,9 @@ impl Server {
         );
         let mut given = Properties::parse(fixed.as_bytes(), "simulation").unwrap();
         let myid_dir = tempfile::tempdir().unwrap();
-        std::fs::write(myid_dir.path().join("myid"), index.to_string()).unwrap();
+        if count > 1 {
+            std::fs::write(myid_dir.path().join("myid"), index.to_string()).unwrap();
+        }
         given.set("dataDir", myid_dir.path().to_str().unwrap(), "");
         settings.iter().for_each(|(key, value)| given.set(key, &value.to_string(), ""));
         (0..count)
