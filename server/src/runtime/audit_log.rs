@@ -1,9 +1,9 @@
 //! Appending to the audit log's file.
 
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crossbeam_channel::{Sender, bounded};
@@ -14,26 +14,67 @@ use crate::config::Config;
 use crate::sequencer::{Done, trail};
 use crate::startup::StartError;
 
-/// The file is opened each time, so that rotating it needs no signal.
-fn append(path: &Path, lines: &str) -> Result<(), String> {
-    let file = OpenOptions::new().append(true).create(true).mode(0o640).open(path);
-    file.and_then(|mut file| file.write_all(lines.as_bytes())).map_err(|error| {
-        let remedy = "make room, or change log.dir or auditlog.file";
-        format!("cannot write the audit log {}: {error}; {remedy}", path.display())
-    })
+struct AuditFile {
+    path: PathBuf,
+    /// The file last written. While it is open, no other can take its inode number.
+    last: Option<File>,
+}
+
+impl AuditFile {
+    fn at(path: PathBuf) -> Self {
+        AuditFile { path, last: None }
+    }
+
+    /// Returns once the lines would survive a power cut.
+    fn append(&mut self, lines: &str) -> Result<(), String> {
+        self.try_append(lines).map_err(|error| {
+            let remedy = "make room, or change log.dir or auditlog.file";
+            format!("cannot write the audit log {}: {error}; {remedy}", self.path.display())
+        })
+    }
+
+    /// The file is opened each time, so that rotating it needs no signal.
+    fn try_append(&mut self, lines: &str) -> io::Result<()> {
+        let mut file = OpenOptions::new().append(true).create(true).mode(0o640).open(&self.path)?;
+        let found = file.metadata()?;
+        if !found.is_file() {
+            // A pipe or a terminal has nothing to flush.
+            return file.write_all(lines.as_bytes());
+        }
+        let last = self.last.as_ref().map(File::metadata).transpose()?;
+        if last.is_none_or(|last| (last.dev(), last.ino()) != (found.dev(), found.ino())) {
+            self.adopt(&mut file)?;
+        }
+        file.write_all(lines.as_bytes())?;
+        self.last.insert(file).sync_data()
+    }
+
+    /// Makes the file's name durable, and ends a line that a crash has cut short.
+    fn adopt(&self, file: &mut File) -> io::Result<()> {
+        // The path may be a link. If it has been rotated again already, the directory is the same.
+        let path = self.path.canonicalize().or_else(|_| std::path::absolute(&self.path))?;
+        path.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())?;
+        let Some(end) = file.metadata()?.len().checked_sub(1) else { return Ok(()) };
+        let mut last_byte = [0];
+        // An audit log may be writable only, and a blank line harms nothing.
+        let _stays_zero = File::open(path).and_then(|it| it.read_exact_at(&mut last_byte, end));
+        if last_byte == *b"\n" { Ok(()) } else { file.write_all(b"\n") }
+    }
 }
 
 pub fn record_server(config: &Config, operation: &str, result: &str) -> Result<(), StartError> {
     let Some(path) = &config.audit_log else { return Ok(()) };
-    append(path, &trail::server_line(operation, result, wall_ms())).map_err(StartError::Failed)
+    let line = trail::server_line(operation, result, wall_ms());
+    AuditFile::at(path.clone()).append(&line).map_err(StartError::Failed)
 }
 
 /// A failure stops the server, which must not go on changing things unrecorded.
 pub fn spawn(path: PathBuf, hub: Arc<Hub>) -> io::Result<Sender<String>> {
     let (sender, batches) = bounded::<String>(1);
     std::thread::Builder::new().name("audit".into()).spawn(move || {
+        let mut file = AuditFile::at(path);
         for lines in batches {
-            match append(&path, &lines) {
+            match file.append(&lines) {
                 Ok(()) => hub.mailboxes[LEADER_CORE].send(Control::Done(Done::Audited)),
                 Err(why) => hub.notify(Event::Failed(why)),
             }

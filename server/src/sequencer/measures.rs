@@ -93,6 +93,7 @@ impl Sequencer {
             _ if self.elections.is_stopping() => "it is stopping",
             None | Some(super::status::Role::ReadOnly) => "it is out of touch with a quorum",
             _ if self.housekeeping.flush_duration(now) > STALL => "its disk has stalled",
+            _ if self.trail.flush_duration(now) > STALL => "its audit log's disk has stalled",
             _ if waiting_since.min().is_some_and(|since| now - since > STALL) => {
                 "writes have waited over 2 s for a quorum to flush them"
             }

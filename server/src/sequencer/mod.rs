@@ -43,7 +43,7 @@ use consensus::Consensus;
 use leading::Leadership;
 use peer_message::{Hello, PeerMessage};
 
-/// Apply stops while this many change lists wait for a shard that lags.
+/// Apply stops while this many change lists wait for a shard that lags, or for the audit log.
 const MAX_UNPUBLISHED: usize = 64;
 /// One poll applies about this much, so that ticks and reads get their turn.
 const APPLY_BYTES_PER_POLL: usize = 512 << 10;
@@ -56,7 +56,7 @@ pub enum Effect {
     Write(GroupWrite),
     /// Run off the core, then call [`Sequencer::handle_done`].
     Run(Job),
-    /// Append to the audit log, then call [`Sequencer::handle_done`].
+    /// Append to the audit log and flush, then call [`Sequencer::handle_done`].
     Audit(String),
     /// Deliver in order, or else report the link as down.
     Send(MemberId, PeerMessage),
@@ -241,7 +241,7 @@ impl Sequencer {
         if !self.has_put_off_apply {
             self.apply(now, wall_ms)?;
         }
-        self.effects.extend(self.trail.next_lines().map(Effect::Audit));
+        self.effects.extend(self.trail.next_lines(now).map(Effect::Audit));
         self.accept_invitation();
         self.follow_role(now);
         self.drain(now);
@@ -274,12 +274,13 @@ impl Sequencer {
     }
 
     pub fn has_feed(&self) -> bool {
-        !self.feed.is_empty()
+        self.feed.front().is_some_and(|next| !self.trail.holds_back(next))
     }
 
     /// Take one only when every shard has room for it.
     pub fn next_feed(&mut self) -> Option<Feed> {
-        self.feed.pop_front()
+        let next = self.feed.pop_front_if(|next| !self.trail.holds_back(next));
+        next.inspect(|feed| self.trail.note_published(feed))
     }
 
     fn drain(&mut self, now: Moment) {
@@ -319,13 +320,13 @@ impl Sequencer {
             }
             self.audit(&list, now);
             self.measure_quota(&list, now);
-            if self.config.audit_log.is_some() {
-                self.trail.record(&list, entry.batch.is_empty(), wall_ms);
-            }
             if let Some(leadership) = &mut self.leadership {
                 leadership.expiry.follow(&list, &self.state, now);
             }
             if !list.changes.is_empty() || list.origin.is_some() {
+                if self.config.audit_log.is_some() {
+                    self.trail.record(&list, entry.batch.is_empty(), wall_ms);
+                }
                 self.feed.push_back(Feed::Changes(list));
             }
         }

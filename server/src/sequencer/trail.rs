@@ -1,6 +1,9 @@
 //! The audit log, in ZooKeeper's format. A change is recorded by the member that its client uses.
+//!
+//! No shard learns of a change until its lines are flushed, so none can acknowledge it sooner.
 
 use std::fmt::Write as _;
+use std::time::Duration;
 
 use ringkeeper_protocol::{
     CreateMode, MultiHeader, OpCode, Reader, ReplyHeader, Request, RequestHeader, SessionId, Stat,
@@ -9,17 +12,25 @@ use ringkeeper_protocol::{
 use ringkeeper_storage::access::SUPER;
 use ringkeeper_storage::changes::{Change, ChangeList, Deed};
 
+use crate::messages::Feed;
 use crate::shard::auth::{describe_acl, java_address, name_of};
+use crate::time::Moment;
 
 /// While this much waits for the file, no new entry is taken. So no line is ever dropped.
 const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
 
 type Fields = Vec<(&'static str, String)>;
 
+/// Change lists are numbered in the order in which they are recorded and published.
 #[derive(Default)]
 pub(super) struct Trail {
     unwritten: String,
-    is_writing: bool,
+    /// The first list with a line in `unwritten`.
+    first_unwritten: Option<u64>,
+    /// The first list in the group that is being flushed, and when that began.
+    writing: Option<(u64, Moment)>,
+    recorded: u64,
+    published: u64,
 }
 
 impl Trail {
@@ -28,22 +39,46 @@ impl Trail {
     }
 
     pub fn is_written(&self) -> bool {
-        !self.is_writing && self.unwritten.is_empty()
+        self.writing.is_none() && self.unwritten.is_empty()
     }
 
-    /// Lines to append to the file, once the last ones have been [`Self::written`].
-    pub fn next_lines(&mut self) -> Option<String> {
-        let is_due = !self.is_writing && !self.unwritten.is_empty();
-        self.is_writing |= is_due;
-        is_due.then(|| std::mem::take(&mut self.unwritten))
+    /// Lines to append to the file and flush, once the last ones have been [`Self::written`].
+    /// There is no timer: whatever arrives during one flush is the next group.
+    pub fn next_lines(&mut self, now: Moment) -> Option<String> {
+        let first = self.first_unwritten.take_if(|_| self.writing.is_none())?;
+        self.writing = Some((first, now));
+        Some(std::mem::take(&mut self.unwritten))
     }
 
     pub fn written(&mut self) {
-        self.is_writing = false;
+        self.writing = None;
     }
 
-    /// `is_own` says that the leader made the entry, so that no client asked for what it deleted.
+    pub fn flush_duration(&self, now: Moment) -> Duration {
+        self.writing.map_or(Duration::ZERO, |(_, since)| now - since)
+    }
+
+    /// Whether `next`, the oldest of the feed, must wait for its lines. It holds the replies.
+    pub fn holds_back(&self, next: &Feed) -> bool {
+        let first_unflushed = self.writing.map(|(first, _)| first).or(self.first_unwritten);
+        first_unflushed == Some(self.published) && matches!(next, Feed::Changes(_))
+    }
+
+    pub fn note_published(&mut self, feed: &Feed) {
+        self.published += u64::from(matches!(feed, Feed::Changes(_)));
+    }
+
+    /// Takes every list that goes into the feed, if there is an audit log. `is_own` says that the
+    /// leader made the entry, so that no client asked for what it deleted.
     pub fn record(&mut self, list: &ChangeList, is_own: bool, wall_ms: i64) {
+        self.add_lines(list, is_own, wall_ms);
+        if !self.unwritten.is_empty() {
+            self.first_unwritten.get_or_insert(self.recorded);
+        }
+        self.recorded += 1;
+    }
+
+    fn add_lines(&mut self, list: &ChangeList, is_own: bool, wall_ms: i64) {
         for deed in &list.deeds {
             self.unwritten.extend(lines_of(deed, wall_ms).into_iter().flatten());
         }

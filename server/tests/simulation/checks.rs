@@ -89,8 +89,14 @@ fn applied_writes(state: &State) -> BTreeMap<WriteId, Zxid> {
 
 fn check_writes(history: &History, applied: &BTreeMap<WriteId, Zxid>) {
     for (id, write) in &history.writes {
-        if let Some((_, zxid)) = write.acknowledged {
+        if let Some((answered_at, zxid)) = write.acknowledged {
             assert_eq!(applied.get(id), Some(&zxid), "acknowledged write {id} was lost or moved");
+            let has_line =
+                |lines: &BTreeMap<_, _>| lines.get(id).is_some_and(|at| *at <= answered_at);
+            assert!(
+                history.audited.as_ref().is_none_or(has_line),
+                "write {id} was acknowledged before its audit line was flushed"
+            );
         }
     }
     for ((a, a_zxid), (b, b_zxid)) in applied.iter().zip(applied.iter().skip(1)) {

@@ -54,6 +54,8 @@ pub struct History {
     profile: Profile,
     pub tally: Tally,
     pub writes: BTreeMap<WriteId, WriteRecord>,
+    /// When each write's audit line was flushed. `None` if the servers keep no audit log.
+    pub audited: Option<BTreeMap<WriteId, Time>>,
     pub reads: Vec<ReadRecord>,
     /// The zxid at which each grant was seen, with its fencing token.
     pub grants: BTreeSet<(Zxid, Zxid)>,
@@ -72,7 +74,7 @@ pub struct History {
 }
 
 impl History {
-    pub fn new(profile: Profile) -> Self {
+    pub fn new(profile: Profile, is_audited: bool) -> Self {
         let (tally, writes, reads, grants, releases, transactions) = Default::default();
         let (live_sessions, ended_sessions, session_wires, holder, unwarned_until) =
             Default::default();
@@ -80,6 +82,7 @@ impl History {
             profile,
             tally,
             writes,
+            audited: is_audited.then(BTreeMap::new),
             reads,
             grants,
             releases,
@@ -130,6 +133,15 @@ impl History {
             _ => {}
         }
         0
+    }
+
+    pub fn flushed_audit_lines(&mut self, lines: &str, now: Time) {
+        for marker in lines.split("znode=/writes/").skip(1) {
+            let id = marker.split('_').next().and_then(WriteId::parse).unwrap();
+            let audited = self.audited.as_mut().expect("the audit log is off");
+            assert_eq!(audited.insert(id, now), None, "write {id} has two audit lines");
+            self.count("audit lines");
+        }
     }
 
     pub fn connected(&mut self, session: SessionId, wire: usize) {

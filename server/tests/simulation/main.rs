@@ -60,6 +60,7 @@ fn every_guarantee_holds_under_faults() {
     if seeds == QUICK_SEEDS {
         let expected = faults::NAMES.into_iter().chain([
             "grants",
+            "audit lines",
             "expiries",
             "snapshots installed",
             "reconfigs done",

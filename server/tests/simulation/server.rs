@@ -15,7 +15,7 @@ use ringkeeper::sequencer::{Done, Effect, Job, Sequencer};
 use ringkeeper::shard::{Seed, Shard, Wish};
 use ringkeeper::startup::{self, StartError};
 use ringkeeper::time::Moment;
-use ringkeeper_storage::command::ConnectionId;
+use ringkeeper_storage::command::{ConnectionId, Switches};
 use ringkeeper_storage::disk::{Disk, MemoryDisk};
 use ringkeeper_storage::error::Doing;
 use ringkeeper_storage::files::Files;
@@ -59,6 +59,8 @@ pub struct Process {
     sockets: BTreeMap<usize, (usize, ConnectionId)>,
     flush: Option<(Time, GroupWrite)>,
     jobs: [VecDeque<(Time, Job)>; 2],
+    /// Audit lines that are lost if the process ends before then.
+    audit: Option<(Time, String)>,
 }
 
 pub fn server_line(index: usize, is_observer: bool) -> (String, String) {
@@ -111,6 +113,13 @@ impl Server {
             is_recovered: false,
             down_until: 0,
         }
+    }
+
+    pub fn with_audit_log(mut self, is_on: bool) -> Self {
+        self.config.audit_log = is_on.then(|| "/audit".into());
+        self.config.clients.switches =
+            self.config.clients.switches.with(Switches::AUDIT_LOG, is_on);
+        self
     }
 
     pub fn files(&self) -> Files {
@@ -173,6 +182,7 @@ impl Server {
             sockets,
             flush,
             jobs,
+            audit: None,
         });
         self.frozen_until = 0;
         self.wake(outside.now, outside);
@@ -293,6 +303,7 @@ impl Process {
             .flush
             .iter()
             .map(|(at, _)| *at)
+            .chain(self.audit.iter().map(|(at, _)| *at))
             .chain(self.jobs.iter().filter_map(|jobs| Some(jobs.front()?.0)));
         let disk_work = disk_work.min().unwrap_or(Time::MAX).max(stalled_until);
         Ok(first
@@ -414,7 +425,9 @@ impl Process {
                         .expect("a message is only for a linked peer");
                     outside.send(*wire, Packet::Bytes(archive::append(&message, Vec::new())));
                 }
-                Effect::Audit(_) => unreachable!("no simulated server keeps an audit log"),
+                Effect::Audit(lines) => {
+                    assert!(self.audit.replace((outside.now + outside.delay(MS), lines)).is_none());
+                }
                 Effect::Dial(members) => {
                     self.targets = members.iter().map(|(id, _)| id.0.into()).collect()
                 }
@@ -434,6 +447,10 @@ impl Process {
             let path = files.segment(write.segment);
             disk.open(&path).and_then(|mut file| file.sync()).doing("flush", &path)?;
             self.sequencer.handle_flushed(write, now);
+        }
+        if let Some((_, lines)) = self.audit.take_if(|(at, _)| *at <= outside.now) {
+            outside.history.flushed_audit_lines(&lines, outside.now);
+            self.sequencer.handle_done(Done::Audited, now);
         }
         for jobs in &mut self.jobs {
             if jobs.front().is_some_and(|(at, _)| *at <= outside.now)

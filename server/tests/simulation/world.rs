@@ -88,9 +88,11 @@ impl World {
         let count = voters + usize::from(voters == 3 && rng.bool());
         let settings = Server::draw_settings(profile, &mut rng);
         tracing::info!("{profile:?} with {voters} voters of {count} servers, and {settings:?}");
-        let servers =
-            (0..count).map(|index| Server::new(index, voters, count, &settings)).collect();
-        let (network, history) = (Network::default(), History::new(profile));
+        let is_audited = seed % 3 == 1;
+        let server =
+            |index| Server::new(index, voters, count, &settings).with_audit_log(is_audited);
+        let servers = (0..count).map(server).collect();
+        let (network, history) = (Network::default(), History::new(profile, is_audited));
         let mut outside =
             Outside { now: 0, rng, network, history, events: BTreeMap::new(), scheduled: 0 };
         for index in 0..count {

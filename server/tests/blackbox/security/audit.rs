@@ -1,8 +1,10 @@
 //! The audit log.
 
 use std::fs;
+use std::process::Command;
+use std::time::Duration;
 
-use ringkeeper_harness::{Server, op, wait_until};
+use ringkeeper_harness::{PATIENCE, Server, op};
 use ringkeeper_protocol::{Acl, CreateMode, Request, Write};
 
 use crate::support::{assert_refused, setup};
@@ -62,13 +64,45 @@ fn a_burst_is_recorded_whole_by_the_member_that_took_it() {
     let mut client = ensemble[follower].client();
     client.all_ok(&creates);
     let count = |server: &Server| lines(server).iter().filter(|it| it.contains("=create")).count();
-    wait_until("every line", || count(&ensemble[follower]) == creates.len());
+    ensemble[follower].kill();
+    assert_eq!(count(&ensemble[follower]), creates.len());
+    ensemble[follower].start();
+    let mut client = ensemble[follower].client();
+    client.ok(&op::set("/0", b""));
 
     // As a rotation would.
     fs::remove_file(ensemble[follower].data_dir().join("zookeeper_audit.log")).unwrap();
     client.ok(&op::create("/after", b""));
     ensemble.iter_mut().for_each(|server| assert!(server.terminate().success()));
     assert_eq!(ensemble.iter().map(count).sum::<usize>(), 1);
+}
+
+#[test]
+fn a_reply_waits_for_its_line() {
+    let ensemble = setup().set("audit.enable", true).set("cores", 2).ensemble(3);
+    let leader = ensemble.leader();
+    for member in [leader, ensemble.others(leader)[0]] {
+        // Opening a pipe waits for its reader, as a write waits for a slow disk.
+        let file = ensemble[member].data_dir().join("zookeeper_audit.log");
+        fs::remove_file(&file).unwrap();
+        assert!(Command::new("mkfifo").arg(&file).status().unwrap().success());
+        let (mut client, path) = (ensemble[member].client(), format!("/{member}"));
+        client.connection.set_timeout(Duration::from_millis(500));
+        client.call(&op::create(&path, b"")).expect_err("it was acknowledged without a line");
+
+        assert!(fs::read_to_string(&file).unwrap().contains(&format!("znode={path}\t")));
+        client.connection.set_timeout(PATIENCE);
+        assert_eq!(client.receive().unwrap().text(), path);
+    }
+}
+
+#[test]
+fn a_line_that_a_crash_cut_short_spoils_no_other() {
+    let mut server = setup().set("audit.enable", true).stopped();
+    fs::create_dir_all(server.data_dir()).unwrap();
+    fs::write(server.data_dir().join("zookeeper_audit.log"), "INFO audit: sess").unwrap();
+    server.start();
+    assert_eq!(lines(&server), ["sess", "user=ringkeeper operation=serverStart result=success"]);
 }
 
 #[test]
@@ -81,6 +115,6 @@ fn a_server_that_cannot_record_stops() {
     fs::create_dir(&logs).unwrap();
     server.start();
     fs::remove_dir_all(logs).unwrap();
-    server.client().send(&op::create("/n", b"")).unwrap();
+    server.client().call(&op::create("/n", b"")).unwrap_err();
     assert_refused(&mut server, 1, &["audit log", "logs/a"]);
 }
