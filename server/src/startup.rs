@@ -224,6 +224,7 @@ pub fn seed(
         commit: index,
     });
     log.append(Record::Enrolment(enrolment.into()));
+    log.append(Record::Roster(Box::default()));
     log.flush_now(files)?;
     log.append(Record::Commit(index));
     log.flush_now(files)?;

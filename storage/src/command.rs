@@ -9,6 +9,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 use crate::access::Identity;
 use crate::archive;
 use crate::membership::{Member, MemberId};
+use crate::state::Position;
 
 /// The newest version of the apply rules that this build knows.
 pub const RULES_VERSION: u32 = 1;
@@ -30,6 +31,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn position(&self) -> Position {
+        Position { index: self.index, term: self.term }
+    }
+
     /// Roughly what the entry costs in memory or on disk.
     pub fn size(&self) -> usize {
         64 + self.stamp.len() + self.batch.len()
@@ -59,7 +64,8 @@ pub enum Directive {
         sessions: Vec<(i64, u64)>,
     },
     Reap(Vec<Reap>),
-    /// The leader's answer to the batch's reconfig request: the new members, or an error code.
+    /// The leader's refusal of the batch's reconfig request, as an error code. Logs of format 1
+    /// also hold its consent here: the new members, of whom every participant votes at once.
     Reconfig(Result<Vec<Member>, i32>),
     /// Ends the period in which the outgoing voters count too.
     Settle,
@@ -72,6 +78,12 @@ pub enum Directive {
     Seed {
         members: Vec<Member>,
         voter: MemberId,
+    },
+    /// The leader's consent to the batch's reconfig request. Participants that are not among the
+    /// voters are promoted once they have caught up.
+    Reconfigure {
+        members: Vec<Member>,
+        voters: Vec<MemberId>,
     },
 }
 

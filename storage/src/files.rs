@@ -7,7 +7,7 @@ use crate::disk::{Caching, Disk, DiskFile};
 use crate::error::{Doing, StoreError};
 
 /// The version of everything in `docs/disk-format.md`.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 /// Inside `dataDir` and `dataLogDir`, beside any `version-2` of ZooKeeper's.
 pub const SUBDIRECTORY: &str = "ringkeeper";
 pub(crate) const HEADER_SIZE: usize = 32;

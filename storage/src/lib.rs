@@ -14,6 +14,7 @@ pub mod inspect;
 pub mod log;
 pub mod membership;
 pub mod recovery;
+pub mod roster;
 pub mod snapshot;
 pub mod state;
 pub mod store;

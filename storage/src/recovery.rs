@@ -14,11 +14,13 @@ use crate::error::StoreError;
 use crate::files::Files;
 use crate::log::segment::{Remainder, SegmentReader};
 use crate::log::{Record, Summary, Vote};
+use crate::roster::Roster;
 use crate::snapshot;
 use crate::state::{ApplyError, Position, State};
 
 pub struct Recovered {
     pub summary: Summary,
+    pub roster: Roster,
     /// With every entry applied that the log knew to be committed.
     pub state: State,
     /// The entries after those.
@@ -43,10 +45,11 @@ pub fn recover(files: &Files) -> Result<Option<Recovered>, StoreError> {
     let (state, snapshot_bytes) = newest_snapshot(files)?.unwrap_or((State::unfounded(), 0));
     let (summary, chain) = chain_back_to(files, &segments, last, state.applied.index)?;
     let backlog = Backlog { snapshot_bytes, ..Backlog::default() };
+    let roster = Roster::default();
     let mut replay = Replay {
         snapshot: state.applied,
         is_stale: false,
-        found: Recovered { summary, state, tail: VecDeque::new(), backlog, end: (0, 0) },
+        found: Recovered { summary, roster, state, tail: VecDeque::new(), backlog, end: (0, 0) },
     };
     for (id, recorded_end) in chain {
         replay.segment(files, id, recorded_end)?;
@@ -176,6 +179,10 @@ impl Replay {
         }
         let commit = match record {
             Record::Enrolment(_) | Record::Vote(_) => return Ok(()),
+            Record::Roster(roster) => {
+                self.found.roster = *roster;
+                return Ok(());
+            }
             Record::Start { .. } | Record::Reset(_) => {
                 // A log that jumps to another snapshot has left its stale entries behind.
                 self.is_stale &= self.found.summary.last == last_before;
@@ -193,11 +200,7 @@ impl Replay {
     }
 
     fn last(&self) -> Position {
-        let entry = self.found.tail.back();
-        entry.map_or(self.found.state.applied, |last| Position {
-            index: last.index,
-            term: last.term,
-        })
+        self.found.tail.back().map_or(self.found.state.applied, Entry::position)
     }
 
     fn truncate_after(&mut self, index: u64) {

@@ -91,6 +91,7 @@ pub fn fresh_on(mut state: State, enrolment: Enrolment) -> Recovered {
     Recovered {
         state,
         summary: Summary { enrolment, vote: Vote { term: last.term, voted_for: None }, last },
+        roster: Default::default(),
         tail: Default::default(),
         backlog: Backlog::default(),
         end: (0, 0),
@@ -120,8 +121,8 @@ pub fn resume(
         files.remove(&files.segment(unused))?;
         files.sync_dir(&files.log_dir)?;
     }
-    let writer =
-        LogWriter::begin(files, last + 1, end, found.summary.clone(), max_segment_bytes, rng)?;
+    let opening = (found.summary.clone(), found.roster.clone());
+    let writer = LogWriter::begin(files, last + 1, end, opening, max_segment_bytes, rng)?;
     if !has_marker(files, IN_USE)? {
         put_marker(files, IN_USE)?;
     }

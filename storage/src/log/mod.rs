@@ -10,6 +10,7 @@ pub use writer::{GroupWrite, LogWriter, Ticket};
 
 use crate::command::Entry;
 use crate::membership::{Enrolment, MemberId};
+use crate::roster::Roster;
 use crate::state::Position;
 
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,7 +19,7 @@ pub struct Vote {
     pub voted_for: Option<MemberId>,
 }
 
-/// All that the log has said so far, apart from its entries.
+/// All that the log has said so far, apart from its entries and its roster.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Summary {
     pub enrolment: Enrolment,
@@ -46,6 +47,8 @@ pub enum Record {
     Commit(u64),
     /// The snapshot at this position replaces all entries.
     Reset(Position),
+    /// Also follows every start record.
+    Roster(Box<Roster>),
 }
 
 impl Summary {
@@ -54,10 +57,8 @@ impl Summary {
             Record::Start { summary, .. } => self.clone_from(summary),
             Record::Enrolment(enrolment) => self.enrolment.clone_from(enrolment),
             Record::Vote(vote) => self.vote = *vote,
-            Record::Entry { entry, .. } => {
-                self.last = Position { index: entry.index, term: entry.term };
-            }
-            Record::Commit(_) => {}
+            Record::Entry { entry, .. } => self.last = entry.position(),
+            Record::Commit(_) | Record::Roster(_) => {}
             Record::Reset(position) => self.last = *position,
         }
     }

@@ -9,6 +9,7 @@ use super::{Record, Summary};
 use crate::disk::{BLOCK, Blocks, zeroed_blocks};
 use crate::error::{Doing, StoreError};
 use crate::files::Files;
+use crate::roster::Roster;
 
 /// A group takes records until it is this large, so one commit never waits long on another.
 const GROUP_TARGET_BYTES: usize = 4 << 20;
@@ -56,6 +57,7 @@ pub struct LogWriter {
     rng: Rng,
     /// As of the last record put into a group.
     summary: Summary,
+    roster: Roster,
     queue: VecDeque<Record>,
     unflushed_bytes: usize,
     in_flight_bytes: usize,
@@ -80,7 +82,7 @@ impl LogWriter {
         files: &Files,
         id: u64,
         previous_end: u64,
-        summary: Summary,
+        (summary, roster): (Summary, Roster),
         max_segment_bytes: u64,
         mut rng: Rng,
     ) -> Result<Self, StoreError> {
@@ -96,6 +98,7 @@ impl LogWriter {
             max_segment_bytes,
             rng,
             summary: summary.clone(),
+            roster: roster.clone(),
             queue: VecDeque::new(),
             unflushed_bytes: 0,
             in_flight_bytes: 0,
@@ -106,6 +109,7 @@ impl LogWriter {
             written_bytes: 0,
         };
         writer.append(Record::Start { summary: summary.into(), previous_end });
+        writer.append(Record::Roster(roster.into()));
         writer.flush_now(files).map(|()| writer)
     }
 
@@ -145,12 +149,15 @@ impl LogWriter {
         }
         let buffer = self.buffer.take()?;
         let mut records = Vec::with_capacity(self.queue.len());
-        records.extend(self.roll_over());
+        records.extend(self.roll_over().into_iter().flatten());
         while self.in_flight_bytes < GROUP_TARGET_BYTES
             && let Some(record) = self.queue.pop_front()
         {
             self.in_flight_bytes += size_of(&record);
             self.summary.absorb(&record);
+            if let Record::Roster(roster) = &record {
+                self.roster.clone_from(roster);
+            }
             records.push(record);
         }
         let bytes = self.segment.encode_group(self.next_number, &records, buffer);
@@ -163,7 +170,7 @@ impl LogWriter {
     }
 
     /// While no spare is ready the segment simply grows, which is slower but stalls nobody.
-    fn roll_over(&mut self) -> Option<Record> {
+    fn roll_over(&mut self) -> Option<[Record; 2]> {
         let coming = self.unflushed_bytes.min(GROUP_TARGET_BYTES) as u64;
         let Spare::Ready(spare) = self.spare else { return None };
         if self.offset + coming <= self.segment.size {
@@ -171,7 +178,8 @@ impl LogWriter {
         }
         let previous_end = std::mem::replace(&mut self.offset, BLOCK as u64);
         (self.segment, self.next_number, self.spare) = (spare, 0, Spare::NotAsked);
-        Some(Record::Start { summary: self.summary.clone().into(), previous_end })
+        let start = Record::Start { summary: self.summary.clone().into(), previous_end };
+        Some([start, Record::Roster(self.roster.clone().into())])
     }
 
     pub fn flushed(&mut self, write: GroupWrite) {

@@ -77,7 +77,8 @@ fn replay_from(
     state: State,
 ) -> Result<State, StoreError> {
     let (snapshot, tail, backlog) = (state.applied, Default::default(), Backlog::default());
-    let found = Recovered { summary, state, tail, backlog, end: (first, 0) };
+    let found =
+        Recovered { summary, roster: Default::default(), state, tail, backlog, end: (first, 0) };
     let mut replay = Replay { snapshot, is_stale: false, found };
     for id in first.. {
         // A segment's start record names the entry before it, so a hole between two is noticed.

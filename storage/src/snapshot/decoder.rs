@@ -27,6 +27,7 @@ impl Decoder {
             (ArchivedChunk::Prologue(prologue), None) => {
                 self.state = Some(empty_state(archive::owned(prologue)?));
             }
+            (ArchivedChunk::Past(past), Some(state)) => state.past = archive::owned(past)?,
             (ArchivedChunk::Sessions(sessions), Some(state)) => {
                 for (id, session) in archive::owned::<Vec<(i64, Session)>>(sessions)? {
                     state.sessions.insert(SessionId(id), session);
@@ -51,7 +52,8 @@ fn empty_state(prologue: Prologue) -> State {
     let Prologue { lineage, rules_version, applied, zxid, membership, .. } = prologue;
     let (mut sessions, nodes) = (Sessions::default(), Nodes::bare());
     sessions.last_serial = prologue.last_session_serial;
-    State { lineage, rules_version, applied, zxid: Zxid(zxid), membership, sessions, nodes }
+    let (zxid, past) = (Zxid(zxid), Default::default());
+    State { lineage, rules_version, applied, zxid, membership, sessions, nodes, past }
 }
 
 fn add_nodes(

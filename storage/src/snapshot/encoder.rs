@@ -6,7 +6,7 @@ use ringkeeper_protocol::{SessionId, Zxid, path};
 
 use super::{CHUNK_HEADER, Chunk, KindRecord, NodeChunk, NodeRecord, Prologue, checksum};
 use crate::archive;
-use crate::state::{Position, Session, State};
+use crate::state::{Past, Position, Session, State};
 use crate::tree::{Counters, Index, Kind, Node, NodePath, Tree};
 
 /// Small enough that making or reading one does not keep a core from its clients.
@@ -19,6 +19,7 @@ const SESSIONS_PER_CHUNK: usize = 4096;
 pub struct Encoder {
     position: Position,
     prologue: Option<Prologue>,
+    past: Option<Past>,
     sessions: std::vec::IntoIter<(SessionId, Session)>,
     index: Index,
     /// The siblings still to visit at each level of the walk.
@@ -41,6 +42,7 @@ impl Encoder {
                 last_session_serial: state.sessions.last_serial,
                 membership: state.membership.clone(),
             }),
+            past: Some(state.past.clone()),
             sessions: state.sessions.sorted().into_iter(),
             index: state.tree().index().clone(),
             levels: vec![OrdSet::unit(NodePath::from(path::ROOT)).into_iter()],
@@ -68,6 +70,9 @@ impl Encoder {
     fn next_chunk(&mut self) -> Option<Chunk> {
         if let Some(prologue) = self.prologue.take() {
             return Some(Chunk::Prologue(prologue));
+        }
+        if let Some(past) = self.past.take() {
+            return Some(Chunk::Past(past));
         }
         if self.sessions.len() > 0 {
             let sessions = self.sessions.by_ref().take(SESSIONS_PER_CHUNK);

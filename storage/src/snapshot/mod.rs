@@ -19,7 +19,7 @@ use crate::disk::{Caching, Disk};
 use crate::error::{Doing, StoreError};
 use crate::files::{Files, HEADER_SIZE, Header, read_u32};
 use crate::membership::{ClusterId, Membership};
-use crate::state::{Position, Session, State};
+use crate::state::{Past, Position, Session, State};
 
 const MAGIC: [u8; 8] = *b"RKEEPSNP";
 /// The payload's length, then its checksum.
@@ -33,6 +33,7 @@ enum Chunk {
     Sessions(Vec<(i64, Session)>),
     Nodes(NodeChunk),
     Footer { digest: u64 },
+    Past(Past),
 }
 
 #[derive(Archive, Serialize, Deserialize)]

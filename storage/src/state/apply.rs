@@ -8,10 +8,10 @@ use ringkeeper_protocol::{
     path,
 };
 
+use super::State;
 use super::base::LOST_EPOCHS_MARGIN;
 use super::transaction::Transaction;
 use super::writes::Requester;
-use super::{Position, State};
 use crate::archive::{self, Malformed};
 use crate::changes::{Change, ChangeList, Deed, Refusal};
 use crate::command::{
@@ -53,7 +53,8 @@ impl State {
         if self.applied.index != 0 && entry.term != self.applied.term {
             self.raise_epoch(1, &mut list);
         }
-        self.applied = Position { index: entry.index, term: entry.term };
+        self.past.terms.follow(self.applied, entry);
+        self.applied = entry.position();
         if entry.stamp.is_empty() {
             return Ok(list);
         }
@@ -106,7 +107,7 @@ impl Applier<'_> {
 
     fn directive(&mut self) -> Result<(), ApplyError> {
         match &self.stamp.directive {
-            Directive::None | Directive::Reconfig(_) => {}
+            Directive::None | Directive::Reconfig(_) | Directive::Reconfigure { .. } => {}
             Directive::Expire { term, sessions } => {
                 for &(id, generation) in sessions {
                     let current = self.state.sessions.get(SessionId(id)).map(|s| s.generation);
@@ -116,7 +117,10 @@ impl Applier<'_> {
                 }
             }
             Directive::Reap(victims) => victims.iter().for_each(|victim| self.reap(victim)),
-            Directive::Settle => self.state.membership.outgoing.clear(),
+            Directive::Settle => {
+                self.state.membership.outgoing.clear();
+                self.state.past.departing.clear();
+            }
             Directive::Promote(id) => {
                 let voters = &mut self.state.membership.voters;
                 if let Err(place) = voters.binary_search(id) {
@@ -272,33 +276,38 @@ impl Applier<'_> {
     }
 
     fn reconfig(&mut self, by: &Requester<'_>) -> Result<(), ErrorCode> {
-        let members = match self.check_reconfig(by) {
-            Ok(members) => members,
+        let mut next = match self.check_reconfig(by) {
+            Ok(next) => next,
             Err(error) => return self.transact(|_, _| Err(error)),
         };
-        let mut next = Membership::of(members);
-        if next.voters != self.state.membership.voters {
-            next.outgoing = self.state.membership.voters.clone();
+        let current = &self.state.membership;
+        if next.voters != current.voters {
+            next.outgoing = current.voters.clone();
         }
+        let removed = next.outgoing.iter().filter(|&&id| next.member(id).is_none());
+        self.state.past.departing = removed.filter_map(|&id| current.member(id).cloned()).collect();
         let stat = self.publish(next);
         self.list.replies.put_str(&self.state.membership.text());
         stat.encode(&mut self.list.replies);
         Ok(())
     }
 
-    fn check_reconfig(&self, by: &Requester<'_>) -> Result<Vec<Member>, ErrorCode> {
+    fn check_reconfig(&self, by: &Requester<'_>) -> Result<Membership, ErrorCode> {
         if !by.switches.has(Switches::RECONFIG) {
             return Err(ErrorCode::ReconfigDisabled);
         }
-        let members = match &self.stamp.directive {
-            Directive::Reconfig(Ok(members)) => members,
+        let next = match &self.stamp.directive {
+            Directive::Reconfigure { members, voters } => {
+                Membership { voters: voters.clone(), ..Membership::of(members.clone()) }
+            }
+            Directive::Reconfig(Ok(members)) => Membership::of(members.clone()),
             Directive::Reconfig(Err(code)) => {
                 return Err(ErrorCode::from_code(*code).unwrap_or(ErrorCode::SystemError));
             }
             _ => return Err(ErrorCode::Unimplemented),
         };
         let config = self.state.tree().get(path::CONFIG).expect("built-in nodes stay");
-        by.require(config, perms::WRITE).map(|()| members.clone())
+        by.require(config, perms::WRITE).map(|()| next)
     }
 
     /// Adopts `membership` and writes it to `/zookeeper/config`, in one transaction.
@@ -318,6 +327,7 @@ impl Applier<'_> {
         for (id, _) in self.state.sessions.sorted() {
             self.end_session(id);
         }
+        self.state.past.departing.clear();
         self.publish(Membership { voters: vec![voter], ..Membership::of(members.to_vec()) });
     }
 }

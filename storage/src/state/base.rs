@@ -28,8 +28,8 @@ impl State {
         write_config(&mut nodes, &membership);
         // Zxids are left out: members that saw other elections can still hold the same data.
         let lineage = ClusterId(nodes.digest.wrapping_add(sessions.digest()));
-        let applied = BASE_POSITION;
-        State { lineage, rules_version: 1, applied, zxid: last, membership, sessions, nodes }
+        let (applied, past) = (BASE_POSITION, Default::default());
+        State { lineage, rules_version: 1, applied, zxid: last, membership, sessions, nodes, past }
     }
 
     /// The digest of this base, unless a cluster has been founded on it or it never was one.

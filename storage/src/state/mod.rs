@@ -5,9 +5,11 @@ mod base;
 pub(crate) mod nodes;
 mod quotas;
 mod sessions;
+mod terms;
 mod transaction;
 mod writes;
 
+use std::cmp::Ordering;
 use std::ops::Bound;
 
 use ringkeeper_protocol::Zxid;
@@ -18,8 +20,10 @@ pub use base::BASE_POSITION;
 use nodes::Nodes;
 pub use quotas::Excess;
 pub use sessions::{Session, Sessions};
+pub use terms::Outline;
+use terms::Terms;
 
-use crate::membership::{ClusterId, Founding, Membership};
+use crate::membership::{ClusterId, Founding, Member, Membership};
 use crate::tree::{NodeRef, Tree};
 
 /// A place in the Raft log.
@@ -27,6 +31,28 @@ use crate::tree::{NodeRef, Tree};
 pub struct Position {
     pub index: u64,
     pub term: u64,
+}
+
+/// As Raft compares the ends of two logs.
+impl Ord for Position {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.term, self.index).cmp(&(other.term, other.index))
+    }
+}
+
+impl PartialOrd for Position {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// What the state keeps of the cluster's past. No digest covers it, since a snapshot of format 1
+/// has none.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Past {
+    terms: Terms,
+    /// The members that a reconfig has removed, while their votes still count.
+    departing: Vec<Member>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,6 +64,7 @@ pub struct State {
     pub(crate) membership: Membership,
     pub(crate) sessions: Sessions,
     pub(crate) nodes: Nodes,
+    pub(crate) past: Past,
 }
 
 impl State {
@@ -59,6 +86,7 @@ impl State {
             zxid: Zxid::start_of_epoch(if membership.is_standalone() { 0 } else { 1 }),
             nodes: Nodes::built_in(&membership.text()),
             sessions: Sessions::default(),
+            past: Past::default(),
             membership,
         }
     }
@@ -77,6 +105,16 @@ impl State {
 
     pub fn membership(&self) -> &Membership {
         &self.membership
+    }
+
+    /// The outgoing voters that [`Self::membership`] has no line for.
+    pub fn departing(&self) -> &[Member] {
+        &self.past.departing
+    }
+
+    /// Of the entries that have been applied.
+    pub fn outline(&self) -> Outline {
+        Outline { terms: self.past.terms.clone(), last: self.applied }
     }
 
     pub fn sessions(&self) -> &Sessions {

@@ -71,7 +71,7 @@ impl Printer<'_> {
             }
             Finding::Record(Record::Commit(commit)) => self.print_up_to(commit)?,
             Finding::Record(Record::Reset(_)) => self.pending.clear(),
-            Finding::Record(Record::Vote(_)) => {}
+            Finding::Record(Record::Vote(_) | Record::Roster(_)) => {}
             Finding::Tear { path, offset } => {
                 self.output
                     .note(&format!("{}: an unfinished write at offset {offset}", path.display()));
