@@ -72,7 +72,8 @@ function changeView() {
 function signIn(credential) {
   // A header holds bytes, and clients send their passwords as UTF-8.
   const bytes = String.fromCharCode(...new TextEncoder().encode(credential));
-  authorization = credential && `digest ${bytes}`;
+  const scheme = /** @type {HTMLSelectElement} */ (byId("scheme"));
+  authorization = credential && `${scheme.value} ${bytes}`;
   byId("sign-in").hidden = Boolean(credential);
   byId("sign-out").hidden = !credential;
   changeView();

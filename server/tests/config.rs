@@ -213,6 +213,7 @@ fn a_bad_line_is_named_by_its_key_and_number() {
         ("ssl.quorum=true", "unknown key; write sslQuorum if"),
         ("standaloneEnable=false", "unknown key; write standaloneEnabled if"),
         ("dynamicConfigFile=", "it is empty; name the file"),
+        ("admin.allowedHosts=zk, zk:8080", r#""zk:8080" is not a host name"#),
         ("group.1=1:2:3", "only majority quorums are supported"),
         ("electionAlg=0", "members are elected by Raft"),
         ("quorum.auth.enableSasl=true", "SASL between members is not supported"),

@@ -2,20 +2,21 @@
 
 use std::sync::atomic::Ordering;
 
-use hyper::StatusCode;
+use hyper::{StatusCode, header};
 use serde_json::{Value, json};
 
-use super::listings::IsShown;
 use super::reply::{self, Refusal, Reply};
-use super::viewer::Viewer;
-use super::{Admin, Call, listings, snapshot, summaries};
+use super::{Admin, Call, access, listings, snapshot, summaries};
 use crate::runtime::Inspector;
 use crate::shard::report::Inquiry::{self, *};
 use crate::words::{Facts, NOT_SERVING};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Who {
+    /// Probes and scrapes, by any host name.
     Anyone,
+    /// Anyone who is not a web site at work in a browser.
+    Operator,
     Administrator,
     /// A snapshot holds every node and every ACL, so no ACL can grant it.
     Super,
@@ -26,8 +27,8 @@ enum Action {
     /// Works whether or not the server is serving.
     Always(fn(&Inspector, &Call) -> Result<Value, Refusal>),
     Report(Inquiry, fn(&Facts<'_>) -> Value),
-    /// Lists paths, and leaves out those that ACLs hide from the viewer.
-    Paths(Inquiry, fn(&Facts<'_>, IsShown<'_>) -> Value),
+    /// Lists paths, for a caller who could be a client, and less those that ACLs hide from it.
+    Paths(Inquiry, fn(&Facts<'_>) -> Value),
     Snapshot,
 }
 
@@ -38,10 +39,10 @@ use Who::*;
 const COMMANDS: &[(&[&str], Who, Action)] = &[
     (&["configuration", "conf", "config"], Anyone, Report(Totals, summaries::configuration)),
     (&["connection_stat_reset", "crst"], Administrator, Report(ResetConnectionCounts, nothing)),
-    (&["connections", "cons"], Anyone, Report(Connections, listings::connections)),
+    (&["connections", "cons"], Operator, Report(Connections, listings::connections)),
     (&["dirs"], Anyone, Report(Totals, summaries::directories)),
     (&["dump"], Anyone, Paths(Sessions, listings::sessions)),
-    (&["environment", "env", "envi"], Anyone, Always(summaries::environment)),
+    (&["environment", "env", "envi"], Operator, Always(summaries::environment)),
     (&["get_trace_mask", "gtmk"], Anyone, Always(trace_mask)),
     (&["hash"], Anyone, Report(Totals, listings::digests)),
     (&["initial_configuration", "icfg"], Administrator, Always(summaries::initial_configuration)),
@@ -100,21 +101,13 @@ fn attempt(admin: &Admin, call: &Call, name: &str) -> Result<Reply, Refusal> {
         find(name).ok_or_else(|| failure(format!("Unknown command: {name}")))?;
     let server = &*admin.server;
     authorise(server, call, who, name)?;
-    let serving = |inquiry| {
-        let facts = server.facts(inquiry);
-        facts.status.role.map(|_| facts).ok_or_else(|| failure(NOT_SERVING))
-    };
     let mut fields = match action {
         Always(answer) => answer(server, call)?,
-        Report(inquiry, answer) => answer(&serving(inquiry)?),
+        Report(inquiry, answer) => answer(&serving(server.facts(inquiry))?),
         Paths(inquiry, answer) => {
-            let (viewer, facts) = (Viewer::of(call, &server.config.clients)?, serving(inquiry)?);
-            let tree = server.visit(|tree, _| tree.clone());
-            // A node that has gone since has taken its ACL with it, so it cannot be judged.
-            let is_known = |path: &str| inquiry != Sessions || tree.get(path).is_some();
-            answer(&facts, &|path| is_known(path) && viewer.may_know_of(&tree, path))
+            answer(&serving(server.facts_for(&access::admit(server, call)?, inquiry))?)
         }
-        Snapshot => return serving(Totals).and_then(|_| snapshot::send(admin, call)),
+        Snapshot => return serving(server.facts(Totals)).and_then(|_| snapshot::send(admin, call)),
     };
     let object = fields.as_object_mut().expect("every command gives an object");
     object.insert("command".into(), name.into());
@@ -122,18 +115,28 @@ fn attempt(admin: &Admin, call: &Call, name: &str) -> Result<Reply, Refusal> {
     Ok(reply::json(StatusCode::OK, &fields))
 }
 
+fn serving(facts: Facts<'_>) -> Result<Facts<'_>, Refusal> {
+    facts.status.role.map(|_| facts).ok_or_else(|| failure(NOT_SERVING))
+}
+
 fn authorise(server: &Inspector, call: &Call, who: Who, name: &str) -> Result<(), Refusal> {
-    if who == Anyone {
-        return Ok(());
-    }
-    let viewer = Viewer::of(call, &server.config.clients)?;
-    if !viewer.has_authenticated {
+    let viewer = match who {
+        Anyone => return Ok(()),
+        Operator => return access::turn_away_web_sites(server, call),
+        Administrator | Super => access::admit(server, call).inspect_err(|Refusal(_, why)| {
+            tracing::warn!("refused the admin command {name} from {}: {why}", call.peer);
+        })?,
+    };
+    if !call.head.headers.contains_key(header::AUTHORIZATION) {
         let why = "Auth info is missing for the command; send the header \
                    Authorization: digest USER:PASSWORD";
         return Err(Refusal::new(StatusCode::UNAUTHORIZED, why));
     }
     let (is_allowed, need) = match who {
-        Super => (viewer.is_super(), "the user of DigestAuthenticationProvider.superDigest"),
+        Super => (
+            viewer.is_super(),
+            "the user of DigestAuthenticationProvider.superDigest, or a superUser",
+        ),
         _ => (server.visit(move |tree, _| viewer.is_administrator(tree)), "every permission on /"),
     };
     if !is_allowed {

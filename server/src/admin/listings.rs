@@ -9,9 +9,6 @@ use crate::shard::report::ConnectionReport;
 use crate::time::Moment;
 use crate::words::{Facts, operation_name};
 
-/// Whether the viewer may know of a path.
-pub type IsShown<'a> = &'a dyn Fn(&str) -> bool;
-
 pub fn connections(facts: &Facts<'_>) -> Value {
     with_connections(json!({}), facts, |connection| in_full(facts, connection))
 }
@@ -72,31 +69,28 @@ fn grouped<T: Ord + Into<Value>>(pairs: impl Iterator<Item = (impl ToString, T)>
     groups.into_iter().collect()
 }
 
-pub fn sessions(facts: &Facts<'_>, is_shown: IsShown<'_>) -> Value {
+pub fn sessions(facts: &Facts<'_>) -> Value {
     let second_after = |at: Moment| (at - Moment::START).as_millis().next_multiple_of(1000);
     let expiries = facts.status.expiries.iter().map(|&(at, id)| (second_after(at), id.0));
     let owners = facts.status.ephemerals.iter();
     let owned = owners.flat_map(|(id, paths)| paths.iter().map(|path| (id.0, &**path)));
     json!({
         "expiry_time_to_session_ids": grouped(expiries),
-        "session_id_to_ephemeral_paths": grouped(owned.filter(|(_, path)| is_shown(path))),
+        "session_id_to_ephemeral_paths": grouped(owned),
     })
 }
 
-fn watches<'a>(
-    facts: &'a Facts<'_>,
-    is_shown: IsShown<'_>,
-) -> impl Iterator<Item = (i64, &'a str)> {
+fn watches<'a>(facts: &'a Facts<'_>) -> impl Iterator<Item = (i64, &'a str)> {
     let all = facts.shards.iter().flat_map(|shard| &shard.watches);
-    all.filter(move |(_, path)| is_shown(path)).map(|(session, path)| (session.0, path.as_str()))
+    all.map(|(session, path)| (session.0, path.as_str()))
 }
 
-pub fn watches_by_session(facts: &Facts<'_>, is_shown: IsShown<'_>) -> Value {
-    json!({ "session_id_to_watched_paths": grouped(watches(facts, is_shown)) })
+pub fn watches_by_session(facts: &Facts<'_>) -> Value {
+    json!({ "session_id_to_watched_paths": grouped(watches(facts)) })
 }
 
-pub fn watches_by_path(facts: &Facts<'_>, is_shown: IsShown<'_>) -> Value {
-    let by_path = watches(facts, is_shown).map(|(session, path)| (path, session));
+pub fn watches_by_path(facts: &Facts<'_>) -> Value {
+    let by_path = watches(facts).map(|(session, path)| (path, session));
     json!({ "path_to_session_ids": grouped(by_path) })
 }
 

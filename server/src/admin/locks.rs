@@ -9,8 +9,8 @@ use ringkeeper_storage::tree::NodeRef;
 use serde_json::{Value, json};
 
 use super::nodes::{excerpt, names_after};
-use super::viewer::Viewer;
 use crate::runtime::Inspector;
+use crate::words::Viewer;
 
 /// These three bound the time for which a core is kept from its clients.
 const MAX_EPHEMERALS_SEARCHED: usize = 50_000;

@@ -1,15 +1,17 @@
 //! What the admin and metrics ports answer. `runtime::http` carries the requests.
 
+mod access;
+mod browser;
 mod commands;
 mod listings;
 mod locks;
 mod nodes;
 mod page;
 mod prometheus;
+mod reach;
 mod reply;
 mod snapshot;
 mod summaries;
-mod viewer;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -20,6 +22,7 @@ use serde_json::json;
 
 use crate::runtime::Inspector;
 use crate::shard::report::Inquiry;
+pub use reach::ClientPorts;
 use reply::{Refusal, Reply};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::Call;
 use super::reply::Refusal;
-use super::viewer::Viewer;
 use crate::runtime::Inspector;
 use crate::shard::auth::describe_acl;
+use crate::words::Viewer;
 
 const CHILDREN_PER_PAGE: usize = 200;
 const MAX_DATA_SHOWN: usize = 16 << 10;

@@ -1,22 +1,18 @@
 //! The status page: its files, and the JSON that it polls. Its source is in `server/page`.
 
-use std::net::IpAddr;
-
-use hyper::http::uri::Authority;
-use hyper::{StatusCode, header};
+use hyper::StatusCode;
 use ringkeeper_storage::membership::Member;
 use serde_json::{Value, json};
 
 use super::reply::{self, Refusal, Reply};
-use super::viewer::Viewer;
-use super::{Call, locks, nodes};
+use super::{Call, access, locks, nodes};
 use crate::VERSION;
 use crate::histogram::Histogram;
 use crate::runtime::Inspector;
 use crate::sequencer::status::Role;
 use crate::shard::report::Inquiry;
 use crate::time::Moment;
-use crate::words::{Facts, operation_name};
+use crate::words::{Facts, Viewer, operation_name};
 
 const MAX_SESSIONS_SHOWN: usize = 100;
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -38,7 +34,8 @@ pub fn answer(server: &Inspector, call: &Call) -> Option<Result<Reply, Refusal>>
     }
     let value = match path {
         "/status/summary" => Ok(summary(&server.facts(Inquiry::Totals))),
-        "/status/sessions" => Ok(sessions(&server.facts(Inquiry::Connections))),
+        "/status/sessions" => access::turn_away_web_sites(server, call)
+            .map(|()| sessions(&server.facts(Inquiry::Connections))),
         "/status/locks" => admit(server, call).map(|viewer| locks::list(server, viewer)),
         "/status/node" => admit(server, call).and_then(|viewer| nodes::read(server, call, viewer)),
         _ => return None,
@@ -46,25 +43,12 @@ pub fn answer(server: &Inspector, call: &Call) -> Option<Result<Reply, Refusal>>
     Some(value.map(|value| reply::text("application/json", value.to_string())))
 }
 
-/// Decides who may look at the tree at all.
+/// A member that takes no client may hold a tree, and ACLs, that the cluster has long replaced.
 fn admit(server: &Inspector, call: &Call) -> Result<Viewer, Refusal> {
-    // Any web site can point its own name at 127.0.0.1, and so have a browser read this for it.
-    let host = call.head.headers.get(header::HOST);
-    let host = host.and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let is_foreign = |host: &str| {
-        !host.eq_ignore_ascii_case("localhost")
-            && host.trim_matches(['[', ']']).parse::<IpAddr>().is_err()
-    };
-    if call.local.is_loopback() && host.is_some_and(|host| is_foreign(host.host())) {
-        let why = "On loopback, open this page as localhost or by IP address";
-        return Err(Refusal::new(StatusCode::FORBIDDEN, why));
-    }
-    let viewer = Viewer::of(call, &server.config.clients)?;
-    if !viewer.is_admitted {
-        let why = "This server requires its clients to authenticate; sign in";
-        return Err(Refusal::new(StatusCode::UNAUTHORIZED, why));
-    }
-    Ok(viewer)
+    let viewer = access::admit(server, call)?;
+    let why = "This server is not serving clients; ask another member";
+    let role = server.facts(Inquiry::Totals).status.role;
+    role.map(|_| viewer).ok_or_else(|| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why))
 }
 
 fn summary(facts: &Facts<'_>) -> Value {

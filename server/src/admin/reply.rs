@@ -27,6 +27,8 @@ pub fn stream(kind: &'static str, length: usize, chunks: Chunks) -> Reply {
         .header(header::CACHE_CONTROL, "no-store")
         .header(header::CONTENT_SECURITY_POLICY, POLICY)
         .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
+        // Another site could otherwise tell an error from a success, and so test for a node.
+        .header("cross-origin-resource-policy", "same-origin")
         .body(chunks)
         .expect("these headers are valid")
 }

@@ -22,6 +22,8 @@ pub struct HttpRules {
     pub metrics: Option<HttpAddress>,
     /// With no slash at its end.
     pub command_path: String,
+    /// Names by which callers may ask for nodes, besides those in other keys.
+    pub allowed_hosts: Vec<String>,
     pub idle_timeout: Duration,
     pub has_status_page: bool,
     pub allows_snapshots: bool,
@@ -88,6 +90,7 @@ pub(super) fn read(
         admin: has_admin.then_some(admin),
         metrics: wants_prometheus(given).then_some(metrics),
         command_path: read_command_path(given)?,
+        allowed_hosts: read_allowed_hosts(given)?,
         idle_timeout: millis(given.number("admin.idleTimeout", 1..=MAX_MS)?.unwrap_or(30_000)),
         has_status_page: given.flag("admin.statusPage.enabled")?.unwrap_or(true),
         allows_snapshots: given.flag("admin.snapshot.enabled")?.unwrap_or(true),
@@ -103,6 +106,18 @@ fn wants_prometheus(given: &mut Properties) -> bool {
         tracing::warn!("{}", setting.error(why));
     }
     is(PROMETHEUS)
+}
+
+fn read_allowed_hosts(given: &mut Properties) -> Result<Vec<String>, ConfigError> {
+    let Some(setting) = given.take("admin.allowedHosts") else { return Ok(Vec::new()) };
+    let names = setting.value.split([',', ' ']).filter(|name| !name.is_empty());
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    match names.clone().find(|name| !name.bytes().all(is_plain)) {
+        Some(name) => Err(setting.error(format!(
+            "{name:?} is not a host name; list whole names, with no scheme, port or wildcard"
+        ))),
+        None => Ok(names.map(Into::into).collect()),
+    }
 }
 
 fn read_command_path(given: &mut Properties) -> Result<String, ConfigError> {

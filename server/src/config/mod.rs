@@ -138,10 +138,12 @@ impl Config {
         let audit_log = read_audit_log(&mut given, &data_dir)?;
         let mut clients = read_client_rules(&mut given, tick_ms, client_tls.is_some())?;
         clients.switches = clients.switches.with(Switches::AUDIT_LOG, audit_log.is_some());
+        let secure_host = secure_port.as_ref().and_then(|port| port.host.as_deref());
+        let http_host = secure_host.filter(|_| client_port.is_none()).or(client_host.as_deref());
         let config = Config {
             log_dir: given.text("dataLogDir").map_or_else(|| data_dir.clone(), PathBuf::from),
             data_dir,
-            http: http::read(&mut given, client_host.as_deref(), settings)?,
+            http: http::read(&mut given, http_host, settings)?,
             client_host,
             client_port,
             secure_port,

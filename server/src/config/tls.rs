@@ -12,6 +12,8 @@ pub struct Tls {
     pub context: Arc<Context>,
     /// The port that ordinarily takes one of TLS and plain text takes both.
     pub is_unified: bool,
+    /// The other side must show a certificate.
+    pub needs_certificate: bool,
     /// Changed files are loaded while the server runs.
     pub renews: bool,
 }
@@ -131,9 +133,15 @@ fn read(
     if settings.trust_store.is_none() && needs_trust {
         return Err(given.missing(keys.trust_store.location, "/etc/ringkeeper/authority.pem"));
     }
+    let needs_certificate = settings.client_auth == ClientAuth::Need;
     let context = Context::load(settings)
         .map_err(|error| ConfigError::new(format!("{}*: {error}", keys.prefix)))?;
-    Ok(Some(Tls { context: context.into(), is_unified, renews: renews != Some(false) }))
+    Ok(Some(Tls {
+        context: context.into(),
+        is_unified,
+        needs_certificate,
+        renews: renews != Some(false),
+    }))
 }
 
 fn read_store(given: &mut Properties, keys: &StoreKeys) -> Option<Store> {

@@ -1,5 +1,6 @@
 //! Asking the cores what they know, from plain threads, so that no core ever waits for another.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
@@ -15,18 +16,19 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::clock::{Clock, wall_ms};
 use super::hub::{Asked, Control, Hub};
+use crate::admin::ClientPorts;
 use crate::config::Config;
 use crate::shard::report::Inquiry;
 use crate::startup::SUBDIRECTORY;
-use crate::words::{DEFAULT_TRACE_MASK, Facts, Host};
+use crate::words::{DEFAULT_TRACE_MASK, Facts, Host, Viewer};
 
 pub struct Inspector {
     pub config: Arc<Config>,
     pub files: Files,
     pub trace_mask: AtomicI64,
+    pub ports: ClientPorts,
     hub: Arc<Hub>,
     clock: Clock,
-    client_ports: (i32, i32),
 }
 
 /// Starts the thread that answers four-letter words.
@@ -34,7 +36,10 @@ pub fn spawn(server: Arc<Inspector>, questions: Receiver<Asked>) -> io::Result<(
     let body = move || {
         for Asked { core, connection, question } in questions {
             let text = question.answer_at_once(&server.config, &*server, &server.trace_mask);
-            let text = text.unwrap_or_else(|| question.answer(&server.facts(question.inquiry())));
+            let text = text.unwrap_or_else(|| {
+                let viewer = Viewer::new(question.asker.clone(), &server.config.clients);
+                question.answer(&server.facts_for(&viewer, question.inquiry()))
+            });
             server.hub.mailboxes[core].send(Control::Answer { connection, text });
         }
     };
@@ -47,14 +52,28 @@ impl Inspector {
         hub: &Arc<Hub>,
         files: Files,
         clock: Clock,
-        client_ports: (i32, i32),
+        ports: ClientPorts,
     ) -> Arc<Self> {
         let (config, hub) = (Arc::clone(config), Arc::clone(hub));
         let trace_mask = DEFAULT_TRACE_MASK.into();
-        Arc::new(Inspector { config, files, trace_mask, hub, clock, client_ports })
+        Arc::new(Inspector { config, files, trace_mask, ports, hub, clock })
     }
 
+    /// With no path in them. Those come only from [`Self::facts_for`].
     pub fn facts(&self, inquiry: Inquiry) -> Facts<'_> {
+        assert!(!lists_paths(inquiry), "paths are only for a viewer");
+        self.gather(inquiry)
+    }
+
+    pub fn facts_for(&self, viewer: &Viewer, inquiry: Inquiry) -> Facts<'_> {
+        let mut facts = self.gather(inquiry);
+        if lists_paths(inquiry) {
+            facts.hide_from(viewer, &self.visit(|tree, _| tree.clone()));
+        }
+        facts
+    }
+
+    fn gather(&self, inquiry: Inquiry) -> Facts<'_> {
         let (reply, replies) = bounded(self.config.cores);
         for mailbox in &self.hub.mailboxes {
             mailbox.send(Control::Inspect { inquiry, reply: reply.clone() });
@@ -76,6 +95,10 @@ impl Inspector {
         replies.recv().expect("a core runs all that it is sent")
     }
 
+    pub fn host_name(&self) -> String {
+        rustix::system::uname().nodename().to_string_lossy().into_owned()
+    }
+
     /// The CPU time that the process has used, and its resident bytes.
     pub fn usage(&self) -> (Duration, usize) {
         let sizes = fs::read_to_string("/proc/self/statm").unwrap_or_default();
@@ -91,6 +114,10 @@ impl Inspector {
             rustix::fs::statvfs(dir).map(|disk| (key, disk.f_bavail * disk.f_frsize))
         })
     }
+}
+
+fn lists_paths(inquiry: Inquiry) -> bool {
+    matches!(inquiry, Inquiry::Watches | Inquiry::Sessions)
 }
 
 /// Files come and go while they are counted, and one that has gone takes no room.
@@ -115,7 +142,7 @@ impl Host for Inspector {
         let system = rustix::system::uname();
         let text = |field: &std::ffi::CStr| field.to_string_lossy().into_owned();
         vec![
-            ("host.name", text(system.nodename())),
+            ("host.name", self.host_name()),
             ("os.name", text(system.sysname())),
             ("os.arch", text(system.machine())),
             ("os.version", text(system.release())),
@@ -126,6 +153,7 @@ impl Host for Inspector {
     }
 
     fn client_ports(&self) -> (i32, i32) {
-        self.client_ports
+        let number = |port: Option<SocketAddr>| port.map_or(-1, |port| port.port().into());
+        (number(self.ports.plain), number(self.ports.secure))
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use mio::net::TcpListener;
 use socket2::{Domain, Socket, Type};
 
-use crate::admin::Port;
+use crate::admin::{ClientPorts, Port};
 use crate::config::http::{DEFAULT_ADMIN_PORT, DEFAULT_METRICS_PORT, HttpAddress, HttpRules};
 use crate::config::{Config, Ensemble, SecurePort};
 use crate::startup::StartError;
@@ -36,12 +36,10 @@ pub struct ClientListeners {
 }
 
 impl ClientListeners {
-    /// The plain and the secure port, with -1 for none, as ZooKeeper shows them.
-    pub fn ports(&self) -> io::Result<(i32, i32)> {
-        let port = |listener: &Option<TcpListener>| {
-            listener.as_ref().map_or(Ok(-1), |it| it.local_addr().map(|at| at.port().into()))
-        };
-        Ok((port(&self.plain)?, port(&self.secure)?))
+    pub fn ports(&self) -> io::Result<ClientPorts> {
+        let address =
+            |it: &Option<TcpListener>| it.as_ref().map(TcpListener::local_addr).transpose();
+        Ok(ClientPorts { plain: address(&self.plain)?, secure: address(&self.secure)? })
     }
 
     pub fn describe(&self) -> io::Result<String> {

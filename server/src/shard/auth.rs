@@ -9,6 +9,8 @@ use ringkeeper_protocol::acl::perms::{ADMIN, CREATE, DELETE, READ, WRITE};
 use ringkeeper_protocol::{ErrorCode, Put, ReplyHeader, Text, Zxid};
 use ringkeeper_storage::access::{Credential, DIGEST, IP, Identity, SASL, X509, public_part};
 use sha1::{Digest, Sha1};
+use sha2::Sha256;
+use subtle::ConstantTimeEq;
 
 use super::Common;
 use super::connection::Connection;
@@ -157,6 +159,17 @@ pub fn digest_identity(credential: &[u8], rules: &ClientRules) -> (Credential, b
     let id = format!("{user}:{}", BASE64_STANDARD.encode(Sha1::digest(credential.as_bytes())));
     let is_super = rules.super_digest.as_ref() == Some(&id);
     (Credential { scheme: DIGEST.into(), id }, is_super)
+}
+
+/// Checks `user:password` against the JAAS file. Also says whether that is a super user.
+pub fn sasl_identity(credential: &str, rules: &ClientRules) -> Option<(Credential, bool)> {
+    let (user, given) = credential.split_once(':')?;
+    let password = rules.auth.sasl_users.as_ref()?.get(user);
+    // Hashed, for an unknown user too, so that the time taken tells of neither name nor length.
+    let [known, given] = [password.map_or("", |it| it.expose()), given].map(Sha256::digest);
+    let is_right = bool::from(known.ct_eq(&given)) && password.is_some();
+    let is_super = rules.auth.sasl_super_users.iter().any(|name| name == user);
+    is_right.then(|| (Credential { scheme: SASL.into(), id: user.into() }, is_super))
 }
 
 pub fn name_of(credential: &Credential) -> &str {

@@ -54,7 +54,7 @@ impl Common {
     fn take_frames(&mut self, connection: &mut Connection, input: &[u8], now: Moment) -> usize {
         connection.is_paused = false;
         if matches!(connection.phase, Phase::AwaitingHandshake)
-            && let Some(question) = Question::recognise(input)
+            && let Some(question) = Question::recognise(input, &connection.identity)
         {
             if let Some(question) = question {
                 connection.phase = Phase::Word;

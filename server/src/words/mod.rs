@@ -3,13 +3,18 @@
 mod figures;
 mod listings;
 mod summaries;
+mod viewer;
 
 use std::collections::HashSet;
 use std::fmt::Write;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use ringkeeper_storage::Tree;
+use ringkeeper_storage::access::Identity;
+
 pub use figures::{Figure, figures};
 pub use listings::operation_name;
+pub use viewer::Viewer;
 
 use crate::VERSION;
 use crate::config::Config;
@@ -25,11 +30,12 @@ pub const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving 
 /// ZooKeeper's default. It is kept for `gtmk` to report, and traces nothing.
 pub const DEFAULT_TRACE_MASK: i64 = 306;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Question {
     word: &'static str,
     /// The mask that follows `stmk`.
     argument: i64,
+    pub asker: Identity,
 }
 
 /// All that an answer may draw on.
@@ -55,20 +61,24 @@ pub trait Host {
 
 impl Question {
     /// `None` if the input starts with no word, and `Some(None)` if the word's argument is awaited.
-    pub fn recognise(input: &[u8]) -> Option<Option<Question>> {
+    pub fn recognise(input: &[u8], asker: &Identity) -> Option<Option<Question>> {
         let (start, rest) = input.split_first_chunk::<4>()?;
         let word = WORDS.into_iter().find(|word| word.as_bytes() == start)?;
+        // An HTTP request with the word as its method, which a web page can have a browser send.
+        if rest.starts_with(b" /") {
+            return None;
+        }
         let argument = if word == "stmk" {
             rest.first_chunk().copied().map(i64::from_be_bytes)
         } else {
             Some(0)
         };
-        Some(argument.map(|argument| Question { word, argument }))
+        Some(argument.map(|argument| Question { word, argument, asker: asker.clone() }))
     }
 
     /// The answer, if it needs nothing from the cores.
     pub fn answer_at_once(
-        self,
+        &self,
         config: &Config,
         host: &dyn Host,
         trace_mask: &AtomicI64,
@@ -93,7 +103,7 @@ impl Question {
         })
     }
 
-    pub fn inquiry(self) -> Inquiry {
+    pub fn inquiry(&self) -> Inquiry {
         match self.word {
             "cons" | "stat" => Inquiry::Connections,
             "wchs" => Inquiry::WatchSummary,
@@ -105,7 +115,7 @@ impl Question {
         }
     }
 
-    pub fn answer(self, facts: &Facts<'_>) -> String {
+    pub fn answer(&self, facts: &Facts<'_>) -> String {
         let Some(role) = facts.status.role else {
             return if self.word == "isro" { "null".into() } else { format!("{NOT_SERVING}\n") };
         };
@@ -134,6 +144,18 @@ pub fn full_version() -> String {
 }
 
 impl Facts<'_> {
+    /// Takes out every path that `viewer` could not have listed.
+    pub fn hide_from(&mut self, viewer: &Viewer, tree: &Tree) {
+        for shard in &mut self.shards {
+            shard.watches.retain(|(_, path)| viewer.may_know_of(tree, path));
+        }
+        self.status.ephemerals.retain_mut(|(_, paths)| {
+            // A node that has gone since has taken its ACL with it, so it cannot be judged.
+            paths.retain(|path| tree.get(path).is_some() && viewer.may_know_of(tree, path));
+            !paths.is_empty()
+        });
+    }
+
     pub fn timings(&self) -> Timings {
         self.shards.iter().fold(Timings::default(), |sum, shard| Timings {
             reads: sum.reads.plus(shard.timings.reads),

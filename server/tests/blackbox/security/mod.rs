@@ -1,6 +1,7 @@
 //! Who gets in, and who is refused. `tests/interop/test_security.py` adds Java's and OpenSSL's
 //! stores and clients.
 
+mod admin_access;
 mod audit;
 mod peers;
 mod sasl;
