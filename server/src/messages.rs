@@ -17,6 +17,12 @@ pub enum ToSequencer {
     },
     /// These sessions have been heard from just now.
     Activity(Vec<SessionId>),
+    /// The shard has reported all that its clients sent before this moment. That is
+    /// [`Moment::NEVER`] if it has none, and will say no more until it has.
+    Heartbeat {
+        shard: u16,
+        heard_through: Moment,
+    },
 }
 
 #[derive(Archive, Serialize, Deserialize, Clone, Debug)]

@@ -4,13 +4,13 @@ use std::error::Error;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use mio::{Events, Poll};
 
+use super::backlog::Backlog;
 use super::clock::Clock;
-use super::hub::{Asked, Control, Hub, LEADER_CORE, Mailbox, Sleep, WAKER};
+use super::hub::{Asked, Control, Hub, LEADER_CORE, Mailbox, Sleep, Visitor, WAKER};
 use super::leader_core::LeaderCore;
 use super::sockets::Sockets;
 use crate::shard::Shard;
@@ -31,9 +31,38 @@ pub struct Core {
     poll: Poll,
     events: Events,
     hub: Arc<Hub>,
-    /// How much of the feed this shard has taken.
-    taken: u64,
+    backlog: Backlog,
+    /// They wait until the shard has caught up.
+    visitors: Vec<Visitor>,
+    coverage: Coverage,
     clock: Clock,
+}
+
+/// Up to which moment the poller has reported every ready socket. It gives only so many at a time,
+/// in the order in which they became ready.
+#[derive(Default)]
+struct Coverage {
+    through: Moment,
+    /// While polls come back full: a moment, and how many events may still be from before it.
+    pending: Option<(Moment, usize)>,
+}
+
+impl Coverage {
+    fn polled(&mut self, is_full: bool, sockets: usize, now: Moment) {
+        self.pending = match self.pending {
+            _ if !is_full => {
+                self.through = now;
+                None
+            }
+            // The extra poll is for what is not a client's socket.
+            None => Some((now, sockets + EVENTS_PER_TURN)),
+            Some((moment, left @ EVENTS_PER_TURN..)) => Some((moment, left - EVENTS_PER_TURN)),
+            Some((moment, _)) => {
+                self.through = moment;
+                None
+            }
+        };
+    }
 }
 
 impl Core {
@@ -47,7 +76,21 @@ impl Core {
     ) -> io::Result<Self> {
         leader.iter_mut().try_for_each(|leader| leader.register(poll.registry()))?;
         let (sockets, events) = (Sockets::new(), Events::with_capacity(EVENTS_PER_TURN));
-        Ok(Core { index, shard, sockets, leader, poll, events, hub, taken: 0, clock })
+        let backlog = Backlog::new(index, Arc::clone(&hub), clock);
+        let (visitors, coverage) = Default::default();
+        Ok(Core {
+            index,
+            shard,
+            sockets,
+            leader,
+            poll,
+            events,
+            hub,
+            backlog,
+            visitors,
+            coverage,
+            clock,
+        })
     }
 
     pub fn poller_fd(&self) -> RawFd {
@@ -61,15 +104,20 @@ impl Core {
     /// Reads once from each socket that has input, then writes once to each that has output.
     pub fn turn(&mut self) -> Result<(), Box<dyn Error>> {
         let now = self.clock.now();
+        let is_full = self.events.iter().nth(EVENTS_PER_TURN - 1).is_some();
+        self.coverage.polled(is_full, self.sockets.slot_count(), now);
+        self.backlog.begin_turn();
         self.take_controls(now);
         self.catch_up(now);
         self.shard.handle_timeout(now);
+        self.shard.renew_lease(self.hub.lease());
         for _ in 0..self.sockets.readable_count() {
             if let Some(input) = self.sockets.read_next() {
                 self.catch_up(now);
                 self.sockets.deliver(input, &mut self.shard, now);
             }
         }
+        self.shard.end_reads(self.coverage.through, now);
         self.sequence(now)?;
         let (began_at, now) = (now, self.clock.now());
         self.catch_up(now);
@@ -132,11 +180,7 @@ impl Core {
                     // The admin thread has made room, and goes away only with the process.
                     let _ = reply.try_send((self.shard.inspect(inquiry), status));
                 }
-                (Control::Visit(visitor), _) => {
-                    self.catch_up(now);
-                    let (tree, zxid) = self.shard.replica();
-                    visitor(tree, zxid);
-                }
+                (Control::Visit(visitor), _) => self.visitors.push(visitor),
                 (Control::Answer { connection, text }, _) => {
                     self.shard.answer(connection, &text, now)
                 }
@@ -148,11 +192,12 @@ impl Core {
         }
     }
 
+    #[inline]
     fn catch_up(&mut self, now: Moment) {
-        while self.taken < self.hub.published.load(Ordering::Acquire) {
-            let feed = self.mailbox().feed.pop().expect("it was queued before it was counted");
-            self.taken += 1;
-            self.shard.handle_feed(&feed, now);
+        let is_caught_up = self.backlog.catch_up(&mut self.shard, now);
+        while is_caught_up && let Some(visitor) = self.visitors.pop() {
+            let (tree, zxid) = self.shard.replica();
+            visitor(tree, zxid);
         }
     }
 
@@ -201,10 +246,7 @@ impl Core {
         self.mailbox().set_sleep(if self.shard.has_watches() { Sleep::Light } else { Sleep::Deep });
         let has_proposals = self.leader.is_some()
             && self.hub.mailboxes.iter().any(|from| !from.proposals.is_empty());
-        if has_proposals
-            || !self.mailbox().control.is_empty()
-            || self.taken < self.hub.published.load(Ordering::Acquire)
-        {
+        if has_proposals || !self.mailbox().control.is_empty() || !self.backlog.is_empty() {
             return Duration::ZERO;
         }
         LONGEST_PARK.min(deadline - now)

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering, fence};
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering, fence};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use crossbeam_queue::ArrayQueue;
@@ -21,6 +22,7 @@ use crate::messages::{Feed, ToSequencer};
 use crate::sequencer::Done;
 use crate::sequencer::status::Status;
 use crate::shard::report::{Inquiry, ShardReport};
+use crate::time::Moment;
 use crate::words::Question;
 
 pub const WAKER: Token = Token(usize::MAX);
@@ -78,6 +80,8 @@ pub struct Mailbox {
     sleep: AtomicU8,
     waker: Waker,
     pub feed: ArrayQueue<Arc<Feed>>,
+    /// How much of `feed` may be filled. Its core lowers this when it cannot keep up.
+    pub window: AtomicUsize,
     control_sender: Sender<Control>,
     pub control: Receiver<Control>,
     /// From this core's shard to the sequencer.
@@ -85,6 +89,14 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
+    pub fn has_room(&self) -> bool {
+        self.feed.len() < self.window.load(Ordering::Relaxed)
+    }
+
+    pub fn is_half_full(&self) -> bool {
+        self.feed.len() > self.window.load(Ordering::Relaxed) / 2
+    }
+
     /// The core must look at its queues once more after this, before it parks.
     pub fn set_sleep(&self, sleep: Sleep) {
         self.sleep.store(sleep as u8, Ordering::Relaxed);
@@ -119,6 +131,8 @@ pub struct Hub {
     /// How much of the feed is in every core's queue. No core takes more, so none can acknowledge
     /// a write that another could not yet read.
     pub published: AtomicU64,
+    /// The moment of the last confirmed report, in microseconds.
+    lease: AtomicU64,
     pub questions: Sender<Asked>,
     main: EventSender,
 }
@@ -136,6 +150,7 @@ impl Hub {
                 sleep: AtomicU8::new(Sleep::Awake as u8),
                 waker: Waker::new(poll.registry(), WAKER)?,
                 feed: ArrayQueue::new(FEED_CAPACITY),
+                window: AtomicUsize::new(FEED_CAPACITY),
                 proposals: ArrayQueue::new(PROPOSAL_CAPACITY),
                 control_sender,
                 control,
@@ -143,11 +158,19 @@ impl Hub {
         };
         let mailboxes = polls.iter().map(mailbox).collect::<io::Result<_>>()?;
         let (questions, asked) = bounded(QUESTION_CAPACITY);
-        Ok((
-            Arc::new(Hub { mailboxes, published: AtomicU64::new(0), questions, main }),
-            polls,
-            asked,
-        ))
+        let (published, lease) = Default::default();
+        Ok((Arc::new(Hub { mailboxes, published, lease, questions, main }), polls, asked))
+    }
+
+    pub fn lease(&self) -> Moment {
+        Moment::START + Duration::from_micros(self.lease.load(Ordering::Relaxed))
+    }
+
+    pub fn renew_lease(&self, confirmed_at: Moment) {
+        // Every core reads it in every turn, so it is written only when it changes.
+        if confirmed_at > self.lease() {
+            self.lease.store((confirmed_at - Moment::START).as_micros() as u64, Ordering::Relaxed);
+        }
     }
 
     pub fn notify(&self, event: Event) {

@@ -14,7 +14,7 @@ use ringkeeper_storage::files::Files;
 use super::audit_log;
 use super::clock::{Clock, wall_ms};
 use super::core::RETRY_INTERVAL;
-use super::hub::{Control, Event, FEED_CAPACITY, Hub, LEADER_CORE, Sleep};
+use super::hub::{Control, Event, Hub, LEADER_CORE, Mailbox, Sleep};
 use super::peers::Peers;
 use super::ring::LogRing;
 use crate::config::Config;
@@ -126,6 +126,7 @@ impl LeaderCore {
             self.poll(now)?;
         }
         self.publish(hub);
+        hub.renew_lease(self.sequencer.lease());
         if !self.has_served && self.sequencer.role(now).is_some() {
             self.has_served = true;
             hub.notify(Event::Serving);
@@ -172,8 +173,8 @@ impl LeaderCore {
             {
                 let (is_addressed, changes) = concern(&feed, core);
                 self.unseen[core] += changes;
-                let is_far_behind = self.unseen[core] > MAX_UNSEEN_CHANGES
-                    || mailbox.feed.len() > FEED_CAPACITY / 2;
+                let is_far_behind =
+                    self.unseen[core] > MAX_UNSEEN_CHANGES || mailbox.is_half_full();
                 if mailbox.wake(if is_addressed || is_far_behind {
                     Sleep::Deep
                 } else {
@@ -199,7 +200,7 @@ impl LeaderCore {
 }
 
 fn has_room(hub: &Hub) -> bool {
-    hub.mailboxes.iter().all(|mailbox| !mailbox.feed.is_full())
+    hub.mailboxes.iter().all(Mailbox::has_room)
 }
 
 /// Whether `core` must act on this even if it has no watches, and how many changes it holds.

@@ -6,6 +6,7 @@
 mod acceptor;
 mod admin;
 mod audit_log;
+mod backlog;
 mod clock;
 mod core;
 mod directories;

@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
+use std::time::Duration;
 
 use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 use ringkeeper_storage::command::ConnectionId;
+use socket2::SockRef;
 
 use super::acceptor::Permit;
 use super::transport::Transport;
@@ -140,6 +142,11 @@ impl Sockets {
         !self.readable.is_empty() || !self.unblocked.is_empty()
     }
 
+    /// No fewer than there are sockets.
+    pub fn slot_count(&self) -> usize {
+        self.slots.len()
+    }
+
     pub fn readable_count(&self) -> usize {
         self.readable.len()
     }
@@ -226,8 +233,14 @@ impl Sockets {
         let Some(socket) = self.slots[slot].as_mut().filter(|socket| socket.id == id) else {
             return;
         };
+        socket.is_blocked = socket.is_blocked && !shard.take_probe(id);
         let mut outcome = if socket.is_blocked { Ok(()) } else { socket.send(shard, now) };
         socket.wish = shard.wish(id);
+        if socket.wish == Wish::Reset {
+            // It fails only if the client has gone.
+            let _ = SockRef::from(&socket.stream).set_linger(Some(Duration::ZERO));
+            return self.close(slot, shard, now);
+        }
         if socket.wish == Wish::Finish {
             outcome = outcome.and_then(|()| socket.finish());
         }

@@ -14,6 +14,7 @@ use ringkeeper_storage::membership::MemberId;
 
 use super::Sequencer;
 use super::peer_message::{PeerMessage, ReportId};
+use super::shard_lag::ShardLag;
 use crate::config::Config;
 use crate::messages::{Feed, Mode, Service};
 use crate::time::{Moment, millis};
@@ -29,6 +30,9 @@ pub(super) struct Lease {
     /// Reports that count once this member has applied up to the leader's commit index of the time.
     awaiting_apply: VecDeque<(Moment, u64)>,
     confirmed_at: Option<Moment>,
+    /// The same, but without the wait for apply.
+    answered_at: Moment,
+    pub shard_lag: ShardLag,
     started_at: Moment,
     pub service: Service,
     pub announced_leader: Option<(MemberId, u64)>,
@@ -48,6 +52,8 @@ impl Lease {
             unconfirmed: HashMap::new(),
             awaiting_apply: VecDeque::new(),
             confirmed_at: None,
+            answered_at: Moment::START,
+            shard_lag: ShardLag::new(config.cores),
             started_at: now,
             service: if config.ensemble.is_some() { Service::DOWN } else { Service::STANDALONE },
             announced_leader: None,
@@ -57,6 +63,7 @@ impl Lease {
     pub fn confirmed(&mut self, process: ProcessId, report: ReportId, commit: u64) {
         if report.process == process {
             self.unconfirmed.retain(|_, heard_at| *heard_at >= report.sent_at);
+            self.answered_at = self.answered_at.max(report.sent_at);
             self.awaiting_apply.truncate(MAX_ROUNDS - 1);
             self.awaiting_apply.push_back((report.sent_at, commit));
         }
@@ -68,6 +75,23 @@ impl Lease {
 }
 
 impl Sequencer {
+    /// For [`Shard::renew_lease`](crate::shard::Shard::renew_lease). A follower that cannot keep up
+    /// must send its clients elsewhere, but no member is far ahead of the leader.
+    pub fn lease(&self) -> Moment {
+        match self.leadership {
+            Some(_) => self.lease.answered_at,
+            None => self.lease.service.confirmed_at,
+        }
+    }
+
+    pub(super) fn excuse_unheard(&mut self, now: Moment) {
+        let timeout_of = |id| self.state.sessions().get(id).map(|it| millis(it.timeout_ms.into()));
+        let excused = self.lease.shard_lag.excused(timeout_of, now);
+        if !excused.is_empty() {
+            self.note_activity(excused, now);
+        }
+    }
+
     pub(super) fn note_activity(&mut self, sessions: Vec<SessionId>, now: Moment) {
         if let Some(leadership) = &mut self.leadership {
             sessions.iter().for_each(|&id| leadership.expiry.touch(id, Duration::ZERO, now));
@@ -81,7 +105,8 @@ impl Sequencer {
     /// Repeats all that is unconfirmed, so that a confirmation covers the reports lost before it.
     pub(super) fn report_activity(&mut self, now: Moment) {
         let Some(leader) = self.consensus.leader() else { return };
-        let report = ReportId { process: self.process, sent_at: now };
+        let sent_at = self.lease.shard_lag.complete_through(now);
+        let report = ReportId { process: self.process, sent_at };
         let ages =
             self.lease.unconfirmed.iter().map(|(id, at)| (id.0, (now - *at).as_millis() as u32));
         let sessions = ages.collect();

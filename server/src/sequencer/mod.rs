@@ -19,6 +19,7 @@ pub mod measures;
 pub mod peer_message;
 mod reaper;
 mod reconfig;
+mod shard_lag;
 pub mod status;
 pub mod trail;
 mod transfer;
@@ -166,7 +167,13 @@ impl Sequencer {
             ToSequencer::Propose { shard, number, proposal } => {
                 self.forwarding.add((shard, number), proposal, now)
             }
-            ToSequencer::Activity(sessions) => self.note_activity(sessions, now),
+            ToSequencer::Activity(sessions) => {
+                self.lease.shard_lag.note_activity(&sessions, now);
+                self.note_activity(sessions, now);
+            }
+            ToSequencer::Heartbeat { shard, heard_through } => {
+                self.lease.shard_lag.note_heartbeat(shard, heard_through)
+            }
         }
     }
 
@@ -229,6 +236,7 @@ impl Sequencer {
 
     /// `wall_ms` is the wall clock, which goes into the entries proposed now.
     pub fn poll(&mut self, now: Moment, wall_ms: i64) -> Result<(), Fatal> {
+        self.excuse_unheard(now);
         self.tick(now);
         self.follow_role(now);
         self.forward(now);
@@ -320,6 +328,7 @@ impl Sequencer {
             }
             self.audit(&list, now);
             self.measure_quota(&list, now);
+            self.lease.shard_lag.follow(&list, now);
             if let Some(leadership) = &mut self.leadership {
                 leadership.expiry.follow(&list, &self.state, now);
             }

@@ -12,11 +12,12 @@ use ringkeeper_storage::command::ConnectionId;
 
 use super::backup::Backup;
 use super::digest_md5::Challenge;
+use super::input::{Input, Pause};
 use super::output::Output;
 use super::report::Traffic;
 use crate::time::{Moment, millis};
 
-/// Past either of these, a connection is not read from until some of its requests are answered.
+/// Past either of these, a connection is paused until some of its requests are answered.
 const MAX_PENDING_REQUESTS: usize = 2048;
 const MAX_PENDING_BYTES: usize = 2 << 20;
 /// The default `jute.maxbuffer` of the Java client, which hangs up on a longer reply.
@@ -29,10 +30,12 @@ pub(super) struct Connection {
     pub opened_at: Moment,
     pub identity: Rc<Identity>,
     pub phase: Phase,
-    /// Bytes received and not yet taken as requests.
-    pub input: Vec<u8>,
-    /// `input` starts with a whole request that must wait.
-    pub is_paused: bool,
+    pub input: Input,
+    pub pause: Option<Pause>,
+    /// The client sends nothing after `input`.
+    pub has_hung_up: bool,
+    /// It was closed while its client believed in a session, and so perhaps in a lock.
+    pub needs_warning: bool,
     pub output: Output,
     /// `output` has the reply to a reconfig, and waits until that has settled.
     pub is_held: bool,
@@ -72,7 +75,7 @@ pub(super) enum Phase {
     Word,
     /// The last output is being sent.
     Closing {
-        since: Moment,
+        until: Moment,
     },
     /// Nothing more will be sent.
     Dropped,
@@ -123,8 +126,10 @@ impl Connection {
             opened_at: now,
             identity: Identity::anonymous(address.ip()).into(),
             phase: Phase::AwaitingHandshake,
-            input: Vec::new(),
-            is_paused: false,
+            input: Input::default(),
+            pause: None,
+            has_hung_up: false,
+            needs_warning: false,
             output: Output::default(),
             is_held: false,
             counted_bytes: 0,
@@ -148,6 +153,17 @@ impl Connection {
         }
     }
 
+    #[inline]
+    pub fn is_paused(&self) -> bool {
+        self.pause.is_some()
+    }
+
+    /// `read_ahead_bytes` is what all of the shard's paused connections hold.
+    #[inline]
+    pub fn wants_input(&self, read_ahead_bytes: usize) -> bool {
+        self.pause.is_none_or(|pause| pause.reads_ahead && self.input.has_room(read_ahead_bytes))
+    }
+
     pub fn pending(&self) -> &VecDeque<Pending> {
         &self.pending
     }
@@ -168,7 +184,7 @@ impl Connection {
     }
 
     pub fn forget_requests(&mut self) {
-        (self.input, self.is_paused, self.backup) = (Vec::new(), false, None);
+        (self.input, self.pause, self.backup) = (Input::default(), None, None);
         (self.pending, self.pending_bytes) = (VecDeque::new(), 0);
     }
 

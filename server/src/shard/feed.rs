@@ -3,7 +3,7 @@
 
 use ringkeeper_protocol::acl::perms;
 use ringkeeper_protocol::wire::LENGTH_PREFIX;
-use ringkeeper_protocol::{EventType, OpCode, SessionId, WatchEvent, path};
+use ringkeeper_protocol::{EventType, OpCode, SessionId, WatchEvent, Zxid, path};
 use ringkeeper_storage::changes::{Change, ChangeList};
 use ringkeeper_storage::command::ConnectionId;
 use ringkeeper_storage::tree::Node;
@@ -13,10 +13,29 @@ use super::{Common, Shard, find};
 use crate::messages::{Feed, Mode, Service};
 use crate::time::Moment;
 
+/// A list is followed in steps of about this many events, since one change may have thousands.
+const EVENTS_PER_STEP: usize = 4096;
+
+/// Where to go on with a list that has been followed in part.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    changes: usize,
+    reply_bytes: usize,
+    zxid: Zxid,
+}
+
 impl Shard {
-    pub fn handle_feed(&mut self, feed: &Feed, now: Moment) {
+    /// Says whether it has finished with `feed`. If not, the next call must bring the same one,
+    /// and any other call before that must follow [`Self::set_behind`].
+    #[must_use]
+    pub fn handle_feed(&mut self, feed: &Feed, now: Moment) -> bool {
         match feed {
-            Feed::Changes(list) => self.follow(list, now),
+            Feed::Changes(list) => {
+                self.follow(list, now);
+                if self.cursor.is_some() {
+                    return false;
+                }
+            }
             Feed::Service(service) => self.change_service(*service, now),
             Feed::Replace { tree, zxid } => {
                 // The changes between the two trees are unknown, so no watch or reply can be right.
@@ -29,27 +48,54 @@ impl Shard {
         }
         self.readmit(now);
         self.enforce_budget(now);
+        true
+    }
+
+    /// While a shard is behind the feed it takes only pings and handshakes, since a read could
+    /// miss a write that another core has acknowledged.
+    #[inline]
+    pub fn set_behind(&mut self, is_behind: bool, now: Moment) {
+        if std::mem::replace(&mut self.common.is_behind, is_behind) && !is_behind {
+            let connections = self.connections.iter().map(|(_, connection)| connection);
+            let waiting = connections.filter(|one| one.is_paused() && one.has_room());
+            let waiting: Vec<_> = waiting.map(|connection| connection.id).collect();
+            waiting.into_iter().for_each(|id| self.resume(id, now));
+        }
     }
 
     fn follow(&mut self, list: &ChangeList, now: Moment) {
         let own = list.origin.filter(|origin| origin.shard == self.common.outbox.origin().shard);
-        let mut replies = list.replies.as_slice();
-        let mut answered = Vec::new();
-        for change in &list.changes {
+        let mut finished_zxid = self.common.zxid;
+        let start = Cursor { changes: 0, reply_bytes: 0, zxid: finished_zxid };
+        let start = self.cursor.take().unwrap_or(start);
+        self.common.zxid = start.zxid;
+        let mut replies = &list.replies[start.reply_bytes..];
+        let (mut answered, mut events) = (std::mem::take(&mut self.answered), 0);
+        for (position, change) in list.changes.iter().enumerate().skip(start.changes) {
+            if events >= EVENTS_PER_STEP {
+                let reply_bytes = list.replies.len() - replies.len();
+                self.cursor =
+                    Some(Cursor { changes: position, reply_bytes, zxid: self.common.zxid });
+                // A ping's reply must not name a transaction whose events are yet to be queued.
+                (self.common.zxid, self.answered) = (finished_zxid, answered);
+                return;
+            }
             match change {
-                Change::Begin(zxid) => self.common.zxid = *zxid,
+                Change::Begin(zxid) => {
+                    finished_zxid = std::mem::replace(&mut self.common.zxid, *zxid)
+                }
                 Change::Updated(node) => drop(self.common.tree.put(node.clone())),
                 Change::DataSet(node) => {
                     self.common.tree.put(node.clone());
-                    self.notify(node, EventType::NodeDataChanged, now);
+                    events += self.notify(node, EventType::NodeDataChanged, now);
                 }
                 Change::Created(node) => {
                     self.common.tree.put(node.clone());
-                    self.notify_with_parent(node, EventType::NodeCreated, now);
+                    events += self.notify_with_parent(node, EventType::NodeCreated, now);
                 }
                 Change::Deleted(node) => {
                     self.common.tree.remove(&node.path);
-                    self.notify_with_parent(node, EventType::NodeDeleted, now);
+                    events += self.notify_with_parent(node, EventType::NodeDeleted, now);
                 }
                 Change::SessionEnded(session) => {
                     self.disconnect_session(*session, "its session has expired", now);
@@ -69,7 +115,7 @@ impl Shard {
                     self.on_connection(*connection, &mut answered, |common, connection| {
                         common.attach(connection, *session, *generation, now);
                     });
-                    self.next_sweep = self.next_sweep.min(self.first_check_of(*connection));
+                    self.schedule_first_check(*connection);
                 }
                 Change::Refused { connection, why } => {
                     self.on_connection(*connection, &mut answered, |common, connection| {
@@ -95,13 +141,13 @@ impl Shard {
         let Some(connection) = find(&mut self.connections, id) else { return };
         act(&mut self.common, connection);
         self.common.settle(connection);
-        if connection.is_paused && paused.last() != Some(&id) {
+        if connection.is_paused() && paused.last() != Some(&id) {
             paused.push(id);
         }
     }
 
     fn resume(&mut self, id: ConnectionId, now: Moment) {
-        if let Some(connection) = find(&mut self.connections, id).filter(|one| one.is_paused) {
+        if let Some(connection) = find(&mut self.connections, id).filter(|one| one.is_paused()) {
             self.common.take_input(connection, &[], now);
             self.common.touch(connection, now);
             self.common.settle(connection);
@@ -119,22 +165,22 @@ impl Shard {
         }
     }
 
-    fn notify_with_parent(&mut self, node: &Node, event: EventType, now: Moment) {
+    fn notify_with_parent(&mut self, node: &Node, event: EventType, now: Moment) -> usize {
         if self.common.watches.is_empty() {
-            return;
+            return 0;
         }
-        self.notify(node, event, now);
+        let events = self.notify(node, event, now);
         let parent = path::parent(&node.path).and_then(|parent| self.common.tree.get(parent));
-        if let Some(parent) = parent.cloned() {
-            self.notify(&parent, EventType::NodeChildrenChanged, now);
-        }
+        let Some(parent) = parent.cloned() else { return events };
+        events + self.notify(&parent, EventType::NodeChildrenChanged, now)
     }
 
-    /// A watcher who may not read the node hears nothing, though a one-shot watch is used up.
+    /// Returns how many watchers were due the event. One who may not read the node hears nothing,
+    /// though a one-shot watch is used up.
     #[inline]
-    fn notify(&mut self, node: &Node, kind: EventType, now: Moment) {
+    fn notify(&mut self, node: &Node, kind: EventType, now: Moment) -> usize {
         if self.common.watches.is_empty() {
-            return;
+            return 0;
         }
         let (mut due, mut frame) = (Vec::new(), Vec::new());
         self.common.watches.fire(&node.path, kind, &mut due);
@@ -142,7 +188,7 @@ impl Shard {
             WatchEvent { kind, path: node.path.as_str().into() }
                 .encode_frame(self.common.zxid, &mut frame);
         }
-        for id in due {
+        for &id in &due {
             if let Some(connection) = find(&mut self.connections, id)
                 && connection.session().is_some()
                 && self.common.allows(&node.acl, &connection.identity, perms::READ)
@@ -153,6 +199,7 @@ impl Shard {
                 self.enforce_budget(now);
             }
         }
+        due.len()
     }
 
     fn disconnect_session(&mut self, session: SessionId, why: &str, now: Moment) {
@@ -162,7 +209,7 @@ impl Shard {
                 true => tracing::debug!("{connection} has closed its session"),
                 false => tracing::info!("closing the connection from {connection}: {why}"),
             }
-            self.common.close(connection, now);
+            self.common.cut_off(connection, now);
         }
     }
 

@@ -87,8 +87,14 @@ impl Common {
     ) {
         let Phase::Connecting { reply, since } = &connection.phase else { return };
         let (reply, since) = (ConnectResponse { session: id, ..reply.clone() }, *since);
+        let session = Session::new(&reply, Some(generation), since);
+        // A renewed lease would not show that the session has ended in a change yet to come.
+        if now >= self.service.confirmed_at.max(since) + session.timeout / 2 {
+            let why = format_args!("this member took half the session's timeout to answer it");
+            return self.close_because(connection, why, now);
+        }
         self.by_session.insert(id, connection.id);
-        self.open(connection, &reply, Session::new(&reply, Some(generation), since), now);
+        self.open(connection, &reply, session, now);
     }
 
     fn open(
@@ -98,7 +104,8 @@ impl Common {
         session: Session,
         now: Moment,
     ) {
-        (connection.phase, connection.active_at) = (Phase::Open(session), now);
+        connection.phase = Phase::Open(session);
+        self.touch(connection, now);
         connection.output.bytes().put_frame(|out| reply.encode(out));
         self.count_sent(connection);
         tracing::debug!("{connection} is connected, with a timeout of {} ms", reply.timeout_ms);

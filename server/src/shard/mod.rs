@@ -2,9 +2,11 @@
 //!
 //! A shard does no I/O. Its driver calls it in this order, each turn:
 //! 1. [`Shard::handle_feed`] for everything published, and again after each read from a socket
-//!    and before [`Shard::receive`], so that a read reflects every write acknowledged anywhere;
-//! 2. [`Shard::handle_timeout`], and [`Shard::next_message`] until the sequencer has them all;
-//! 3. for each of [`Shard::next_due`]: send its [`Shard::output`], then heed [`Shard::wish`].
+//!    and before [`Shard::receive`], so that a read reflects every write acknowledged anywhere.
+//!    If there is no time for it all, [`Shard::set_behind`] says so;
+//! 2. [`Shard::handle_timeout`], and [`Shard::end_reads`] once every ready socket has been read;
+//! 3. [`Shard::next_message`] until the sequencer has them all;
+//! 4. for each of [`Shard::next_due`]: send its [`Shard::output`], then heed [`Shard::wish`].
 
 pub(crate) mod auth;
 mod backup;
@@ -12,9 +14,11 @@ mod connection;
 mod digest_md5;
 mod feed;
 mod handshake;
+mod input;
 mod outbox;
 mod output;
 mod reads;
+mod recursive;
 pub mod report;
 mod requests;
 mod timers;
@@ -24,6 +28,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::time::Duration;
 
 use hashbrown::HashMap;
 use rand::Rng;
@@ -41,11 +46,14 @@ use connection::{Connection, Phase};
 use outbox::Outbox;
 use output::Output;
 use report::{Arrivals, Timings, Traffic};
+use timers::Timers;
 use watches::Watches;
 
 /// Unsent output over all shards. Past its share, a shard drops the client that is furthest behind.
 const OUTPUT_BUDGET_BYTES: usize = 128 << 20;
 const MIN_OUTPUT_BUDGET_BYTES: usize = 16 << 20;
+/// For a closing connection's client to read what is left.
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(5);
 const SLOT_BITS: u32 = 24;
 
 /// A small number that no other open connection of the shard has.
@@ -63,14 +71,19 @@ pub enum Wish {
     Finish,
     /// Close the socket, and call [`Shard::remove`].
     Close,
+    /// The same, but abortively. A plain close would reach a slow reader only after all that the
+    /// kernel still holds for it, and its lock may have passed on by then.
+    Reset,
 }
 
 pub struct Shard {
     connections: Slab<Connection>,
     common: Common,
     accepted: u64,
-    next_sweep: Moment,
-    next_activity_report: Moment,
+    timers: Timers,
+    cursor: Option<feed::Cursor>,
+    /// Paused connections that the list being followed has answered.
+    answered: Vec<ConnectionId>,
 }
 
 /// All of a shard but its connections, so that one connection can be worked on beside it.
@@ -79,6 +92,9 @@ struct Common {
     tree: Tree,
     zxid: Zxid,
     service: Service,
+    /// See [`Shard::renew_lease`].
+    renewed_at: Moment,
+    is_behind: bool,
     watches: Watches,
     outbox: Outbox,
     by_session: HashMap<SessionId, ConnectionId>,
@@ -91,6 +107,8 @@ struct Common {
     backups: Rc<()>,
     held_bytes: usize,
     output_budget: usize,
+    /// At least the input that paused connections have read ahead. Each sweep counts it afresh.
+    read_ahead_bytes: usize,
     traffic: Traffic,
     timings: Timings,
     arrivals: Arrivals,
@@ -133,6 +151,9 @@ impl Shard {
             tree: seed.tree,
             zxid: seed.zxid,
             service: if config.ensemble.is_some() { Service::DOWN } else { Service::STANDALONE },
+            renewed_at: Moment::START,
+            is_behind: false,
+            read_ahead_bytes: 0,
             watches: Watches::default(),
             by_session: HashMap::new(),
             due_for_io: VecDeque::new(),
@@ -150,8 +171,8 @@ impl Shard {
             rng,
             secret: seed.secret,
         };
-        let (next_sweep, next_activity_report) = (Moment::START, Moment::START);
-        Shard { connections: Slab::new(), common, accepted: 0, next_sweep, next_activity_report }
+        let (connections, timers, cursor, answered) = Default::default();
+        Shard { connections, common, accepted: 0, timers, cursor, answered }
     }
 
     pub fn accept(&mut self, address: SocketAddr, now: Moment) -> ConnectionId {
@@ -179,6 +200,9 @@ impl Shard {
     /// Takes bytes from a connection whose wish is to read or to finish.
     pub fn receive(&mut self, id: ConnectionId, bytes: &[u8], now: Moment) {
         if let Some(connection) = find(&mut self.connections, id) {
+            if connection.is_paused() {
+                self.common.read_ahead_bytes += bytes.len();
+            }
             self.common.take_input(connection, bytes, now);
             self.common.touch(connection, now);
             self.common.settle(connection);
@@ -186,20 +210,12 @@ impl Shard {
         }
     }
 
-    /// The client will send no more. It may still read.
+    /// The client will send no more. It may still read, and what it has sent is still taken.
     pub fn receive_end(&mut self, id: ConnectionId, now: Moment) {
         let Some(connection) = find(&mut self.connections, id) else { return };
-        match (&connection.phase, connection.input.len()) {
-            (Phase::Word | Phase::Closing { .. } | Phase::Dropped, _) => {}
-            (_, 0) => {
-                connection.note_loss("the client hung up");
-                self.common.close(connection, now);
-            }
-            (_, left) => {
-                let why = format_args!("it hung up in the middle of a frame, {left} bytes in");
-                self.common.close_because(connection, why, now);
-            }
-        }
+        connection.has_hung_up = true;
+        self.common.take_input(connection, &[], now);
+        self.common.settle(connection);
     }
 
     /// Forgets a connection whose socket is closed. Its session lives on.
@@ -236,8 +252,8 @@ impl Shard {
     pub fn sent(&mut self, id: ConnectionId, count: usize, now: Moment) {
         let Some(connection) = find(&mut self.connections, id) else { return };
         connection.output.consume(count);
-        if connection.is_paused {
-            // Its pings are not being read, but a client that takes its replies is alive.
+        if connection.is_paused() {
+            // Its pings may not be read, but a client that takes its replies is alive.
             self.common.touch(connection, now);
             self.common.take_input(connection, &[], now);
         }
@@ -247,14 +263,22 @@ impl Shard {
         }
     }
 
+    /// Whether to try sending although the socket was full. The kernel reports room only once a
+    /// third of its buffer is free, which can take a slow reader longer than its session's timeout.
+    pub fn take_probe(&mut self, id: ConnectionId) -> bool {
+        let pause = find(&mut self.connections, id).and_then(|one| one.pause.as_mut());
+        pause.is_some_and(|pause| std::mem::take(&mut pause.wants_probe))
+    }
+
     pub fn wish(&mut self, id: ConnectionId) -> Wish {
         let Some(connection) = find(&mut self.connections, id) else { return Wish::Close };
         match connection.phase {
+            Phase::Dropped if connection.needs_warning => Wish::Reset,
             Phase::Dropped => Wish::Close,
             Phase::Closing { .. } if connection.output.is_empty() => Wish::Finish,
             Phase::Closing { .. } | Phase::Word => Wish::Wait,
-            _ if connection.is_paused => Wish::Wait,
-            _ => Wish::Read,
+            _ if connection.wants_input(self.common.read_ahead_bytes) => Wish::Read,
+            _ => Wish::Wait,
         }
     }
 
@@ -330,18 +354,36 @@ impl Common {
 
     /// Sends what is queued, then closes. Requests that are still waiting go unanswered.
     fn close(&mut self, connection: &mut Connection, now: Moment) {
+        let mut until = now + CLOSING_TIMEOUT;
         match &connection.phase {
             Phase::Closing { .. } | Phase::Dropped => return,
-            Phase::Open(session) => drop(self.by_session.remove(&session.id)),
+            Phase::Open(session) => {
+                self.by_session.remove(&session.id);
+                if session.generation.is_some() && !session.is_ending {
+                    // Its pings no longer count, so its client must know well within the timeout.
+                    until = until.min(now + session.timeout / 6).min(self.cut_off_at(session));
+                    connection.needs_warning = true;
+                }
+            }
             _ => {}
         }
         if let Some(session) = connection.session().filter(|_| connection.queued.as_active) {
             self.outbox.activity(vec![session.id]);
         }
-        connection.phase = Phase::Closing { since: now };
+        connection.phase = Phase::Closing { until };
         connection.forget_requests();
         self.watches.remove_connection(connection.id);
         self.settle(connection);
+    }
+
+    /// Closes, and gives a client that believes in its session only until the next sweep to read.
+    fn cut_off(&mut self, connection: &mut Connection, now: Moment) {
+        self.close(connection, now);
+        if let Phase::Closing { until } = &mut connection.phase
+            && connection.needs_warning
+        {
+            *until = now;
+        }
     }
 
     fn close_because(&mut self, connection: &mut Connection, why: fmt::Arguments<'_>, now: Moment) {

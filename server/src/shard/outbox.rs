@@ -7,6 +7,7 @@ use ringkeeper_storage::command::{Batch, Caller, Handshake, Origin, Switches};
 
 use super::connection::{Connection, Phase};
 use crate::messages::{Proposal, ToSequencer};
+use crate::time::Moment;
 
 /// A batch is applied in one go, so it must stay small enough not to hold up reads.
 const MAX_BATCH_REQUESTS: usize = 512;
@@ -102,6 +103,11 @@ impl Outbox {
 
     pub fn activity(&mut self, sessions: Vec<SessionId>) {
         self.messages.push_back(ToSequencer::Activity(sessions));
+    }
+
+    pub fn heartbeat(&mut self, heard_through: Moment) {
+        let shard = self.batch.origin.shard;
+        self.messages.push_back(ToSequencer::Heartbeat { shard, heard_through });
     }
 
     pub fn has_messages(&self) -> bool {

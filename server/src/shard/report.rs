@@ -144,7 +144,7 @@ fn describe(connection: &Connection) -> ConnectionReport {
     ConnectionReport {
         address: connection.address,
         is_secure: connection.is_secure,
-        is_reading: !connection.is_paused,
+        is_reading: !connection.is_paused(),
         queued: connection.pending().len(),
         opened_at: connection.opened_at,
         session: connection.session().map(|session| (session.id, session.timeout)),

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
+use ringkeeper_protocol::codes::xid;
 use ringkeeper_protocol::wire::{LENGTH_PREFIX, split_frame};
 use ringkeeper_protocol::{
     DecodeError, ErrorCode, OpCode, Reader, Request, RequestHeader, Text, Zxid,
@@ -11,12 +12,11 @@ use ringkeeper_storage::access::Identity;
 
 use super::Common;
 use super::connection::{Connection, Pending, Phase};
+use super::input::{Pause, is_ping};
 use super::report::LastReply;
 use crate::time::Moment;
 use crate::words::Question;
 
-/// An idle connection gives back an input buffer larger than this.
-const KEPT_CAPACITY: usize = 16 << 10;
 /// A handshake record, and its major version.
 const TLS_HELLO: [u8; 2] = [0x16, 3];
 
@@ -33,26 +33,40 @@ impl Common {
     /// Takes as many requests as it can from the connection's buffered input, then `arrived`.
     pub(super) fn take_input(&mut self, connection: &mut Connection, arrived: &[u8], now: Moment) {
         let mut buffered = std::mem::take(&mut connection.input);
-        if buffered.is_empty() {
+        if buffered.bytes().is_empty() {
             // Nearly always whole frames arrive, and then nothing is copied.
             let used = self.take_frames(connection, arrived, now);
-            buffered.extend_from_slice(&arrived[used..]);
+            buffered.append(&arrived[used..]);
         } else {
-            buffered.extend_from_slice(arrived);
-            let used = self.take_frames(connection, &buffered, now);
-            buffered.drain(..used);
-        }
-        if buffered.is_empty() {
-            buffered.shrink_to(KEPT_CAPACITY);
+            buffered.append(arrived);
+            let used = self.take_frames(connection, buffered.bytes(), now);
+            buffered.consume(used);
         }
         if !matches!(connection.phase, Phase::Closing { .. } | Phase::Dropped | Phase::Word) {
             connection.input = buffered;
+            if connection.has_hung_up && !connection.is_paused() {
+                self.end_input(connection, now);
+            }
+        }
+    }
+
+    #[cold]
+    fn end_input(&mut self, connection: &mut Connection, now: Moment) {
+        match connection.input.bytes().len() {
+            0 => {
+                connection.note_loss("the client hung up");
+                self.close(connection, now);
+            }
+            left => {
+                let why = format_args!("it hung up in the middle of a frame, {left} bytes in");
+                self.close_because(connection, why, now);
+            }
         }
     }
 
     /// Returns how many bytes it has used.
     fn take_frames(&mut self, connection: &mut Connection, input: &[u8], now: Moment) -> usize {
-        connection.is_paused = false;
+        let pause = connection.pause.take();
         if matches!(connection.phase, Phase::AwaitingHandshake)
             && let Some(question) = Question::recognise(input, &connection.identity)
         {
@@ -81,13 +95,14 @@ impl Common {
             };
             let taken = match &connection.phase {
                 Phase::AwaitingHandshake => self.handshake(connection, frame, now),
+                Phase::Open(_) if self.is_behind && !is_ping(frame) => Taken::Later,
                 Phase::Open(session) if !session.is_ending && connection.has_room() => {
                     self.request(connection, frame, now)
                 }
                 _ => Taken::Later,
             };
             if taken == Taken::Later {
-                connection.is_paused = true;
+                connection.pause = pause.filter(|_| used == 0).or(Some(Pause::new(now)));
                 break;
             }
             connection.traffic.received += 1;
@@ -195,6 +210,18 @@ impl Common {
         let decoded = header.and_then(|header| Request::decode(header.opcode, &mut reader));
         self.answer(connection, &pending, decoded, &identity, now);
         self.timings.reads.record_time(now - pending.received_at);
+    }
+
+    /// Answers the pings that were read ahead, out of their turn.
+    pub(super) fn answer_unread_pings(&mut self, connection: &mut Connection, now: Moment) {
+        for _ in 0..connection.input.remove_pings(self.rules.max_frame_bytes) {
+            connection.reply(xid::PING, self.zxid, |_| ());
+            connection.traffic.received += 1;
+            self.traffic.received += 1;
+            self.count_sent(connection);
+        }
+        // The request that had to wait may have been one of them.
+        self.take_input(connection, &[], now);
     }
 
     #[inline]

@@ -1,13 +1,14 @@
 //! Which of a shard's connections watch which paths.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 
 use hashbrown::{HashMap, HashSet};
-use ringkeeper_protocol::{EventType, path};
+use ringkeeper_protocol::EventType;
 use ringkeeper_storage::command::ConnectionId;
 
+use super::recursive::RecursiveIndex;
 use super::report::WatchCounts;
 
 /// A set of the four kinds of watch, which are independent of each other.
@@ -29,10 +30,34 @@ pub struct Watches {
     ledger: Ledger,
 }
 
+/// Ordered by mode, so that an event costs nothing for the watches that it does not concern.
+/// Packed, since a server may hold millions.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C, packed)]
+struct Watch {
+    mode: Modes,
+    id: ConnectionId,
+}
+
 #[derive(Default)]
 struct Watchers {
-    modes: BTreeMap<ConnectionId, Modes>,
+    watches: BTreeSet<Watch>,
     listed: usize,
+}
+
+fn each_of(modes: Modes) -> impl Iterator<Item = Modes> {
+    [DATA, CHILD, PERSISTENT, RECURSIVE].into_iter().filter(move |mode| modes & mode != 0)
+}
+
+impl Watchers {
+    fn modes_of(&self, id: ConnectionId) -> Modes {
+        each_of(ANY).filter(|&mode| self.watches.contains(&Watch { mode, id })).sum()
+    }
+
+    fn with(&self, mode: Modes) -> impl Iterator<Item = ConnectionId> {
+        let from = self.watches.range(Watch { mode, id: ConnectionId(0) }..);
+        from.take_while(move |watch| watch.mode == mode).map(|watch| watch.id)
+    }
 }
 
 /// All that follows from `by_path`.
@@ -42,6 +67,7 @@ struct Ledger {
     /// How many watches there are of each mode, by the position of its bit.
     counts: [usize; 4],
     listed: WatchCounts,
+    recursive: RecursiveIndex,
 }
 
 #[derive(Default)]
@@ -63,22 +89,30 @@ fn step(count: &mut usize, change: isize) -> isize {
 }
 
 impl Ledger {
-    /// Gives a connection's `modes` on `path` a new value, and returns what it then holds.
+    /// Changes a connection's modes on `path`, and returns what it then holds.
     fn set(
         &mut self,
         id: ConnectionId,
-        (path, listed_on_path): (&str, &mut usize),
-        modes: &mut Modes,
+        (path, watchers): (&str, &mut Watchers),
+        before: Modes,
         after: Modes,
     ) -> &mut Held {
-        let before = std::mem::replace(modes, after);
+        watchers.watches.extend(each_of(after & !before).map(|mode| Watch { mode, id }));
+        for mode in each_of(before & !after) {
+            watchers.watches.remove(&Watch { mode, id });
+        }
+        match (before & RECURSIVE, after & RECURSIVE) {
+            (0, RECURSIVE) => self.recursive.add(path),
+            (RECURSIVE, 0) => self.recursive.remove(path),
+            _ => {}
+        }
         for (bit, count) in self.counts.iter_mut().enumerate() {
             step(count, isize::from(after >> bit & 1) - isize::from(before >> bit & 1));
         }
         let held = self.by_connection.entry(id).or_default();
         let change = isize::from(is_listed(after)) - isize::from(is_listed(before));
         step(&mut self.listed.watches, change);
-        step(&mut self.listed.paths, step(listed_on_path, change));
+        step(&mut self.listed.paths, step(&mut watchers.listed, change));
         step(&mut self.listed.connections, step(&mut held.listed, change));
         if after == 0 {
             held.paths.remove(path);
@@ -101,8 +135,8 @@ impl Watches {
 
     pub fn listed(&self) -> impl Iterator<Item = (&str, ConnectionId)> {
         self.by_path.iter().flat_map(|(path, watchers)| {
-            let listed = watchers.modes.iter().filter(|(_, modes)| is_listed(**modes));
-            listed.map(|(id, _)| (&**path, *id))
+            let listed = each_of(ANY & !CHILD).flat_map(|mode| watchers.with(mode));
+            BTreeSet::from_iter(listed).into_iter().map(|id| (&**path, id))
         })
     }
 
@@ -122,9 +156,8 @@ impl Watches {
         let key =
             self.by_path.get_key_value(path).map_or_else(|| path.into(), |(key, _)| key.clone());
         let watchers = self.by_path.entry(key.clone()).or_default();
-        let modes = watchers.modes.entry(id).or_default();
-        let before = *modes;
-        let held = self.ledger.set(id, (path, &mut watchers.listed), modes, before | mode);
+        let before = watchers.modes_of(id);
+        let held = self.ledger.set(id, (path, watchers), before, before | mode);
         if before == 0 {
             held.bytes += path.len() + WATCH_OVERHEAD_BYTES;
             held.paths.insert(key);
@@ -133,23 +166,21 @@ impl Watches {
     }
 
     pub fn has(&self, id: ConnectionId, path: &str, wanted: Modes) -> bool {
-        let modes = self.by_path.get(path).and_then(|watchers| watchers.modes.get(&id));
-        modes.is_some_and(|modes| modes & wanted != 0)
+        self.by_path.get(path).is_some_and(|watchers| watchers.modes_of(id) & wanted != 0)
     }
 
     /// Returns whether there was anything to remove.
     pub fn remove(&mut self, id: ConnectionId, path: &str, unwanted: Modes) -> bool {
         let Some(watchers) = self.by_path.get_mut(path) else { return false };
-        let Some(modes) = watchers.modes.get_mut(&id) else { return false };
-        let before = *modes;
-        self.ledger.set(id, (path, &mut watchers.listed), modes, before & !unwanted);
-        if *modes == 0 {
-            watchers.modes.remove(&id);
-            if watchers.modes.is_empty() {
-                self.by_path.remove(path);
-            }
+        let before = watchers.modes_of(id);
+        if before & unwanted == 0 {
+            return false;
         }
-        before & unwanted != 0
+        self.ledger.set(id, (path, watchers), before, before & !unwanted);
+        if watchers.watches.is_empty() {
+            self.by_path.remove(path);
+        }
+        true
     }
 
     pub fn remove_connection(&mut self, id: ConnectionId) {
@@ -160,7 +191,8 @@ impl Watches {
         self.ledger.by_connection.remove(&id);
     }
 
-    /// Fills `due` with each connection that is due this event, once, and uses up one-shot watches.
+    /// Fills an empty `due` with each connection that is due this event, once, and uses up one-shot
+    /// watches.
     pub fn fire(&mut self, path: &str, event: EventType, due: &mut Vec<ConnectionId>) {
         let matching = match event {
             EventType::NodeCreated | EventType::NodeDataChanged => DATA | PERSISTENT | RECURSIVE,
@@ -168,32 +200,71 @@ impl Watches {
             EventType::NodeChildrenChanged => CHILD | PERSISTENT,
         };
         let one_shot = matching & (DATA | CHILD);
-        if let Some(Watchers { modes: watchers, listed }) = self.by_path.get_mut(path) {
-            watchers.retain(|&id, modes| {
-                let before = *modes;
-                due.extend((before & matching != 0).then_some(id));
+        if let Some(watchers) = self.by_path.get_mut(path) {
+            due.extend(each_of(one_shot).flat_map(|mode| watchers.with(mode)));
+            for &id in due.iter() {
+                let before = watchers.modes_of(id);
                 if before & one_shot != 0 {
-                    self.ledger.set(id, (path, listed), modes, before & !one_shot);
+                    self.ledger.set(id, (path, watchers), before, before & !one_shot);
                 }
-                *modes != 0
-            });
-            if watchers.is_empty() {
+            }
+            due.extend(each_of(matching & !one_shot).flat_map(|mode| watchers.with(mode)));
+            if watchers.watches.is_empty() {
                 self.by_path.remove(path);
             }
         }
-        if matching & RECURSIVE != 0 && self.ledger.counts[RECURSIVE.ilog2() as usize] != 0 {
-            let above = path::ancestors(path).filter_map(|above| self.by_path.get(above));
-            let above = above.flat_map(|watchers| &watchers.modes);
-            due.extend(above.filter(|(_, modes)| **modes & RECURSIVE != 0).map(|(id, _)| *id));
-            due.sort_unstable();
-            due.dedup();
+        if matching & RECURSIVE != 0 {
+            let above = self.ledger.recursive.above(path).filter_map(|it| self.by_path.get(it));
+            due.extend(above.flat_map(|watchers| watchers.with(RECURSIVE)));
         }
+        // This sort merges runs that are in order already.
+        due.sort();
+        due.dedup();
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use ringkeeper_protocol::path;
+
     use super::*;
+
+    #[test]
+    fn an_event_reaches_just_those_that_a_plain_list_of_watches_names() {
+        use EventType::*;
+        let valid = ["/", "/a", "/b", "/ab", "/a/a", "/a/b", "/b/a", "/a/a/a", "/a/a/a/b"];
+        let watchable = [&valid[..], &["", "a", "//", "/a/", "a/a"]].concat();
+        let (mut rng, mut watches) = (fastrand::Rng::with_seed(2), Watches::default());
+        let mut list = BTreeSet::new();
+        for _ in 0..20_000 {
+            let (id, mode) = (ConnectionId(rng.u64(..5)), 1 << rng.u8(..4));
+            let watched = watchable[rng.usize(..watchable.len())];
+            if rng.u8(..4) == 0 {
+                watches.add(id, watched, mode);
+                list.insert((id, watched, mode));
+            } else {
+                assert_eq!(watches.remove(id, watched, mode), list.remove(&(id, watched, mode)));
+            }
+            let changed = valid[rng.usize(..valid.len())];
+            let event = [NodeDataChanged, NodeDeleted, NodeChildrenChanged][rng.usize(..3)];
+            let mut expected = Vec::new();
+            list.retain(|&(id, watched, mode)| {
+                let is_above = path::ancestors(changed).any(|above| above == watched);
+                let fires = match mode {
+                    DATA => watched == changed && event != NodeChildrenChanged,
+                    CHILD => watched == changed && event != NodeDataChanged,
+                    PERSISTENT => watched == changed,
+                    _ => (watched == changed || is_above) && event != NodeChildrenChanged,
+                };
+                expected.extend(fires.then_some(id));
+                !fires || mode >= PERSISTENT
+            });
+            expected.dedup();
+            let mut due = Vec::new();
+            watches.fire(changed, event, &mut due);
+            assert_eq!(due, expected, "{event:?} on {changed}");
+        }
+    }
 
     #[test]
     fn the_counts_agree_with_the_list() {

@@ -165,6 +165,14 @@ impl Client {
         }
     }
 
+    /// Asks for more than the server and its kernel will hold for one connection.
+    pub fn ask_for_much(&mut self, outside: &mut Outside) {
+        let value = create("/large", &[0; 2000], CreateMode::Persistent);
+        self.ask(Purpose::Other, &Request::Write(value), outside);
+        let read = Request::Read(Read::new(OpCode::GetData, "/large", false));
+        (0..200).for_each(|_| self.ask(Purpose::Other, &read, outside));
+    }
+
     fn work(&mut self, outside: &mut Outside) {
         if !self.is_set_up {
             for path in KEYS.into_iter().chain(["/writes", "/lock"]) {

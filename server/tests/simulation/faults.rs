@@ -20,7 +20,7 @@ const OUTAGE_DELAY: Time = 100 * MS;
 pub enum Profile {
     /// One leader at a time is killed or stopped. No other server's client may be disconnected.
     Elections,
-    /// Disks stall too. No live session may expire.
+    /// Disks stall, cores lag and clients read slowly too. No live session may expire.
     Stalls,
     Chaos,
 }
@@ -43,10 +43,13 @@ pub enum Fault {
 }
 
 /// The milder profiles draw from the start of this list.
-pub const NAMES: [&str; 16] = [
+pub const NAMES: [&str; 19] = [
     "kill",
     "stop",
     "stalled disk",
+    "slow core",
+    "stuck core",
+    "slow reader",
     "power cut",
     "power cut everywhere",
     "full disk",
@@ -79,7 +82,7 @@ impl World {
         let (leader, rng) = (self.leader(), &mut self.outside.rng);
         let (choices, pause) = match self.profile {
             Profile::Elections => (2, rng.u64(2 * SECOND..3 * SECOND)),
-            Profile::Stalls => (3, rng.u64(SECOND..3 * SECOND)),
+            Profile::Stalls => (6, rng.u64(SECOND..3 * SECOND)),
             Profile::Chaos => (
                 NAMES.len(),
                 if rng.u8(..3) == 0 { rng.u64(..10 * MS) } else { rng.u64(..900 * MS) },
@@ -90,7 +93,7 @@ impl World {
         let victim = victim.unwrap_or_else(|| rng.usize(..self.servers.len()));
         let longest = [50 * MS, 700 * MS, 5 * SECOND][rng.usize(..3)];
         let lasting = rng.u64(
-            ..if self.profile == Profile::Chaos || name == "stalled disk" {
+            ..if self.profile == Profile::Chaos || !matches!(name, "kill" | "stop") {
                 longest
             } else {
                 700 * MS
@@ -118,6 +121,17 @@ impl World {
             "kill" | "power cut" => server.kill(name == "power cut", lasting, outside),
             "stop" => server.begin_stop(outside),
             "stalled disk" => server.disk_stalled_until = now + lasting * 2,
+            "slow core" => {
+                let cores = &mut server.process.as_mut()?.cores;
+                outside.rng.choice(cores)?.slow_until = now + lasting * 2;
+            }
+            // For the first core, which holds the sequencer, that would be a freeze.
+            "stuck core" => server.process.as_mut()?.cores[1].stuck_until = now + lasting * 2,
+            "slow reader" => {
+                let reader = outside.history.holder.unwrap_or(client);
+                outside.network.slow_until.insert(reader, now + lasting * 2);
+                self.clients[reader].ask_for_much(outside);
+            }
             // Slow disks first, so that much is acknowledged while some are behind.
             "power cut everywhere" => {
                 let slow =

@@ -67,7 +67,7 @@ pub struct History {
     pub live_sessions: BTreeSet<SessionId>,
     ended_sessions: BTreeSet<SessionId>,
     session_wires: BTreeSet<usize>,
-    holder: Option<usize>,
+    pub holder: Option<usize>,
     /// A frozen or unpowered server cannot warn its clients, so until then one may wrongly
     /// believe that it holds the lock.
     pub unwarned_until: Time,

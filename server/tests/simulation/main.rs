@@ -5,6 +5,7 @@
 
 mod checks;
 mod client;
+mod core;
 mod faults;
 mod history;
 mod lock;

@@ -1,6 +1,6 @@
 //! Connections as TCP gives them: ordered and lossless until they end, but slow or stuck.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::world::{Event, MS, Outside, SECOND, Time, World};
 
@@ -38,6 +38,8 @@ pub struct Network {
     pub blocked: BTreeSet<(usize, usize)>,
     /// Added to every packet between servers.
     pub lag: Time,
+    /// Until when the link to each client is slow.
+    pub slow_until: BTreeMap<usize, Time>,
 }
 
 impl Outside {
@@ -65,6 +67,11 @@ impl Outside {
 }
 
 impl Network {
+    pub fn is_slow(&self, wire: usize, now: Time) -> bool {
+        let Party::Client(client) = self.wires[wire].to else { return false };
+        self.slow_until.get(&client).is_some_and(|until| now < *until)
+    }
+
     fn is_blocked(&self, wire: usize) -> bool {
         match self.wires[wire] {
             Wire { from: Party::Server(from), to: Party::Server(to), .. } => {

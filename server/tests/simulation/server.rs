@@ -1,7 +1,6 @@
 //! One simulated machine: a disk, and a process that drives the real logic as the runtime does.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,12 +9,11 @@ use fastrand::Rng;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use ringkeeper::config::{Config, Properties};
-use ringkeeper::messages::Feed;
 use ringkeeper::sequencer::{Done, Effect, Job, Sequencer};
-use ringkeeper::shard::{Seed, Shard, Wish};
+use ringkeeper::shard::{Seed, Shard};
 use ringkeeper::startup::{self, StartError};
 use ringkeeper::time::Moment;
-use ringkeeper_storage::command::{ConnectionId, Switches};
+use ringkeeper_storage::command::Switches;
 use ringkeeper_storage::disk::{Disk, MemoryDisk};
 use ringkeeper_storage::error::Doing;
 use ringkeeper_storage::files::Files;
@@ -23,6 +21,7 @@ use ringkeeper_storage::log::GroupWrite;
 use ringkeeper_storage::membership::MemberId;
 use ringkeeper_storage::{StoreError, archive};
 
+use crate::core::Core;
 use crate::faults::Profile;
 use crate::network::{Packet, Party};
 use crate::world::{Event, MS, Outside, SECOND, Time};
@@ -45,7 +44,7 @@ pub struct Server {
 
 pub struct Process {
     pub sequencer: Sequencer,
-    shards: Vec<(Shard, VecDeque<Rc<Feed>>)>,
+    pub cores: Vec<Core>,
     started_at: Time,
     wall_offset_ms: i64,
     inbox: VecDeque<(usize, Packet)>,
@@ -55,8 +54,6 @@ pub struct Process {
     /// The wire to each peer, and whom the sequencer wants dialled.
     links: BTreeMap<usize, usize>,
     targets: Vec<usize>,
-    /// The wire to each client.
-    sockets: BTreeMap<usize, (usize, ConnectionId)>,
     flush: Option<(Time, GroupWrite)>,
     jobs: [VecDeque<(Time, Job)>; 2],
     /// Audit lines that are lost if the process ends before then.
@@ -167,19 +164,18 @@ impl Server {
         let shard = |index| {
             Shard::new(&self.config, index, seed.clone(), StdRng::seed_from_u64(rng.u64(..)))
         };
-        let shards = (0..SHARDS as u16).map(shard).map(|shard| (shard, VecDeque::new())).collect();
-        let (inbox, links, targets, sockets, flush, jobs) = Default::default();
+        let cores = (0..SHARDS as u16).map(shard).map(Core::new).collect();
+        let (inbox, links, targets, flush, jobs) = Default::default();
         self.process = Some(Process {
             wall_offset_ms: WALL_CLOCK_START_MS + rng.i64(-60_000..60_000),
             sequencer: Sequencer::new(&self.config, opened, seed.process, rng, Moment::START),
             started_at: outside.now,
             next_turn: Time::MAX,
             second_shard_at: Time::MAX,
-            shards,
+            cores,
             inbox,
             links,
             targets,
-            sockets,
             flush,
             jobs,
             audit: None,
@@ -191,7 +187,8 @@ impl Server {
     /// Ends the process. Unless the power is cut too, its kernel resets its connections.
     pub fn kill(&mut self, cut_power: bool, down_for: Time, outside: &mut Outside) {
         if let Some(process) = self.process.take().filter(|_| !cut_power) {
-            let open = process.links.into_values().chain(process.sockets.into_keys());
+            let open =
+                process.links.into_values().chain(process.cores.iter().flat_map(Core::wires));
             open.chain(process.inbox.iter().map(|(wire, _)| wire ^ 1))
                 .for_each(|wire| outside.send(wire, Packet::Reset));
         }
@@ -279,25 +276,28 @@ impl Process {
         while let Some((wire, packet)) = self.inbox.pop_front() {
             match outside.network.wires[wire].from {
                 Party::Server(peer) => self.hear_peer(peer, wire ^ 1, packet, now, outside),
-                Party::Client(_) => self.hear_client(wire ^ 1, packet, now, outside),
+                Party::Client(_) => self.hear_client(wire ^ 1, packet, outside),
             }
         }
         if outside.now >= stalled_until {
             self.finish_disk_work(files, disk, now, outside)?;
         }
-        self.run_shard(0, now, outside);
+        self.cores[0].turn(&mut self.sequencer, now, outside);
         if outside.now >= self.second_shard_at {
             self.second_shard_at = Time::MAX;
-            self.run_shard(1, now, outside);
+            self.cores[1].turn(&mut self.sequencer, now, outside);
         }
         let wall_ms = self.wall_offset_ms + (outside.now / MS) as i64;
         self.sequencer.poll(now, wall_ms).unwrap_or_else(|fatal| panic!("{fatal}"));
         self.carry_out_effects(files, disk, outside)?;
-        while let Some(feed) = self.sequencer.next_feed().map(Rc::new) {
+        while self.cores.iter().all(|core| core.has_room(outside.now))
+            && let Some(feed) = self.sequencer.next_feed().map(Rc::new)
+        {
             outside.history.observe(&feed);
-            self.shards.iter_mut().for_each(|(_, queue)| queue.push_back(Rc::clone(&feed)));
+            self.cores.iter_mut().for_each(|core| core.publish(&feed));
         }
-        let [first, second] = [0, 1].map(|index| self.shard_deadline(index, outside.now));
+        let [first, second] =
+            [0, 1].map(|index| self.cores[index].deadline(|at| self.time_of(at), outside.now));
         self.second_shard_at = self.second_shard_at.min(second.saturating_add(outside.delay(150)));
         let disk_work = self
             .flush
@@ -310,12 +310,6 @@ impl Process {
             .min(self.second_shard_at)
             .min(disk_work)
             .min(self.time_of(self.sequencer.deadline())))
-    }
-
-    fn shard_deadline(&self, index: usize, now: Time) -> Time {
-        let (shard, feed) = &self.shards[index];
-        let has_work = !feed.is_empty() || shard.has_messages() || shard.due_count() != 0;
-        if has_work { now } else { self.time_of(shard.deadline()).max(now) }
     }
 
     fn hear_peer(
@@ -348,56 +342,12 @@ impl Process {
         }
     }
 
-    fn hear_client(&mut self, wire: usize, packet: Packet, now: Moment, outside: &mut Outside) {
-        match (packet, self.sockets.get(&wire).copied()) {
-            (Packet::Open, _) => {
-                let index = outside.rng.usize(..SHARDS);
-                let id =
-                    self.shards[index].0.accept((Ipv4Addr::LOCALHOST, wire as u16).into(), now);
-                self.sockets.insert(wire, (index, id));
-            }
-            (Packet::Bytes(bytes), Some((index, id))) => {
-                let shard = self.caught_up(index, now);
-                let (first, second) = bytes.split_at(outside.rng.usize(..=bytes.len()));
-                [first, second].into_iter().for_each(|part| shard.receive(id, part, now));
-            }
-            (_, Some((index, id))) => {
-                self.sockets.remove(&wire);
-                self.shards[index].0.remove(id, now);
-            }
-            (Packet::Bytes(_), None) => outside.send(wire, Packet::Reset),
-            (_, None) => {}
-        }
-    }
-
-    fn caught_up(&mut self, index: usize, now: Moment) -> &mut Shard {
-        let (shard, queue) = &mut self.shards[index];
-        queue.drain(..).for_each(|feed| shard.handle_feed(&feed, now));
-        shard
-    }
-
-    fn run_shard(&mut self, index: usize, now: Moment, outside: &mut Outside) {
-        self.caught_up(index, now).handle_timeout(now);
-        let shard = &mut self.shards[index].0;
-        while let Some(id) = shard.next_due() {
-            let Some((&wire, _)) = self.sockets.iter().find(|(_, socket)| **socket == (index, id))
-            else {
-                continue;
-            };
-            let bytes = shard.output(id).to_vec();
-            if !bytes.is_empty() {
-                shard.sent(id, bytes.len(), now);
-                outside.send(wire, Packet::Bytes(bytes));
-            }
-            if matches!(shard.wish(id), Wish::Finish | Wish::Close) {
-                outside.history.closed_by_server(wire);
-                outside.send(wire, Packet::Reset);
-                self.sockets.remove(&wire);
-                shard.remove(id, now);
-            }
-        }
-        while let Some(message) = shard.next_message() {
-            self.sequencer.handle_shard(message, now);
+    fn hear_client(&mut self, wire: usize, packet: Packet, outside: &mut Outside) {
+        match (self.cores.iter_mut().find(|core| core.has(wire)), &packet) {
+            (Some(core), _) => core.hear(wire, packet),
+            (None, Packet::Open) => self.cores[outside.rng.usize(..SHARDS)].hear(wire, packet),
+            (None, Packet::Bytes(_)) => outside.send(wire, Packet::Reset),
+            (None, _) => {}
         }
     }
 
