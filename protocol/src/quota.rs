@@ -29,10 +29,14 @@ pub struct Figures(pub BTreeMap<String, i64>);
 impl Figures {
     pub fn parse(data: &[u8]) -> Self {
         let text = String::from_utf8_lossy(data);
+        Figures(Figures::pairs(&text).map(|(key, value)| (key.to_owned(), value)).collect())
+    }
+
+    /// The keys and values in `text`. Of two with one key, the later counts.
+    pub fn pairs(text: &str) -> impl Iterator<Item = (&str, i64)> {
         let pairs =
             text.split([',', ';']).filter_map(|pair| pair.trim_end_matches('=').split_once('='));
-        let number = |value: &str| value.trim().parse().unwrap_or(UNLIMITED);
-        Figures(pairs.map(|(key, value)| (key.trim().to_owned(), number(value))).collect())
+        pairs.map(|(key, value)| (key.trim(), value.trim().parse().unwrap_or(UNLIMITED)))
     }
 
     pub fn get(&self, key: &str) -> i64 {

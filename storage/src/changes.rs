@@ -3,7 +3,7 @@
 use ringkeeper_protocol::{SessionId, Zxid};
 
 use crate::command::{Caller, ConnectionId, Origin};
-use crate::state::Excess;
+use crate::state::{Excess, OverLimit};
 use crate::tree::NodeRef;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +65,8 @@ pub struct ChangeList {
     pub touches_sessions: bool,
     pub is_audit: bool,
     pub excess: Option<Excess>,
+    /// The last write that was refused for what it would cost.
+    pub over_limit: Option<OverLimit>,
     /// Only for an origin that keeps an audit log.
     pub deeds: Vec<Deed>,
 }

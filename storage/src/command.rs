@@ -12,7 +12,10 @@ use crate::membership::{Member, MemberId};
 use crate::state::Position;
 
 /// The newest version of the apply rules that this build knows.
-pub const RULES_VERSION: u32 = 1;
+pub const RULES_VERSION: u32 = 2;
+/// The version that brought the limits on a request's cost. Every build that can join a cluster
+/// knows it, so a leader raises the rules to it before all else, without asking the members.
+pub const LIMITING_RULES_VERSION: u32 = 2;
 
 /// The SHA-256 of a session's password, which itself is never stored.
 pub type PasswordHash = [u8; 32];

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ringkeeper_storage::archive;
-use ringkeeper_storage::command::{ArchivedBatch, Directive, Entry, RULES_VERSION, Stamp};
+use ringkeeper_storage::command::{
+    ArchivedBatch, Directive, Entry, LIMITING_RULES_VERSION, RULES_VERSION, Stamp,
+};
 use ringkeeper_storage::membership::{DiskId, MemberId, participants};
 
 use super::Sequencer;
@@ -31,6 +33,8 @@ pub(super) struct Leadership {
     inbox: VecDeque<(Proposal, Moment)>,
     inbox_bytes: usize,
     directives: Vec<Directive>,
+    /// Whether the log may not yet have turned on the limits on a request's cost.
+    lacks_limits: bool,
     pub expiry: Expiry,
     reaper: Reaper,
     pub rounds: Rounds,
@@ -70,6 +74,7 @@ impl Sequencer {
             inbox: VecDeque::new(),
             inbox_bytes: 0,
             directives: Vec::new(),
+            lacks_limits: self.state.rules_version() < LIMITING_RULES_VERSION,
             expiry: Expiry::new(&self.state, now),
             reaper: Reaper::new(&self.config.reaper, now),
             rounds: Rounds::default(),
@@ -136,6 +141,9 @@ impl Sequencer {
         let is_admitting = self.may_propose() && self.is_established() && !is_stalled;
         leadership.expiry.advance(now, is_admitting);
         if self.may_propose() {
+            if std::mem::take(&mut leadership.lacks_limits) {
+                self.propose(Directive::RaiseRules(LIMITING_RULES_VERSION), Bytes::new(), wall_ms);
+            }
             self.propose_batches(&mut leadership, now, wall_ms);
             self.propose_directives(&mut leadership, wall_ms);
         }

@@ -21,6 +21,7 @@ pub struct Measures {
     /// Batches of this server's in which a write passed a soft quota, and a hard one.
     pub quota_excesses: [u64; 2],
     next_quota_warning: Moment,
+    next_limit_warning: Moment,
     pub flush_time: Histogram,
     /// From when a shard of this server hands over a batch until it has been applied.
     pub commit_time: Histogram,
@@ -61,8 +62,16 @@ impl Sequencer {
         measures.unpublished_changes.record(self.feed.len() as u64);
     }
 
+    /// Reports this server's own writes that passed a quota or a limit on their cost.
     pub(super) fn measure_quota(&mut self, list: &ChangeList, now: Moment) {
-        let Some(excess) = list.excess.as_ref().filter(|_| list.origin.is_some()) else { return };
+        if list.origin.is_none() {
+            return;
+        }
+        if let Some(refusal) = list.over_limit.filter(|_| now >= self.measures.next_limit_warning) {
+            self.measures.next_limit_warning = now + QUOTA_WARNING_INTERVAL;
+            tracing::warn!("{refusal}");
+        }
+        let Some(excess) = &list.excess else { return };
         self.measures.quota_excesses[usize::from(excess.is_hard)] += 1;
         if now >= self.measures.next_quota_warning {
             self.measures.next_quota_warning = now + QUOTA_WARNING_INTERVAL;

@@ -18,6 +18,8 @@ use crate::time::Moment;
 
 /// While this much waits for the file, no new entry is taken. So no line is ever dropped.
 const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
+/// A multi's first line names all of the caller's identities, and its other lines this much.
+const MAX_REPEATED_USERS_BYTES: usize = 512;
 
 type Fields = Vec<(&'static str, String)>;
 
@@ -146,13 +148,17 @@ fn lines_of(deed: &Deed, wall_ms: i64) -> Option<Vec<String>> {
     let identity = &deed.caller.identity;
     let address = java_address(identity.address);
     let names = identity.credentials.iter().filter(|held| held.scheme != SUPER).map(name_of);
-    let caller = [
-        ("session", SessionId(deed.caller.session).to_string()),
-        ("user", std::iter::once(address.as_str()).chain(names).collect::<Vec<_>>().join(",")),
-        ("ip", address),
-    ];
+    let users = std::iter::once(address.as_str()).chain(names).collect::<Vec<_>>().join(",");
+    let short_users = match users.len() {
+        ..=MAX_REPEATED_USERS_BYTES => users.clone(),
+        _ => format!("{}...", &users[..users.floor_char_boundary(MAX_REPEATED_USERS_BYTES)]),
+    };
+    let session = SessionId(deed.caller.session).to_string();
+    let callers = std::iter::once(users).chain(std::iter::repeat(short_users));
+    let callers = callers
+        .map(|users| vec![("session", session.clone()), ("user", users), ("ip", address.clone())]);
     let result = if succeeded { "success" } else { "failure" };
-    let lines = operations.into_iter().map(|fields| [&caller[..], &fields].concat());
+    let lines = callers.zip(operations).map(|(caller, fields)| [caller, fields].concat());
     Some(lines.map(|fields| line(fields, result, wall_ms)).collect())
 }
 

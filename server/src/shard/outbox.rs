@@ -65,11 +65,11 @@ impl Outbox {
     /// Submits a request from a connection whose session is in the log.
     pub fn request(&mut self, connection: &mut Connection, body: &[u8], is_reconfig: bool) {
         let Phase::Open(session) = &mut connection.phase else { return };
-        let mut bytes = body.len();
+        // A batch holds the identities once, but what each request may cost grows with them.
+        let bytes = body.len() + connection.identity.size();
         let last_caller = self.batch.callers.last().map(|caller| caller.connection);
         if std::mem::take(&mut self.caller_is_stale) || last_caller != Some(connection.id) {
             let identity = (*connection.identity).clone();
-            bytes += identity.credentials.iter().map(|held| 32 + held.id.len()).sum::<usize>();
             self.batch.callers.push(Caller {
                 connection: connection.id,
                 session: session.id.0,

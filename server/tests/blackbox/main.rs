@@ -23,6 +23,7 @@ macro_rules! with_one_and_four_shards {
 mod admin;
 mod bad_clients;
 mod cluster;
+mod costly_requests;
 mod crashes;
 mod files;
 mod greedy_clients;

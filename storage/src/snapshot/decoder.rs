@@ -3,6 +3,7 @@
 use ringkeeper_protocol::{SessionId, Zxid};
 use triomphe::Arc;
 
+use super::acls::AclReader;
 use super::{ArchivedChunk, ArchivedNodeChunk, KindRecord, NodeRecord, Prologue, open_chunk};
 use crate::access::AclList;
 use crate::archive::{self, Malformed};
@@ -14,6 +15,7 @@ use crate::tree::{Counters, Kind, Node};
 pub struct Decoder {
     number: u32,
     state: Option<State>,
+    acls: AclReader,
     /// The nodes from the root down that still lack children, and how many each will have.
     unfinished: Vec<(Node, usize)>,
 }
@@ -34,7 +36,7 @@ impl Decoder {
                 }
             }
             (ArchivedChunk::Nodes(chunk), Some(state)) => {
-                add_nodes(chunk, &mut state.nodes, &mut self.unfinished)?;
+                add_nodes(chunk, &mut state.nodes, &mut self.acls, &mut self.unfinished)?;
             }
             (ArchivedChunk::Footer { digest }, Some(state)) => {
                 if state.digest() != digest.to_native() {
@@ -59,10 +61,10 @@ fn empty_state(prologue: Prologue) -> State {
 fn add_nodes(
     chunk: &ArchivedNodeChunk,
     nodes: &mut Nodes,
+    acls: &mut AclReader,
     unfinished: &mut Vec<(Node, usize)>,
 ) -> Result<(), Malformed> {
-    let acls: Vec<_> = archive::owned(&chunk.acls)?;
-    let acls: Vec<_> = acls.into_iter().map(|entries| nodes.acls.intern(entries)).collect();
+    acls.begin_chunk(archive::owned(&chunk.acls)?, &mut nodes.acls);
     let outside = || Malformed::new("a node lies outside its chunk");
     let mut bytes = chunk.bytes.as_slice();
     let mut take = |length: u32| bytes.split_off(..length as usize).ok_or_else(outside);
@@ -77,7 +79,7 @@ fn add_nodes(
             "/",
             name,
         ]);
-        let mut node = node_of(&record, &path, acls.get(record.acl as usize).ok_or_else(outside)?);
+        let mut node = node_of(&record, &path, acls.get(record.acl).ok_or_else(outside)?);
         node.set_data(record.data_len.map(&mut take).transpose()?);
         parent.into_iter().for_each(|parent| parent.add_child(node.path.clone()));
         unfinished.push((node, record.child_count as usize));

@@ -1,9 +1,9 @@
 //! Turns a frozen copy of the state into chunks, a little at a time.
 
-use hashbrown::HashMap;
 use imbl::OrdSet;
 use ringkeeper_protocol::{SessionId, Zxid, path};
 
+use super::acls::AclWriter;
 use super::{CHUNK_HEADER, Chunk, KindRecord, NodeChunk, NodeRecord, Prologue, checksum};
 use crate::archive;
 use crate::state::{Past, Position, Session, State};
@@ -24,6 +24,7 @@ pub struct Encoder {
     index: Index,
     /// The siblings still to visit at each level of the walk.
     levels: Vec<<OrdSet<NodePath> as IntoIterator>::IntoIter>,
+    acls: AclWriter,
     digest: Option<u64>,
     /// A replica keeps no digest, so a backup adds up its own on the way.
     is_backup: bool,
@@ -46,6 +47,7 @@ impl Encoder {
             sessions: state.sessions.sorted().into_iter(),
             index: state.tree().index().clone(),
             levels: vec![OrdSet::unit(NodePath::from(path::ROOT)).into_iter()],
+            acls: AclWriter::default(),
             digest: Some(state.digest()),
             is_backup: false,
             number: 0,
@@ -85,9 +87,9 @@ impl Encoder {
     }
 
     fn next_nodes(&mut self) -> NodeChunk {
-        let (mut chunk, mut acl_places, mut size) = (NodeChunk::default(), HashMap::new(), 0);
+        let (mut chunk, mut size) = (NodeChunk::default(), 0);
         let target = if self.is_backup { BACKUP_CHUNK_BYTES } else { CHUNK_TARGET_BYTES };
-        while size < target
+        while size + self.acls.chunk_bytes() < target
             && let Some(siblings) = self.levels.last_mut()
         {
             let Some(path) = siblings.next() else {
@@ -95,11 +97,7 @@ impl Encoder {
                 continue;
             };
             let node = self.index.get(&path).expect("every listed child exists");
-            let acl = *acl_places.entry(node.acl.as_ptr()).or_insert_with(|| {
-                size += node.acl.entries.iter().map(|entry| 32 + entry.id.len()).sum::<usize>();
-                chunk.acls.push(node.acl.entries.clone());
-                chunk.acls.len() as u32 - 1
-            });
+            let acl = self.acls.place_of(&node.acl);
             if self.is_backup {
                 self.digest = self.digest.map(|sum| sum.wrapping_add(node.digest()));
             }
@@ -110,7 +108,7 @@ impl Encoder {
             chunk.nodes.push(record_of(node, name, acl));
             self.levels.extend(node.children().map(|children| children.paths.clone().into_iter()));
         }
-        chunk
+        NodeChunk { acls: self.acls.end_chunk(), ..chunk }
     }
 }
 

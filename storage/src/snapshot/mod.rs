@@ -1,5 +1,6 @@
 //! Snapshots: a run of checked chunks, the same in a file and on the way to a peer.
 
+mod acls;
 mod decoder;
 mod encoder;
 
@@ -59,7 +60,7 @@ struct NodeChunk {
 struct NodeRecord {
     name_len: u32,
     data_len: Option<u32>,
-    /// A place in the chunk's `acls`.
+    /// A place in the chunk's `acls`, or with the top bit set, in those of all chunks so far.
     acl: u32,
     child_count: u32,
     kind: KindRecord,

@@ -10,13 +10,13 @@ use ringkeeper_protocol::{
 
 use super::State;
 use super::base::LOST_EPOCHS_MARGIN;
+use super::requester::Requester;
 use super::transaction::Transaction;
-use super::writes::Requester;
 use crate::archive::{self, Malformed};
 use crate::changes::{Change, ChangeList, Deed, Refusal};
 use crate::command::{
-    ArchivedBatch, Caller, Directive, Entry, Handshake, Origin, ProcessId, RULES_VERSION, Reap,
-    Stamp, Switches,
+    ArchivedBatch, Caller, Directive, Entry, Handshake, LIMITING_RULES_VERSION, Origin, ProcessId,
+    RULES_VERSION, Reap, Stamp, Switches,
 };
 use crate::membership::{Member, MemberId, Membership};
 
@@ -90,10 +90,11 @@ struct Applier<'a> {
 impl Applier<'_> {
     /// Takes the next zxid and runs `change` under it, with the buffer for a reply's body.
     fn transact<T>(&mut self, change: impl FnOnce(&mut Transaction<'_>, &mut Vec<u8>) -> T) -> T {
-        let State { nodes, zxid, .. } = self.state;
+        let State { nodes, zxid, rules_version, .. } = self.state;
         let after_begin = self.list.changes.len() + 1;
         let mut transaction =
             Transaction::begin(nodes, zxid, self.stamp.time_ms, &mut self.list.changes);
+        transaction.has_limits = *rules_version >= LIMITING_RULES_VERSION;
         let result = change(&mut transaction, &mut self.list.replies);
         if let Some(excess) = transaction.excess.take() {
             self.list.excess = Some(*excess);
@@ -131,7 +132,10 @@ impl Applier<'_> {
             Directive::RaiseRules(version) if *version > RULES_VERSION => {
                 return Err(ApplyError::NewerRules(*version));
             }
-            Directive::RaiseRules(version) => self.state.rules_version = *version,
+            Directive::RaiseRules(version) => {
+                // A new leader may propose this before it has applied a later version.
+                self.state.rules_version = self.state.rules_version.max(*version);
+            }
             Directive::Seed { members, voter } => self.seed(members, *voter),
         }
         Ok(())
@@ -213,14 +217,14 @@ impl Applier<'_> {
         let mut reader = Reader::new(body);
         let header = RequestHeader::decode(&mut reader).map_err(Malformed::new)?;
         let session = SessionId(caller.session);
-        let by = Requester { session, identity: &caller.identity, switches };
+        let mut by = Requester::new(caller, switches, body.len());
         let start = self.list.replies.len();
         let body_start = start + 4 + ReplyHeader::SIZE;
         self.list.replies.resize(body_start, 0);
         let result = match Request::decode(header.opcode, &mut reader) {
-            Ok(Request::Write(write)) => self.transact(|t, out| t.write(&write, &by, out)),
-            Ok(Request::Multi(writes)) => self.transact(|t, out| t.multi(writes, &by, out)),
-            Ok(Request::Reconfig { .. }) => self.reconfig(&by),
+            Ok(Request::Write(write)) => self.transact(|t, out| t.write(&write, &mut by, out)),
+            Ok(Request::Multi(writes)) => self.transact(|t, out| t.multi(writes, &mut by, out)),
+            Ok(Request::Reconfig { .. }) => self.reconfig(&mut by),
             Ok(Request::Sync { path }) => {
                 self.list.replies.put_text(&path);
                 Ok(())
@@ -232,6 +236,9 @@ impl Applier<'_> {
             // Only a multi gets here undecodable, and it takes a zxid, as in ZooKeeper.
             _ => self.transact(|_, _| Err(ErrorCode::MarshallingError)),
         };
+        if let Some(over_limit) = by.over_limit() {
+            self.list.over_limit = Some(over_limit);
+        }
         if self.list.origin.is_some() {
             let err = result.err().map_or(0, ErrorCode::code);
             let header = ReplyHeader { xid: header.xid, zxid: self.state.zxid, err };
@@ -275,7 +282,7 @@ impl Applier<'_> {
         }
     }
 
-    fn reconfig(&mut self, by: &Requester<'_>) -> Result<(), ErrorCode> {
+    fn reconfig(&mut self, by: &mut Requester<'_>) -> Result<(), ErrorCode> {
         let mut next = match self.check_reconfig(by) {
             Ok(next) => next,
             Err(error) => return self.transact(|_, _| Err(error)),
@@ -292,7 +299,7 @@ impl Applier<'_> {
         Ok(())
     }
 
-    fn check_reconfig(&self, by: &Requester<'_>) -> Result<Membership, ErrorCode> {
+    fn check_reconfig(&self, by: &mut Requester<'_>) -> Result<Membership, ErrorCode> {
         if !by.switches.has(Switches::RECONFIG) {
             return Err(ErrorCode::ReconfigDisabled);
         }

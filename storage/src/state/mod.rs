@@ -2,11 +2,15 @@
 
 mod apply;
 mod base;
+mod limits;
 pub(crate) mod nodes;
 mod quotas;
+mod requester;
 mod sessions;
+mod subtrees;
 mod terms;
 mod transaction;
+mod trie;
 mod writes;
 
 use std::cmp::Ordering;
@@ -17,6 +21,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 
 pub use apply::ApplyError;
 pub use base::BASE_POSITION;
+pub use limits::{Limit, OverLimit};
 use nodes::Nodes;
 pub use quotas::Excess;
 pub use sessions::{Session, Sessions};

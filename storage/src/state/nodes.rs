@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use ringkeeper_protocol::acl::perms;
-use ringkeeper_protocol::{Zxid, path, quota};
+use ringkeeper_protocol::{Zxid, path};
 
-use crate::access::{AclEntry, AclTable};
+use super::quotas::Limited;
+use super::subtrees::Subtrees;
+use crate::access::{AclEntry, AclTable, LargeAcls};
 use crate::tree::{Kind, Node, NodePath, NodeRef, Tree};
 
 #[derive(Clone, Debug)]
@@ -16,8 +18,9 @@ pub(crate) struct Nodes {
     pub digest: u64,
     /// Containers and TTL nodes without children: all that the reaper need look at.
     pub reapable: BTreeSet<NodePath>,
-    /// The paths that have a quota's limits node.
-    pub limited: BTreeSet<String>,
+    pub(super) limited: Limited,
+    pub(super) subtrees: Subtrees,
+    pub(super) large_acls: LargeAcls,
 }
 
 fn is_reapable(node: &Node) -> bool {
@@ -26,8 +29,9 @@ fn is_reapable(node: &Node) -> bool {
 
 impl Nodes {
     pub fn bare() -> Self {
-        let (digest, reapable, limited) = Default::default();
-        Nodes { tree: Tree::bare(), acls: AclTable::new(), digest, reapable, limited }
+        let (digest, reapable, limited, subtrees, large_acls) = Default::default();
+        let (tree, acls) = (Tree::bare(), AclTable::new());
+        Nodes { tree, acls, digest, reapable, limited, subtrees, large_acls }
     }
 
     /// The four built-in nodes, with `config` as the data of `/zookeeper/config`.
@@ -53,21 +57,34 @@ impl Nodes {
 
     pub fn put(&mut self, node: NodeRef) -> Option<NodeRef> {
         self.digest = self.digest.wrapping_add(node.digest());
-        let reapable = is_reapable(&node).then(|| node.path.clone());
-        let limited = quota::limited_by(&node.path, quota::LIMITS).map(String::from);
+        let may_be_reaped = is_reapable(&node);
+        self.large_acls.add(&node.acl);
+        let (path, bytes) = (node.path.clone(), node.data_len() as i64);
         let old = self.tree.put(node);
-        old.iter().for_each(|old| self.forget(old));
-        self.reapable.extend(reapable);
-        self.limited.extend(limited);
+        match &old {
+            Some(old) => {
+                self.forget(old);
+                self.subtrees.add(&path, [0, bytes - old.data_len() as i64]);
+            }
+            None => {
+                self.subtrees.add(&path, [1, bytes]);
+                self.limited.note(&path, true);
+            }
+        }
+        self.reapable.extend(may_be_reaped.then_some(path));
         old
     }
 
     pub fn remove(&mut self, path: &str) -> Option<NodeRef> {
-        self.tree.remove(path).inspect(|old| self.forget(old))
+        let old = self.tree.remove(path)?;
+        self.forget(&old);
+        self.subtrees.add(path, [-1, -(old.data_len() as i64)]);
+        self.limited.note(path, false);
+        Some(old)
     }
 
-    /// Changes anything but a node's path, data and kind. The node is copied only if it is
-    /// shared, so a transaction that removes many of its children copies it once.
+    /// Changes a node's children or counters. The node is copied only if it is shared, so a
+    /// transaction that adds or removes many of its children copies it once.
     pub fn edit(&mut self, path: &str, change: impl FnOnce(&mut Node)) -> NodePath {
         let node = NodeRef::make_mut(self.tree.get_mut(path).expect("the caller has found it"));
         let (old_digest, was_reapable) = (node.digest(), is_reapable(node));
@@ -86,8 +103,6 @@ impl Nodes {
         if is_reapable(old) {
             self.reapable.remove(&old.path);
         }
-        if let Some(limited) = quota::limited_by(&old.path, quota::LIMITS) {
-            self.limited.remove(limited);
-        }
+        self.large_acls.remove(&old.acl);
     }
 }

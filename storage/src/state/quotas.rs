@@ -2,14 +2,13 @@
 
 use std::fmt;
 
-use ringkeeper_protocol::path;
 use ringkeeper_protocol::quota::{self, Figures, LIMITS, MEASURES, STATS, UNLIMITED};
 
+use super::limits::MAX_QUOTA_TEXT_BYTES;
 use super::nodes::Nodes;
+use super::subtrees::{Usage, sum};
+use super::trie::Trie;
 use crate::tree::{Node, NodeRef};
-
-/// A change in the count of nodes and in the bytes of data, in the order of [`MEASURES`].
-pub(super) type Growth = [i64; 2];
 
 /// A write that passed a soft limit, or was refused by a hard one.
 #[derive(Debug)]
@@ -33,65 +32,124 @@ impl fmt::Display for Excess {
     }
 }
 
-fn figures(node: &Node) -> Figures {
-    Figures::parse(node.data().map_or(&[], |data| data))
+/// The paths that have a quota's limits node.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Limited(Trie<Quotas>);
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Quotas {
+    is_here: bool,
+    here_or_below: isize,
+}
+
+impl Limited {
+    /// Notes that the node at `path`, which may be any node, has come or gone.
+    #[inline]
+    pub fn note(&mut self, path: &str, exists: bool) {
+        let Some(limited) = quota::limited_by(path, LIMITS) else { return };
+        self.0.edit_along(limited, |so_far, old| Quotas {
+            is_here: if so_far.len() == limited.len() { exists } else { old.is_here },
+            here_or_below: old.here_or_below + if exists { 1 } else { -1 },
+        });
+    }
+
+    #[inline]
+    fn nearest<'a>(&self, path: &'a str) -> Option<&'a str> {
+        if self.0.is_empty() {
+            return None;
+        }
+        self.0.along(path).filter(|(_, quotas)| quotas.is_here).last().map(|(limited, _)| limited)
+    }
+}
+
+/// Whether `data` is more than the node at `path` may hold, because that is a quota's.
+#[inline]
+pub(super) fn is_overlong(path: &str, data: Option<&[u8]>) -> bool {
+    data.is_some_and(|data| data.len() > MAX_QUOTA_TEXT_BYTES)
+        && [LIMITS, STATS].iter().any(|name| quota::limited_by(path, name).is_some())
+}
+
+/// The values of `keys` in a quota's node. Text that was stored overlong is read only in part.
+fn figures<const N: usize>(node: &Node, keys: [&str; N], has_limits: bool) -> [i64; N] {
+    let mut data = node.data().map_or(&[][..], |data| data);
+    if has_limits && data.len() > MAX_QUOTA_TEXT_BYTES {
+        // A number that was cut short would be a lower limit.
+        let end = data[..=MAX_QUOTA_TEXT_BYTES].iter().rposition(|byte| b",;".contains(byte));
+        data = &data[..end.unwrap_or(0)];
+    }
+    let mut values = [UNLIMITED; N];
+    for (key, value) in Figures::pairs(&String::from_utf8_lossy(data)) {
+        if let Some(place) = keys.iter().position(|sought| *sought == key) {
+            values[place] = value;
+        }
+    }
+    values
+}
+
+fn usage_in(stats: &Node, has_limits: bool) -> Usage {
+    figures(stats, MEASURES.map(|(measure, _)| measure), has_limits)
+}
+
+fn with_usage(stats: &Node, [count, bytes]: Usage) -> NodeRef {
+    stats.with_data(Some(format!("count={count},bytes={bytes}").as_bytes())).into()
+}
+
+/// Version 1 of the rules keeps whatever else a client has written there.
+fn with_usage_and_other_keys(stats: &Node, usage: Usage) -> NodeRef {
+    let mut all = Figures::parse(stats.data().map_or(&[], |data| data));
+    all.0.extend(MEASURES.map(|(measure, _)| measure.into()).into_iter().zip(usage));
+    stats.with_data(Some(all.to_string().as_bytes())).into()
 }
 
 impl Nodes {
     /// The nearest path at or above `path` that has a quota, and its stats node.
     #[inline]
     fn quota_over<'a>(&self, path: &'a str) -> Option<(&'a str, &Node)> {
-        if self.limited.is_empty() {
-            return None;
-        }
-        let mut candidates = std::iter::once(path).chain(path::ancestors(path));
-        let limited = candidates.find(|candidate| self.limited.contains(*candidate))?;
+        let limited = self.limited.nearest(path)?;
         Some((limited, self.tree.get(&quota::node_for(limited, STATS))?))
     }
 
     /// The worst limit that `path`'s quota would be over after `growth`.
-    pub(super) fn excess(&self, path: &str, growth: Growth) -> Option<Excess> {
+    pub(super) fn excess(&self, path: &str, growth: Usage, has_limits: bool) -> Option<Excess> {
         let (limited, stats) = self.quota_over(path)?;
-        let limits = figures(self.tree.get(&quota::node_for(limited, LIMITS))?);
-        let used = figures(stats);
-        let changed = MEASURES.into_iter().zip(growth).filter(|(_, change)| *change != 0);
-        let checks = changed.flat_map(|((measure, hard), change)| {
-            let usage = used.get(measure).saturating_add(change);
-            [(false, measure), (true, hard)].map(|(is_hard, key)| Excess {
-                path: limited.into(),
-                is_hard,
-                measure,
-                usage,
-                limit: limits.get(key),
-            })
+        let limits = self.tree.get(&quota::node_for(limited, LIMITS))?;
+        let usage = sum(usage_in(stats, has_limits), growth);
+        let changed = (0..MEASURES.len()).filter(|&place| growth[place] != 0);
+        let checks = changed.flat_map(|place| {
+            let (measure, hard) = MEASURES[place];
+            let [soft, hard] = figures(limits, [measure, hard], has_limits);
+            [(false, measure, usage[place], soft), (true, measure, usage[place], hard)]
         });
-        checks.filter(|it| it.limit > UNLIMITED && it.usage > it.limit).max_by_key(|it| it.is_hard)
+        let passed = checks.filter(|&(.., usage, limit)| limit > UNLIMITED && usage > limit);
+        let (is_hard, measure, usage, limit) = passed.max_by_key(|(is_hard, ..)| *is_hard)?;
+        Some(Excess { path: limited.into(), is_hard, measure, usage, limit })
     }
 
     /// The next version of the stats node that counts `path`, if there is one.
     #[inline]
-    pub(super) fn charged(&self, path: &str, growth: Growth) -> Option<NodeRef> {
+    pub(super) fn charged(&self, path: &str, growth: Usage, has_limits: bool) -> Option<NodeRef> {
         let (_, stats) = self.quota_over(path).filter(|_| growth != [0, 0])?;
-        let mut used = figures(stats);
-        for ((measure, _), change) in MEASURES.into_iter().zip(growth) {
-            used.0.insert(measure.into(), used.get(measure).saturating_add(change));
-        }
-        Some(stats.with_data(Some(used.to_string().as_bytes())).into())
+        let usage = sum(usage_in(stats, has_limits), growth);
+        Some(match has_limits {
+            true => with_usage(stats, usage),
+            false => with_usage_and_other_keys(stats, usage),
+        })
     }
 
     /// If `path` is a stats node, a version of it that holds a fresh count of its subtree.
     #[inline]
-    pub(crate) fn recounted(&self, path: &str) -> Option<NodeRef> {
-        let subtree = self.tree.subtree(quota::limited_by(path, STATS)?);
-        let (count, bytes) = subtree.fold((0, 0), |sum, node| (sum.0 + 1, sum.1 + node.data_len()));
-        let text = format!("count={count},bytes={bytes}");
-        Some(self.tree.get(path)?.with_data(Some(text.as_bytes())).into())
+    pub(super) fn recounted(&mut self, path: &str) -> Option<NodeRef> {
+        let limited = quota::limited_by(path, STATS)?;
+        let top = self.tree.get(limited).map_or([0, 0], |top| [1, top.data_len() as i64]);
+        Some(with_usage(self.tree.get(path)?, sum(top, self.subtrees.below(limited))))
     }
 
     /// For a tree that was put together without [`Self::charged`].
     pub(crate) fn recount_quotas(&mut self) {
-        let stats = self.limited.iter().map(|limited| quota::node_for(limited, STATS));
-        for node in stats.filter_map(|stats| self.recounted(&stats)).collect::<Vec<_>>() {
+        let nodes = self.tree.subtree(quota::ROOT);
+        let limited = nodes.filter_map(|node| quota::limited_by(&node.path, LIMITS));
+        let stats: Vec<_> = limited.map(|limited| quota::node_for(limited, STATS)).collect();
+        for node in stats.iter().filter_map(|stats| self.recounted(stats)).collect::<Vec<_>>() {
             self.put(node);
         }
     }

@@ -1,10 +1,12 @@
 //! The changes that one zxid makes to the tree. Nothing here checks whether they are allowed.
 
+use hashbrown::HashMap;
 use ringkeeper_protocol::{Stat, Zxid, path};
 use triomphe::Arc;
 
 use super::nodes::Nodes;
 use super::quotas::Excess;
+use super::subtrees::Usage;
 use crate::access::AclList;
 use crate::changes::Change;
 use crate::tree::{Kind, Node, NodePath, NodeRef};
@@ -16,11 +18,13 @@ const COUNTER_WARNING_STEP: i32 = 1 << 24;
 pub(super) struct Transaction<'a> {
     pub nodes: &'a mut Nodes,
     pub zxid: Zxid,
+    /// False only for entries that were logged under version 1 of the rules.
+    pub has_limits: bool,
     time_ms: i64,
     changes: &'a mut Vec<Change>,
     /// Nodes changed in place. Their last versions are announced when the transaction ends.
     edited: Vec<NodePath>,
-    undo: Option<Undo>,
+    undo: Option<Box<Undo>>,
     /// The last quota that a write passed, or would have. Boxed, so that a transaction is small
     /// enough to move without a call.
     pub excess: Option<Box<Excess>>,
@@ -28,8 +32,9 @@ pub(super) struct Transaction<'a> {
 
 struct Undo {
     changes_before: usize,
-    /// What each path held before each step.
-    steps: Vec<(NodePath, Option<NodeRef>)>,
+    /// What each path held before the transaction. Later versions are not kept, so that they can
+    /// change in place.
+    originals: HashMap<NodePath, Option<NodeRef>>,
 }
 
 impl<'a> Transaction<'a> {
@@ -42,19 +47,29 @@ impl<'a> Transaction<'a> {
         *last_zxid = last_zxid.next();
         changes.push(Change::Begin(*last_zxid));
         let (edited, undo, excess) = Default::default();
-        Transaction { nodes, zxid: *last_zxid, time_ms, changes, edited, undo, excess }
+        Transaction {
+            nodes,
+            zxid: *last_zxid,
+            has_limits: true,
+            time_ms,
+            changes,
+            edited,
+            undo,
+            excess,
+        }
     }
 
     /// Makes [`Self::roll_back`] possible. Only a multi can fail after it has changed something.
     pub fn keep_undo(&mut self) {
-        self.undo = Some(Undo { changes_before: self.changes.len(), steps: Vec::new() });
+        let undo = Undo { changes_before: self.changes.len(), originals: HashMap::new() };
+        self.undo = Some(undo.into());
     }
 
     pub fn roll_back(&mut self) {
         let undo = self.undo.take().expect("keep_undo came first");
         self.changes.truncate(undo.changes_before);
         self.edited.clear();
-        for (path, before) in undo.steps.into_iter().rev() {
+        for (path, before) in undo.originals {
             match before {
                 Some(node) => self.nodes.put(node),
                 None => self.nodes.remove(&path),
@@ -89,8 +104,9 @@ impl<'a> Transaction<'a> {
         let node = NodeRef::new(node);
         self.put(node.clone());
         self.changes.push(Change::Created(node.clone()));
-        self.update_stats(self.nodes.recounted(&node.path));
-        self.update_stats(self.nodes.charged(&node.path, [1, node.data_len() as i64]));
+        let recounted = self.nodes.recounted(&node.path);
+        self.update(recounted);
+        self.charge(&node.path, [1, node.data_len() as i64]);
         node
     }
 
@@ -103,7 +119,7 @@ impl<'a> Transaction<'a> {
             parent.remove_child(&node.path);
             parent.edit_counters(|counters| counters.pzxid = zxid);
         });
-        self.update_stats(self.nodes.charged(path, [-1, -(node.data_len() as i64)]));
+        self.charge(path, [-1, -(node.data_len() as i64)]);
         self.changes.push(Change::Deleted(node));
     }
 
@@ -113,27 +129,32 @@ impl<'a> Transaction<'a> {
         let (stat, node) = (node.stat(), NodeRef::new(node));
         let old_length = self.put(node.clone()).map_or(0, |old| old.data_len());
         let growth = node.data_len() as i64 - old_length as i64;
-        self.update_stats(self.nodes.charged(&node.path, [0, growth]));
+        self.charge(&node.path, [0, growth]);
         self.changes.push(Change::DataSet(node));
         stat
     }
 
     pub fn set_acl(&mut self, path: &str, acl: Arc<AclList>) -> Stat {
-        let mut stat = Stat::default();
-        self.edit(path, |node| {
-            node.acl = acl;
-            node.edit_counters(|counters| counters.aversion = counters.aversion.wrapping_add(1));
-            stat = node.stat();
-        });
+        let mut node = Node::clone(self.nodes.tree.get(path).expect("the caller has found it"));
+        node.acl = acl;
+        node.edit_counters(|counters| counters.aversion = counters.aversion.wrapping_add(1));
+        let stat = node.stat();
+        self.update(Some(node.into()));
         stat
     }
 
-    /// As in ZooKeeper, a quota's usage changes with no event, version or zxid of its own.
     #[inline]
-    fn update_stats(&mut self, stats: Option<NodeRef>) {
-        if let Some(stats) = stats {
-            self.edited.push(stats.path.clone());
-            self.put(stats);
+    fn charge(&mut self, path: &str, growth: Usage) {
+        self.update(self.nodes.charged(path, growth, self.has_limits));
+    }
+
+    /// Stores a version that fires no event: one with another ACL, or as in ZooKeeper a quota's
+    /// usage, which has no version or zxid of its own either.
+    #[inline]
+    fn update(&mut self, node: Option<NodeRef>) {
+        if let Some(node) = node {
+            self.edited.push(node.path.clone());
+            self.put(node);
         }
     }
 
@@ -145,13 +166,11 @@ impl<'a> Transaction<'a> {
     }
 
     fn edit_parent(&mut self, child: &str, change: impl FnOnce(&mut Node)) {
-        self.edit(path::parent(child).expect("a valid path has a slash"), change);
-    }
-
-    fn edit(&mut self, path: &str, change: impl FnOnce(&mut Node)) {
-        let before = self.undo.as_ref().and_then(|_| self.nodes.tree.get(path).cloned());
+        let path = path::parent(child).expect("a valid path has a slash");
+        if let Some(parent) = self.undo.as_ref().and_then(|_| self.nodes.tree.get(path).cloned()) {
+            self.remember(&parent.path, Some(&parent));
+        }
         let path = self.nodes.edit(path, change);
-        self.remember(&path, before.as_ref());
         if self.edited.last() != Some(&path) {
             self.edited.push(path);
         }
@@ -159,7 +178,7 @@ impl<'a> Transaction<'a> {
 
     fn remember(&mut self, path: &NodePath, before: Option<&NodeRef>) {
         if let Some(undo) = &mut self.undo {
-            undo.steps.push((path.clone(), before.cloned()));
+            undo.originals.entry(path.clone()).or_insert_with(|| before.cloned());
         }
     }
 }

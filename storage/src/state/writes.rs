@@ -3,38 +3,24 @@
 use ringkeeper_protocol::ErrorCode::{self, *};
 use ringkeeper_protocol::acl::perms;
 use ringkeeper_protocol::codes::ANY_VERSION;
-use ringkeeper_protocol::{
-    Create, CreateMode, MultiHeader, OpCode, Put, SessionId, Text, Write, path,
-};
+use ringkeeper_protocol::{Create, CreateMode, MultiHeader, OpCode, Put, Text, Write, path};
 
-use super::quotas::Growth;
+use super::limits::{Limit, MAX_EPHEMERAL_PATH_BYTES, MAX_EPHEMERALS};
+use super::quotas;
+use super::requester::Requester;
+use super::subtrees::Usage;
 use super::transaction::Transaction;
-use crate::access::Identity;
 use crate::command::Switches;
 use crate::tree::{Kind, Node, NodePath, NodeRef};
 
 const MAX_TTL_MS: i64 = (1 << 40) - 1;
-
-/// Who makes a request, and under which configuration.
-pub(super) struct Requester<'a> {
-    pub session: SessionId,
-    pub identity: &'a Identity,
-    pub switches: Switches,
-}
-
-impl Requester<'_> {
-    pub fn require(&self, node: &Node, perm: i32) -> Result<(), ErrorCode> {
-        let allowed = self.switches.has(Switches::SKIP_ACL) || node.acl.allows(self.identity, perm);
-        if allowed { Ok(()) } else { Err(NoAuth) }
-    }
-}
 
 impl Transaction<'_> {
     /// Appends the reply's body to `out`. A write that fails has changed nothing.
     pub fn write(
         &mut self,
         write: &Write<'_>,
-        by: &Requester<'_>,
+        by: &mut Requester<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), ErrorCode> {
         match write {
@@ -48,6 +34,9 @@ impl Transaction<'_> {
             Write::Delete { path, version } => self.checked_delete(path, *version, by)?,
             Write::SetData { path, data, version } => {
                 let node = self.permitted(valid(path)?, perms::WRITE, by)?;
+                if self.has_limits && quotas::is_overlong(&node.path, *data) {
+                    return Err(by.refuse(Limit::QuotaText));
+                }
                 let (old_length, node) = (node.data_len() as i64, node.with_data(*data));
                 self.check_quota(&node.path, [0, node.data_len() as i64 - old_length], by)?;
                 expect_version(node.version, *version)?;
@@ -56,7 +45,7 @@ impl Transaction<'_> {
             }
             Write::SetAcl { path, acl, version } => {
                 let path = valid(path)?;
-                let acl = self.nodes.acls.resolve(acl.as_deref(), by.identity, by.switches)?;
+                let acl = by.resolve(acl.as_deref(), self.nodes, self.has_limits)?;
                 let node = self.permitted(path, perms::ADMIN, by)?;
                 expect_version(node.counters().aversion, *version)?;
                 self.set_acl(path, acl).encode(out);
@@ -72,7 +61,7 @@ impl Transaction<'_> {
     pub fn multi(
         &mut self,
         mut writes: Vec<Write<'_>>,
-        by: &Requester<'_>,
+        by: &mut Requester<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), ErrorCode> {
         if writes.iter().any(|write| write.path().is_none()) {
@@ -104,7 +93,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    fn permitted(&self, path: &str, perm: i32, by: &Requester<'_>) -> Result<&Node, ErrorCode> {
+    fn permitted(&self, path: &str, perm: i32, by: &mut Requester<'_>) -> Result<&Node, ErrorCode> {
         let node = self.nodes.tree.get(path).ok_or(NoNode)?;
         by.require(node, perm).map(|()| &**node)
     }
@@ -112,11 +101,11 @@ impl Transaction<'_> {
     fn check_quota(
         &mut self,
         path: &str,
-        growth: Growth,
+        growth: Usage,
         by: &Requester<'_>,
     ) -> Result<(), ErrorCode> {
         let is_enforced = by.switches.has(Switches::ENFORCE_QUOTA);
-        match is_enforced.then(|| self.nodes.excess(path, growth)).flatten() {
+        match is_enforced.then(|| self.nodes.excess(path, growth, self.has_limits)).flatten() {
             Some(excess) => {
                 (!self.excess.insert(excess.into()).is_hard).then_some(()).ok_or(QuotaExceeded)
             }
@@ -127,13 +116,13 @@ impl Transaction<'_> {
     fn checked_create(
         &mut self,
         create: &Create<'_>,
-        by: &Requester<'_>,
+        by: &mut Requester<'_>,
     ) -> Result<NodeRef, ErrorCode> {
         let mode = CreateMode::from_code(create.flags).ok_or(BadArguments)?;
         let kind = kind_of(create, mode, by)?;
         let prefix = create.path.as_deref().ok_or(MarshallingError)?;
         let parent = parent_of(prefix)?;
-        let acl = self.nodes.acls.resolve(create.acl.as_deref(), by.identity, by.switches)?;
+        let acl = by.resolve(create.acl.as_deref(), self.nodes, self.has_limits)?;
         let parent = self.permitted(parent, perms::CREATE, by)?;
         let path: NodePath = match mode.is_sequential() {
             true => format!("{prefix}{:010}", parent.counters().created_children).into(),
@@ -148,6 +137,15 @@ impl Transaction<'_> {
         if parent.owner().is_some() {
             return Err(NoChildrenForEphemerals);
         }
+        if self.has_limits && quotas::is_overlong(&path, create.data) {
+            return Err(by.refuse(Limit::QuotaText));
+        }
+        if let (true, Kind::Ephemeral(session)) = (self.has_limits, kind) {
+            let (count, path_bytes) = self.nodes.tree.ephemeral_totals(session);
+            if count >= MAX_EPHEMERALS || path_bytes + path.len() > MAX_EPHEMERAL_PATH_BYTES {
+                return Err(by.refuse(Limit::Ephemerals));
+            }
+        }
         self.check_quota(&path, [1, create.data.map_or(0, <[u8]>::len) as i64], by)?;
         Ok(self.create(path, create.data, acl, kind))
     }
@@ -156,7 +154,7 @@ impl Transaction<'_> {
         &mut self,
         path: &Text<'_>,
         version: i32,
-        by: &Requester<'_>,
+        by: &mut Requester<'_>,
     ) -> Result<(), ErrorCode> {
         let path = path.as_deref().ok_or(MarshallingError)?;
         if path::BUILT_IN.contains(&path) {

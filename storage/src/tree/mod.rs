@@ -15,8 +15,14 @@ pub use node::{Children, Counters, Data, Kind, Node, NodePath, NodeRef};
 #[derive(Clone, Debug)]
 pub struct Tree {
     index: Index,
-    ephemerals: BTreeMap<SessionId, BTreeSet<NodePath>>,
+    ephemerals: BTreeMap<SessionId, Owned>,
     totals: Totals,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Owned {
+    paths: BTreeSet<NodePath>,
+    path_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,7 +64,12 @@ impl Tree {
     }
 
     pub fn ephemerals_of(&self, session: SessionId) -> impl Iterator<Item = &NodePath> {
-        self.ephemerals.get(&session).into_iter().flatten()
+        self.ephemerals.get(&session).into_iter().flat_map(|owned| &owned.paths)
+    }
+
+    /// How many ephemerals `session` owns, and the total length of their paths.
+    pub fn ephemeral_totals(&self, session: SessionId) -> (usize, usize) {
+        self.ephemerals.get(&session).map_or((0, 0), |owned| (owned.paths.len(), owned.path_bytes))
     }
 
     /// The sessions that own ephemerals.
@@ -75,7 +86,9 @@ impl Tree {
         old.iter().for_each(|old| self.forget(old));
         if let Some((owner, path)) = owned {
             self.totals.ephemerals += 1;
-            self.ephemerals.entry(owner).or_default().insert(path);
+            let owned = self.ephemerals.entry(owner).or_default();
+            owned.path_bytes += path.len();
+            owned.paths.insert(path);
         }
         old
     }
@@ -94,11 +107,12 @@ impl Tree {
         self.totals.nodes -= 1;
         self.totals.bytes -= old.path.len() + old.data_len();
         if let Some(owner) = old.owner()
-            && let Some(paths) = self.ephemerals.get_mut(&owner)
+            && let Some(owned) = self.ephemerals.get_mut(&owner)
         {
             self.totals.ephemerals -= 1;
-            paths.remove(&old.path);
-            if paths.is_empty() {
+            owned.path_bytes -= old.path.len();
+            owned.paths.remove(&old.path);
+            if owned.paths.is_empty() {
                 self.ephemerals.remove(&owner);
             }
         }

@@ -133,6 +133,21 @@ fn apply_agrees_with_the_model() {
     }
 }
 
+#[test]
+fn quotas_agree_with_the_model_under_both_versions_of_the_rules() {
+    let mut outcomes = BTreeSet::new();
+    for_seeds(20, |rng| {
+        let mut workload = Workload::new(rng);
+        workload.has_quotas = true;
+        check(&mut workload, standalone(), 300);
+        let version = workload.model.rules_version;
+        outcomes.extend(workload.model.outcomes.into_iter().map(|outcome| (version, outcome)));
+    });
+    for expected in [0, 2].into_iter().flat_map(|it| [(it, (1, -125)), (it, (5, -125))]) {
+        assert!(outcomes.contains(&expected), "the workload never led to {expected:?}");
+    }
+}
+
 /// Edits a snapshot, since reaching these numbers by writing would take billions of entries.
 fn near_the_limits(state: &State, path: &str, zxid: i64, count: i32) -> State {
     let old = state.tree().get(path).unwrap();

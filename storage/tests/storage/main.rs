@@ -1,6 +1,7 @@
 //! The storage crate's tests. `RINGKEEPER_SEEDS=N` runs each seeded one with N seeds.
 
 mod apply;
+mod costs;
 mod crashes;
 mod damage;
 mod fixtures;

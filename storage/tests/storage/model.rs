@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use ringkeeper_protocol::quota::Figures;
 use ringkeeper_protocol::{Acl, Create, Put, Request, SessionId, Stat, Text, Write, Zxid};
 use ringkeeper_storage::access::Identity;
 use ringkeeper_storage::changes::Refusal;
@@ -15,6 +16,7 @@ type Outcome<T> = Result<T, i32>;
 pub type Grant = (i32, String, String);
 
 const BUILT_IN: [&str; 4] = ["/", "/zookeeper", "/zookeeper/config", "/zookeeper/quota"];
+pub const QUOTA_NODES: [&str; 2] = ["zookeeper_limits", "zookeeper_stats"];
 
 /// What clients can learn from an entry, in order.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,6 +57,7 @@ pub struct Model {
     pub term: u64,
     pub time_ms: i64,
     pub switches: Switches,
+    pub rules_version: u32,
     pub seen: Vec<Seen>,
     pub has_gap: bool,
     /// The opcode and error of every write so far, to show what a workload has covered.
@@ -177,6 +180,9 @@ impl Model {
     }
 
     pub fn directive(&mut self, directive: &Directive) {
+        if let Directive::RaiseRules(version) = directive {
+            self.rules_version = *version;
+        }
         if let Directive::Expire { term, sessions } = directive {
             for &(id, generation) in sessions {
                 let current = self.sessions.get(&id).map(|session| session.generation);
@@ -209,7 +215,9 @@ impl Model {
     }
 
     fn remove(&mut self, path: &str) {
+        let bytes = self.stat(path).data_length;
         self.nodes.remove(path);
+        self.charge(path, -1, -bytes);
         self.nodes.get_mut(parent_of(path).unwrap()).unwrap().stat.pzxid = Zxid(self.zxid);
         self.seen.push(Seen::Deleted(path.into()));
     }
@@ -323,13 +331,17 @@ impl Model {
             }
             Write::SetData { path, data, version } => {
                 let path = valid(path)?;
-                let node = self.permitted(path, 2, by)?;
+                self.permitted(path, 2, by)?;
+                let growth = data.map_or(0, <[u8]>::len) as i32 - self.stat(path).data_length;
+                self.check_quota(path, 0, growth)?;
+                let node = self.nodes.get_mut(path).unwrap();
                 expect(*version, node.stat.version)?;
                 let version = node.stat.version.wrapping_add(1);
                 node.stat = Stat { version, mzxid: zxid, mtime: time_ms, ..node.stat };
                 node.data = data.map(Vec::from);
                 self.seen.push(Seen::DataSet(path.into()));
                 self.stat(path).encode(out);
+                self.charge(path, 0, growth);
             }
             Write::SetAcl { path, acl, version } => {
                 let (path, acl) = (valid(path)?, resolve(acl, &by.identity)?);
@@ -365,6 +377,8 @@ impl Model {
         ensure(is_valid(&path), -8)?;
         ensure(!self.nodes.contains_key(&path), -110)?;
         ensure(!matches!(parent.kind, Kind::Ephemeral(_)), -108)?;
+        let bytes = create.data.map_or(0, <[u8]>::len) as i32;
+        self.check_quota(&path, 1, bytes)?;
         if parent.counter < i32::MAX {
             (parent.counter, parent.stat.pzxid) = (parent.counter + 1, zxid);
         }
@@ -377,8 +391,56 @@ impl Model {
         if opcode != 1 {
             self.stat(&path).encode(out);
         }
+        self.recount(&path);
+        self.charge(&path, 1, bytes);
         self.seen.push(Seen::Created(path));
         Ok(())
+    }
+
+    /// The limits and stats nodes of the nearest quota at or above `path`.
+    fn quota_over(&self, path: &str) -> Option<[String; 2]> {
+        let above = std::iter::successors(Some(path), |path| Some(path.rsplit_once('/')?.0));
+        let nodes = |path| QUOTA_NODES.map(|name| format!("/zookeeper/quota{path}/{name}"));
+        let mut quotas = above.filter(|path| !path.is_empty()).map(nodes);
+        let nearest = quotas.find(|[limits, _]| self.nodes.contains_key(limits));
+        nearest.filter(|[_, stats]| self.nodes.contains_key(stats))
+    }
+
+    fn figures(&self, path: &str) -> Figures {
+        Figures::parse(self.nodes[path].data.as_deref().unwrap_or_default())
+    }
+
+    fn check_quota(&self, path: &str, count: i32, bytes: i32) -> Outcome<()> {
+        let Some([limits, stats]) = self.quota_over(path) else { return Ok(()) };
+        let is_over = |usage, limit, change: i32| {
+            let usage = self.figures(&stats).get(usage) + i64::from(change);
+            change != 0 && (0..usage).contains(&self.figures(&limits).get(limit))
+        };
+        let is_over =
+            is_over("count", "countHardLimit", count) || is_over("bytes", "byteHardLimit", bytes);
+        ensure(!(is_over && self.switches.has(Switches::ENFORCE_QUOTA)), -125)
+    }
+
+    fn charge(&mut self, path: &str, count: i32, bytes: i32) {
+        let Some([_, stats]) = self.quota_over(path).filter(|_| (count, bytes) != (0, 0)) else {
+            return;
+        };
+        let old = self.figures(&stats);
+        let mut new =
+            if self.rules_version < 2 { self.figures(&stats) } else { Figures::default() };
+        new.0.insert("count".into(), old.get("count") + i64::from(count));
+        new.0.insert("bytes".into(), old.get("bytes") + i64::from(bytes));
+        self.nodes.get_mut(&stats).unwrap().data = Some(new.to_string().into());
+    }
+
+    fn recount(&mut self, created: &str) {
+        let top = created.strip_prefix("/zookeeper/quota/");
+        let Some(top) = top.and_then(|rest| rest.strip_suffix("/zookeeper_stats")) else { return };
+        let is_within = |path: &&String| format!("{path}/").starts_with(&format!("/{top}/"));
+        let within = self.nodes.keys().filter(is_within);
+        let sizes: Vec<_> = within.map(|path| self.stat(path).data_length).collect();
+        let text = format!("count={},bytes={}", sizes.len(), sizes.iter().sum::<i32>());
+        self.nodes.get_mut(created).unwrap().data = Some(text.into());
     }
 
     fn permitted(&mut self, path: &str, perm: i32, by: &Caller) -> Outcome<&mut Node> {

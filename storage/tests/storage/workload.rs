@@ -6,7 +6,7 @@ use ringkeeper_storage::access::{Credential, Identity};
 use ringkeeper_storage::command::{Batch, Caller, Directive, Entry, Handshake, Reap, Switches};
 use ringkeeper_storage::membership::MemberId;
 
-use crate::model::{Model, Seen};
+use crate::model::{Model, QUOTA_NODES, Seen};
 use crate::support::{self, START_MS, body, one_in, pick};
 
 const ODD_PATHS: &[&str] = &[
@@ -44,9 +44,21 @@ const GOOD_IDS: &[(&str, &str)] = &[
 const BAD_IDS: &[(&str, &str)] =
     &[("world", "ann"), ("digest", "ann"), ("ip", "localhost"), ("super", ""), ("sasl", "ann")];
 
+/// Paths that get quotas, nested ones and one over the quotas' own nodes among them.
+const LIMITED: &[&str] = &["/a", "/a", "/a/a", "/a/a/a", "/a/b", "/a-", "/zookeeper"];
+const QUOTA_TEXTS: &[&str] = &[
+    "",
+    "x",
+    "count=1,bytes=2=;other=3",
+    "countHardLimit=9;countHardLimit=2",
+    "count=x,byteHardLimit=30",
+];
+
 pub struct Workload {
     pub rng: Rng,
     pub model: Model,
+    /// Most writes are then about quotas, and the rules are raised at some point.
+    pub has_quotas: bool,
     index: u64,
     /// Every connection ever attached, so some are fenced or closed by now.
     callers: Vec<Caller>,
@@ -58,7 +70,8 @@ pub struct Workload {
 impl Workload {
     pub fn new(rng: Rng) -> Self {
         let (callers, handshakes, sightings) = Default::default();
-        Workload { rng, model: Model::standalone(), index: 0, callers, handshakes, sightings }
+        let model = Model::standalone();
+        Workload { rng, model, has_quotas: false, index: 0, callers, handshakes, sightings }
     }
 
     pub fn next_entry(&mut self) -> Entry {
@@ -74,6 +87,7 @@ impl Workload {
         self.model.directive(&directive);
         self.model.switches = Switches::default()
             .with(Switches::SKIP_ACL, one_in(&mut self.rng, 8))
+            .with(Switches::ENFORCE_QUOTA, self.has_quotas && self.rng.bool())
             .with(Switches::TTL_NODES, !one_in(&mut self.rng, 5));
         let mut batch = support::batch(self.model.switches);
         batch.origin.member = MemberId(pick(&mut self.rng, &[0, 1, 255]));
@@ -96,6 +110,7 @@ impl Workload {
                 Directive::Expire { term: self.model.term - u64::from(one_in(rng, 3)), sessions }
             }
             1 | 2 => Directive::Reap((0..4).map(|_| pick(rng, &self.sightings)).collect()),
+            3 if self.has_quotas && one_in(rng, 15) => Directive::RaiseRules(2),
             _ => Directive::None,
         }
     }
@@ -174,7 +189,30 @@ impl Workload {
         write
     }
 
+    /// Makes the first missing node on the way to a quota or its subtree, or changes what is there.
+    fn quota_write(&mut self) -> Write<'static> {
+        let (limited, name) = (pick(&mut self.rng, LIMITED), pick(&mut self.rng, &QUOTA_NODES));
+        let goal = match self.rng.u8(..3) {
+            0 => limited.into(),
+            _ => format!("/zookeeper/quota{limited}/{name}"),
+        };
+        let data = Some(pick(&mut self.rng, QUOTA_TEXTS).as_bytes());
+        let way = goal.match_indices('/').skip(1).map(|(at, _)| &goal[..at]).chain([&*goal]);
+        let missing = way.into_iter().find(|path| !self.model.nodes.contains_key(*path));
+        let path = Some(missing.unwrap_or(&goal).to_owned().into());
+        match missing {
+            Some(_) => {
+                Write::Create(Create { path, data, ..support::create("", OpCode::Create, 0) })
+            }
+            None if self.rng.bool() => Write::Delete { path, version: -1 },
+            None => Write::SetData { path, data, version: -1 },
+        }
+    }
+
     fn write(&mut self, is_in_multi: bool) -> Write<'static> {
+        if self.has_quotas && !one_in(&mut self.rng, 3) {
+            return self.quota_write();
+        }
         let (path, acl) = (self.path(false), self.acl());
         let data = pick(&mut self.rng, &[None, Some(&b""[..]), Some(b"x"), Some(b"\xff\0data")]);
         let node = path.as_deref().and_then(|path| self.model.nodes.get(path));
