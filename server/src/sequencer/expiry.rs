@@ -18,6 +18,8 @@ const GRACE: Duration = millis(25);
 /// The clock is read at least this often, so a gap of twice as long means that we were paused.
 const HEARTBEAT: Duration = millis(100);
 const MAX_SESSIONS_PER_ENTRY: usize = 256;
+/// Of those sessions' ephemerals. An entry is applied in one go.
+const MAX_PATH_BYTES_PER_ENTRY: usize = 256 << 10;
 
 struct Timer {
     timeout: Duration,
@@ -107,8 +109,9 @@ impl Expiry {
 
     /// Their timers end here. If a resume gets into the log first, it starts a new one.
     pub fn take_expired(&mut self, state: &State, term: u64, now: Moment) -> Option<Directive> {
-        let (clock, mut sessions) = (self.clock(now), Vec::new());
+        let (clock, mut sessions, mut path_bytes) = (self.clock(now), Vec::new(), 0);
         while sessions.len() < MAX_SESSIONS_PER_ENTRY
+            && path_bytes < MAX_PATH_BYTES_PER_ENTRY
             && let Some(&(_, id)) = self.queue.first().filter(|(due, _)| *due <= clock)
         {
             self.queue.pop_first();
@@ -125,6 +128,7 @@ impl Expiry {
                     "expiring session {id}: nothing was heard from it for {timeout_ms} ms"
                 );
                 sessions.push((id.0, session.generation));
+                path_bytes += state.tree().ephemeral_totals(id).1;
             }
         }
         (!sessions.is_empty()).then_some(Directive::Expire { term, sessions })
@@ -133,5 +137,58 @@ impl Expiry {
     /// When each session will expire unless it is heard from.
     pub fn schedule(&self) -> Vec<(Moment, SessionId)> {
         self.timers.iter().map(|(id, timer)| (timer.deadline + self.lost, *id)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ringkeeper_protocol::{Acl, Create, OpCode, Request, Write};
+    use ringkeeper_storage::access::Identity;
+    use ringkeeper_storage::command::*;
+    use ringkeeper_storage::membership::MemberId;
+
+    use super::*;
+
+    /// Opens a session with one ephemeral.
+    fn add_owner(state: &mut State, number: u8, path: &str) {
+        let apply = |state: &mut State, batch: &mut Batch| {
+            let stamp = Stamp { time_ms: 1, directive: Directive::None }.encode();
+            let (index, batch) = (state.applied().index + 1, batch.take());
+            state.replay(&Entry { index, term: 1, changes_voters: false, stamp, batch }).unwrap();
+        };
+        let origin = Origin { member: MemberId(1), process: ProcessId(1), shard: 0, number: 0 };
+        let (mut batch, connection) = (Batch::new(origin, Switches::default()), ConnectionId(1));
+        let (password, timeout_ms) = ([number; 32], 10);
+        let (session, last_zxid_seen, nonce) = Default::default();
+        batch.handshakes =
+            vec![Handshake { connection, session, password, timeout_ms, last_zxid_seen, nonce }];
+        apply(state, &mut batch);
+
+        let session = state.sessions().sorted().last().unwrap().0.0;
+        let identity = Identity::anonymous([127, 0, 0, 1].into());
+        batch.callers.push(Caller { connection, session, generation: 0, identity });
+        let (path, acl, mut frame) = (Some(path.into()), Some(vec![Acl::open()]), Vec::new());
+        let create = Create { opcode: OpCode::Create, path, data: None, acl, flags: 1, ttl_ms: -1 };
+        Request::Write(Write::Create(create)).encode_frame(1, &mut frame);
+        batch.push(0, &frame[4..]);
+        apply(state, &mut batch);
+    }
+
+    #[test]
+    fn sessions_that_own_much_expire_in_several_entries() {
+        let mut state = State::unfounded();
+        for number in 0..5 {
+            let name = "x".repeat(MAX_PATH_BYTES_PER_ENTRY / 2);
+            add_owner(&mut state, number, &format!("/{number}{name}"));
+        }
+        let mut expiry = Expiry::new(&state, Moment::START);
+        expiry.advance(Moment::START, true);
+        let entries = std::iter::from_fn(|| {
+            match expiry.take_expired(&state, 1, Moment::START + HEARTBEAT)? {
+                Directive::Expire { sessions, .. } => Some(sessions.len()),
+                other => panic!("{other:?}"),
+            }
+        });
+        assert_eq!(entries.collect::<Vec<_>>(), [2, 2, 1]);
     }
 }

@@ -183,7 +183,12 @@ pub fn describe_acl(scheme: &str, id: &str, perms: i32) -> String {
     format!("{scheme}:{}:{}", public_part(scheme, id), letters.collect::<String>())
 }
 
-/// Appends the body of whoAmI's reply.
+pub(super) fn identities_size(who: &Identity) -> usize {
+    let held = who.credentials.iter().map(|held| 8 + held.scheme.len() + name_of(held).len());
+    12 + IP.len() + java_address(who.address).len() + held.sum::<usize>()
+}
+
+/// Appends the body of whoAmI's reply, which takes [`identities_size`] bytes.
 pub(super) fn encode_identities(who: &Identity, out: &mut Vec<u8>) {
     out.put_int(1 + who.credentials.len() as i32);
     out.put_str(IP);

@@ -82,6 +82,12 @@ impl Outbox {
         self.added(bytes, is_reconfig);
     }
 
+    /// Counts the next request as `bytes` larger, for what it makes apply do.
+    pub fn add_work(&mut self, bytes: usize) {
+        self.open.bytes += bytes;
+        self.outstanding.bytes += bytes;
+    }
+
     fn added(&mut self, bytes: usize, is_reconfig: bool) {
         for load in [&mut self.open, &mut self.outstanding] {
             (load.requests, load.bytes) = (load.requests + 1, load.bytes + bytes);

@@ -5,9 +5,13 @@
 
 use std::collections::VecDeque;
 use std::ops::Bound;
+use std::rc::Rc;
 
 use ringkeeper_protocol::{ErrorCode, MultiHeader, OpCode, Put, Stat, path};
+use ringkeeper_storage::access::Identity;
 use ringkeeper_storage::tree::{Census, Data, NodePath, NodeRef};
+
+use super::auth::{encode_identities, identities_size};
 
 /// About as much as is encoded ahead of the socket.
 const CHUNK_BYTES: usize = 64 << 10;
@@ -29,6 +33,8 @@ enum Piece {
     Paths(std::vec::IntoIter<NodePath>),
     Results(std::vec::IntoIter<ReadResult>),
     Count(Box<Census>),
+    Acl { node: NodeRef, shows_hashes: bool },
+    Identities(Rc<Identity>),
 }
 
 impl Piece {
@@ -37,6 +43,7 @@ impl Piece {
             + match self {
                 Piece::Bytes(bytes) => bytes.capacity(),
                 Piece::Data { .. } | Piece::Names { .. } => 0,
+                Piece::Acl { .. } | Piece::Identities(_) => 0,
                 Piece::Count(_) => Census::BYTES,
                 Piece::Paths(paths) => size_of_val(paths.as_slice()),
                 Piece::Results(results) => size_of_val(results.as_slice()),
@@ -121,6 +128,23 @@ impl Output {
         }
     }
 
+    /// Appends the body of getACL's reply.
+    pub fn put_acl(&mut self, node: &NodeRef, shows_hashes: bool) {
+        match self.is_small(node.acl.encoded_size(shows_hashes)) {
+            true => node.acl.encode(shows_hashes, &mut self.tail),
+            false => self.defer(Piece::Acl { node: node.clone(), shows_hashes }),
+        }
+        node.stat().encode(&mut self.tail);
+    }
+
+    /// Appends the body of whoAmI's reply.
+    pub fn put_identities(&mut self, who: &Rc<Identity>) {
+        match self.is_small(identities_size(who)) {
+            true => encode_identities(who, &mut self.tail),
+            false => self.defer(Piece::Identities(who.clone())),
+        }
+    }
+
     /// Appends bytes that go out a chunk at a time, the first of them in one write.
     pub fn put_blob(&mut self, data: Data) {
         self.defer(Piece::Data { data, from: 0 });
@@ -202,6 +226,8 @@ impl Output {
         let front = &mut self.front;
         match piece {
             Piece::Bytes(bytes) => front.extend_from_slice(&bytes),
+            Piece::Acl { node, shows_hashes } => node.acl.encode(shows_hashes, front),
+            Piece::Identities(who) => encode_identities(&who, front),
             Piece::Data { data, from } => {
                 let end = data.len().min(from + CHUNK_BYTES);
                 front.extend_from_slice(&data[from..end]);

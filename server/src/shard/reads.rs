@@ -1,12 +1,14 @@
 //! The requests that a shard answers by itself, from its replica and its watches.
 
+use std::rc::Rc;
+
 use ringkeeper_protocol::ErrorCode::{self, *};
 use ringkeeper_protocol::acl::perms;
 use ringkeeper_protocol::codes::{AddWatchMode, WatcherType, xid};
 use ringkeeper_protocol::{
-    Acl, EventType, OpCode, Put, Read, Request, SetWatches, Stat, Text, WatchEvent, Zxid,
+    EventType, OpCode, Put, Read, Request, SetWatches, Stat, Text, WatchEvent, Zxid,
 };
-use ringkeeper_storage::access::{AclList, DIGEST, Identity};
+use ringkeeper_storage::access::{AclList, Identity};
 use ringkeeper_storage::command::Switches;
 use ringkeeper_storage::tree::NodeRef;
 
@@ -42,7 +44,7 @@ impl Common {
         connection: &mut Connection,
         xid: i32,
         request: &Request<'_>,
-        who: &Identity,
+        who: &Rc<Identity>,
         now: Moment,
     ) -> Result<(), ErrorCode> {
         let zxid = self.zxid;
@@ -50,7 +52,9 @@ impl Common {
             Request::Read(read) => return self.read(connection, xid, read, who, now),
             Request::MultiRead(reads) => return self.multi_read(connection, xid, reads, who),
             Request::Ping => connection.reply(xid::PING, zxid, |_| ()),
-            Request::WhoAmI => connection.reply(xid, zxid, |out| auth::encode_identities(who, out)),
+            Request::WhoAmI => {
+                connection.begin_reply(xid, zxid, auth::identities_size(who)).put_identities(who);
+            }
             Request::GetEphemerals { prefix } => return self.ephemerals(connection, xid, prefix),
             Request::Backup { chunk } => return self.back_up(connection, xid, *chunk, who),
             Request::SetWatches(set) => {
@@ -138,10 +142,11 @@ impl Common {
                     node.stat().encode(connection.output.bytes());
                 }
             }
-            OpCode::GetAcl => connection.reply(xid, zxid, |out| {
-                encode_acl(&node.acl, self.allows(&node.acl, who, perms::ADMIN), out);
-                node.stat().encode(out);
-            }),
+            OpCode::GetAcl => {
+                let shows_hashes = self.allows(&node.acl, who, perms::ADMIN);
+                let size = node.acl.encoded_size(shows_hashes) + Stat::SIZE;
+                connection.begin_reply(xid, zxid, size).put_acl(node, shows_hashes);
+            }
             _ => connection.begin_reply(xid, zxid, 4).put_count(self.tree.count_descendants(node)),
         }
         Ok(())
@@ -235,14 +240,4 @@ fn modes_of(kind: i32) -> Result<Modes, ErrorCode> {
         WatcherType::Persistent => PERSISTENT,
         WatcherType::Recursive => RECURSIVE,
     })
-}
-
-/// Only an administrator of the node sees the hashes in its digest entries.
-fn encode_acl(acl: &AclList, is_admin: bool, out: &mut Vec<u8>) {
-    out.put_list(Some(&acl.entries), |out, entry| match entry.id.split_once(':') {
-        Some((user, _)) if entry.scheme == DIGEST && !is_admin => {
-            Acl::new(entry.perms, DIGEST, &format!("{user}:x")).encode(out);
-        }
-        _ => entry.as_wire().encode(out),
-    });
 }

@@ -141,10 +141,13 @@ impl Common {
             if !self.admit(connection) {
                 return Taken::Later;
             }
-            self.outbox.request(connection, frame, opcode == OpCode::Reconfig.code());
-            if let Phase::Open(session) = &mut connection.phase {
-                session.is_ending = opcode == OpCode::CloseSession.code();
+            if let Phase::Open(session) = &mut connection.phase
+                && opcode == OpCode::CloseSession.code()
+            {
+                session.is_ending = true;
+                self.outbox.add_work(self.tree.ephemeral_totals(session.id).1);
             }
+            self.outbox.request(connection, frame, opcode == OpCode::Reconfig.code());
             connection.push_pending(pending);
         } else if connection.pending().is_empty() {
             let identity = Rc::clone(&connection.identity);
@@ -230,7 +233,7 @@ impl Common {
         connection: &mut Connection,
         request: &Pending,
         decoded: Decoded<'_>,
-        identity: &Identity,
+        identity: &Rc<Identity>,
         now: Moment,
     ) {
         let outcome = match &decoded {

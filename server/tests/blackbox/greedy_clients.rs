@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ringkeeper_harness::{Client, Server, Setup, op};
-use ringkeeper_protocol::{OpCode, Read, Request};
+use ringkeeper_protocol::{Acl, OpCode, Read, Reader, Request, Write};
 
 use crate::support::{MIB, crowd};
 
@@ -11,6 +11,7 @@ with_one_and_four_shards![
     unread_data_is_bounded_and_delivered_later,
     unread_lists_of_children_are_bounded,
     one_huge_multi_read_is_bounded,
+    unread_acls_and_identities_behind_a_write_are_bounded,
     unread_events_are_bounded_and_never_skipped,
     requests_behind_unread_replies_are_bounded,
 ];
@@ -62,6 +63,29 @@ fn unread_lists_of_children_are_bounded(setup: Setup) {
 fn one_huge_multi_read_is_bounded(setup: Setup) {
     let reads = vec![Read::new(OpCode::GetData, "/large", false); 500];
     endure(&mut setup.standalone(), 4, all_send(Request::MultiRead(reads), 1));
+}
+
+fn unread_acls_and_identities_behind_a_write_are_bounded(setup: Setup) {
+    let mut greedy = endure(&mut setup.standalone(), 1, |clients| {
+        for number in 0..255 {
+            let credential = format!("{number:01000}:secret").into_bytes();
+            clients[0]
+                .ok(&Request::Auth { scheme: op::text("digest"), credential: Some(&credential) });
+        }
+        let acl = Some(vec![Acl::new(1, "auth", "")]);
+        let mut requests =
+            vec![Request::Write(Write::SetAcl { path: op::text("/zookeeper"), acl, version: -1 })];
+        let reads = [op::read(OpCode::GetAcl, "/zookeeper", false), Request::WhoAmI];
+        requests.extend(reads.into_iter().cycle().take(2000));
+        clients[0].send_all(&requests).unwrap();
+        assert_eq!(clients[0].receive().unwrap().error(), None);
+    });
+    for _ in 0..3 {
+        let (acl, identities) = (greedy[0].receive().unwrap(), greedy[0].receive().unwrap());
+        let acl = Reader::new(&acl.body).list(Acl::decode).unwrap().unwrap();
+        assert_eq!(acl[254], Acl::new(1, "digest", &format!("{:01000}:x", 254)));
+        assert!(identities.body.ends_with(format!("{:01000}", 254).as_bytes()));
+    }
 }
 
 fn unread_events_are_bounded_and_never_skipped(setup: Setup) {

@@ -24,6 +24,8 @@ pub enum Purpose {
     },
     Lock(LockStep),
     Reconfig,
+    /// A write that passes a limit on its cost.
+    TooCostly,
     Other,
 }
 
@@ -191,7 +193,9 @@ impl Client {
                 0 if outside.now < FAULTY_PERIOD => {
                     self.idle_until = FAULTY_PERIOD.min(outside.now + outside.rng.u64(..6000 * MS))
                 }
-                1..80 => self.write(key, outside),
+                1 => self.ask_too_much(outside),
+                2 => self.count_writes(outside),
+                3..80 => self.write(key, outside),
                 80..130 => self.ask(Purpose::Read { key, synced_at: None }, &read, outside),
                 130..180 => {
                     self.ask(Purpose::Other, &Request::Sync { path: Some("/".into()) }, outside);
@@ -199,6 +203,28 @@ impl Client {
                 }
                 _ => self.use_lock(outside),
             }
+        }
+    }
+
+    /// Whichever member leads, and however new it is, all must refuse this.
+    fn ask_too_much(&mut self, outside: &mut Outside) {
+        let (scheme, credential) = (Some("digest".into()), Some(&[b'u'; 900][..]));
+        self.transmit(xid::AUTH, &Request::Auth { scheme, credential }, outside);
+        let acl = Some((0..1000).map(|perms| Acl::new(perms, "auth", "")).collect());
+        let write = Write::SetAcl { path: Some("/".into()), acl, version: -1 };
+        self.ask(Purpose::TooCostly, &Request::Write(write), outside);
+    }
+
+    /// Sets a quota anew. Each member takes its count from totals that it has kept, or has built
+    /// from a snapshot.
+    fn count_writes(&mut self, outside: &mut Outside) {
+        let [limits, stats] =
+            [quota::LIMITS, quota::STATS].map(|it| quota::node_for("/writes", it));
+        let delete = Write::Delete { path: Some(stats.as_str().into()), version: -1 };
+        let creates = [path::parent(&limits).unwrap(), &limits, &stats];
+        let creates = creates.map(|path| create(path, b"", CreateMode::Persistent));
+        for write in [delete].into_iter().chain(creates) {
+            self.ask(Purpose::Other, &Request::Write(write), outside);
         }
     }
 
@@ -261,6 +287,9 @@ impl Client {
 
     fn take_reply(&mut self, mut body: Reader<'_>, outside: &mut Outside) {
         let header = ReplyHeader::decode(&mut body).unwrap();
+        if header.xid == xid::AUTH {
+            return;
+        }
         assert!(
             header.zxid >= self.last_zxid,
             "client {} saw {} after {}",
@@ -304,6 +333,10 @@ impl Client {
                 });
             }
             Purpose::Lock(step) => self.advance_lock(step, header, body, outside),
+            Purpose::TooCostly => {
+                assert_eq!(header.err, ErrorCode::InvalidAcl.code(), "a costly write was let in");
+                outside.history.count("costly writes refused");
+            }
             Purpose::Reconfig if header.err == 0 => outside.history.count("reconfigs done"),
             Purpose::Reconfig | Purpose::Other => {}
         }

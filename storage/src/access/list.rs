@@ -4,14 +4,17 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
 use hashbrown::DefaultHashBuilder;
-use ringkeeper_protocol::Put;
+use ringkeeper_protocol::{Acl, Put};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::network::{Network, Networks};
-use super::{AclEntry, Credential, IP, Identity, SASL, SUPER};
+use super::{AclEntry, Credential, DIGEST, IP, Identity, SASL, SUPER};
 
 /// An ACL up to this size is copied freely. Larger ones are counted, and stored once a snapshot.
 pub(crate) const SMALL_ACL_BYTES: usize = 1280;
+
+/// What follows a digest's user for those who may not see its hash.
+const MASK: &str = ":x";
 
 static HASHER: LazyLock<DefaultHashBuilder> = LazyLock::new(DefaultHashBuilder::default);
 
@@ -28,6 +31,7 @@ pub struct AclList {
     grants: Box<[Grant]>,
     /// On the wire.
     pub(crate) size: usize,
+    size_without_hashes: usize,
     pub(crate) digest: u64,
     /// Seeded, since a client could make many lists with one `digest`.
     hash: u64,
@@ -52,6 +56,11 @@ fn key<'a>(grant: &Grant, entries: &'a [AclEntry]) -> (u64, &'a str, &'a str) {
     (grant.tail, &entry.id, &entry.scheme)
 }
 
+/// The user in a digest entry.
+fn user_of(entry: &AclEntry) -> Option<&str> {
+    entry.id.split_once(':').filter(|_| entry.scheme == DIGEST).map(|(user, _)| user)
+}
+
 impl AclList {
     pub(super) fn new(entries: Vec<AclEntry>) -> Self {
         let (mut open_perms, mut sasl_perms) = (0, 0);
@@ -72,6 +81,9 @@ impl AclList {
         });
         let mut bytes = Vec::new();
         bytes.put_list(Some(&entries), |out, entry| entry.as_wire().encode(out));
+        let masked = entries.iter().filter_map(|it| Some((user_of(it)?, &it.id)));
+        let size_without_hashes =
+            masked.fold(bytes.len(), |size, (user, id)| size + user.len() + MASK.len() - id.len());
         AclList {
             entries,
             open_perms,
@@ -79,6 +91,7 @@ impl AclList {
             networks: Networks::new(networks),
             grants: grants.into(),
             size: bytes.len(),
+            size_without_hashes,
             digest: xxh3_64(&bytes),
             hash: HASHER.hash_one(&bytes),
         }
@@ -104,6 +117,20 @@ impl AclList {
                 found.map_or(0, |at| self.grants[at].perms)
             }
         }
+    }
+
+    /// Appends the list as getACL gives it, which takes [`Self::encoded_size`] bytes.
+    pub fn encode(&self, shows_hashes: bool, out: &mut Vec<u8>) {
+        out.put_list(Some(&self.entries), |out, entry| match user_of(entry) {
+            Some(user) if !shows_hashes => {
+                Acl::new(entry.perms, DIGEST, &format!("{user}{MASK}")).encode(out);
+            }
+            _ => entry.as_wire().encode(out),
+        });
+    }
+
+    pub fn encoded_size(&self, shows_hashes: bool) -> usize {
+        if shows_hashes { self.size } else { self.size_without_hashes }
     }
 
     pub(crate) fn is_large(&self) -> bool {
@@ -172,6 +199,11 @@ mod tests {
                 address: rng.choice(ADDRESSES).unwrap().parse().unwrap(),
                 credentials: (0..rng.u8(..4)).map(|_| credential(&mut rng)).collect(),
             };
+            for shows_hashes in [false, true] {
+                let mut bytes = Vec::new();
+                list.encode(shows_hashes, &mut bytes);
+                assert_eq!(bytes.len(), list.encoded_size(shows_hashes));
+            }
             for wanted in 1..32 {
                 let mut granting = list.entries.iter().filter(|entry| entry.perms & wanted != 0);
                 let expected = granting.any(|entry| matches(&who, entry));
