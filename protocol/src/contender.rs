@@ -1,4 +1,13 @@
-//! The names of lock and election nodes, as Curator, kazoo and Ringkeeper's recipes write them.
+//! The names of lock and election nodes, as Curator, kazoo, go-zookeeper and Ringkeeper's recipes
+//! write them.
+//!
+//! Each library waits only for names of its own kind, and no one name suits them all. So one of
+//! our contenders is a node for each kind, made in one multi. Their numbers are consecutive, so
+//! every library finds it at the same place in the line, and waits only ever point backwards.
+
+mod survey;
+
+pub use survey::Survey;
 
 /// What a contender asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +30,20 @@ impl Access {
     }
 }
 
-/// The name of an exclusive lock's one node.
+/// Whose lock a contender is, which decides whom it waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Family {
+    Ringkeeper,
+    CuratorMutex,
+    CuratorReadWrite,
+    Latch,
+    Kazoo,
+    Go,
+    /// Whoever creates [`FIXED_NAME`] without a place in the line.
+    Fixed,
+}
+
+/// The name of the node in the simplest lock, which whoever creates it holds.
 pub const FIXED_NAME: &str = "lock";
 
 pub const MUTEX: &str = "lock-";
@@ -29,32 +51,70 @@ pub const LATCH: &str = "latch-";
 pub const READ: &str = "__READ__";
 pub const WRITE: &str = "__WRIT__";
 
-const MARKERS: [(&str, Access); 6] = [
-    (MUTEX, Access::Exclusive),
-    (LATCH, Access::Leader),
-    (READ, Access::Shared),
-    (WRITE, Access::Exclusive),
-    ("__lock__", Access::Exclusive),
-    ("__rlock__", Access::Shared),
+/// The markers of an exclusive lock's nodes, in the order in which they are made.
+pub const MUTEX_NODES: &[&str] = &[MUTEX, "also-__WRIT__", "also-__lock__"];
+/// Those of a writer.
+pub const WRITE_NODES: &[&str] = &[WRITE, "also-lock-", "also-__lock__"];
+/// Those of a reader. kazoo's plain `Lock` overlooks `__rlock__`, so only `__lock__` keeps it out.
+pub const READ_NODES: &[&str] = &[READ, "also-read-lock-", "also-read-__lock__"];
+
+/// The first that fits counts, so one that ends in another comes before it.
+const MARKERS: [(&str, Access, Family); 11] = [
+    ("also-read-lock-", Access::Shared, Family::Ringkeeper),
+    ("also-read-__lock__", Access::Shared, Family::Ringkeeper),
+    ("also-lock-", Access::Exclusive, Family::Ringkeeper),
+    ("also-__WRIT__", Access::Exclusive, Family::Ringkeeper),
+    ("also-__lock__", Access::Exclusive, Family::Ringkeeper),
+    (MUTEX, Access::Exclusive, Family::CuratorMutex),
+    (LATCH, Access::Leader, Family::Latch),
+    (READ, Access::Shared, Family::CuratorReadWrite),
+    (WRITE, Access::Exclusive, Family::CuratorReadWrite),
+    ("__lock__", Access::Exclusive, Family::Kazoo),
+    ("__rlock__", Access::Shared, Family::Kazoo),
 ];
 const SEQUENCE_DIGITS: usize = 10;
 
-/// A child of a lock's path that holds the lock or waits for it.
+/// One client's place in a lock's line: a child of the lock's path, or several made together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Contender<'a> {
-    /// The node's name.
+    /// The name of its first node.
     pub name: &'a str,
     /// What it asks for.
     pub access: Access,
+    /// How many nodes it has.
+    pub nodes: usize,
+    /// What comes before the marker.
+    id: &'a str,
+    family: Family,
     sequence: u64,
 }
 
 impl<'a> Contender<'a> {
     pub fn parse(name: &'a str) -> Option<Self> {
         let (prefix, sequence) = split_sequence(name)?;
-        let (_, access) = MARKERS.into_iter().find(|(marker, _)| prefix.ends_with(marker))?;
-        Some(Self { name, access, sequence })
+        let (id, access, family) = MARKERS.into_iter().find_map(|(marker, access, family)| {
+            Some((prefix.strip_suffix(marker)?, access, family))
+        })?;
+        let family =
+            if family == Family::CuratorMutex && is_go_id(id) { Family::Go } else { family };
+        Some(Self { name, access, nodes: 1, id, family, sequence })
     }
+
+    /// Takes in the next node of the line, if that is one of this contender's.
+    fn absorb(&mut self, next: &Self) -> bool {
+        let is_own = next.family == Family::Ringkeeper && next.id == self.id;
+        if is_own {
+            self.family = Family::Ringkeeper;
+            self.nodes += 1;
+        }
+        is_own
+    }
+}
+
+/// go-zookeeper names its nodes as Curator does, but writes the random part without dashes.
+fn is_go_id(id: &str) -> bool {
+    let random = id.strip_prefix("_c_").and_then(|id| id.strip_suffix('-'));
+    random.is_some_and(|random| random.len() == 32 && !random.contains('-'))
 }
 
 fn split_sequence(name: &str) -> Option<(&str, u64)> {
@@ -74,15 +134,11 @@ pub fn line_up<'a, Name: AsRef<str> + ?Sized + 'a>(
     let names = children.into_iter().map(AsRef::as_ref);
     let mut line: Vec<_> = names.filter_map(Contender::parse).collect();
     line.sort_by_key(|contender| contender.sequence);
+    line.dedup_by(|next, contender| contender.absorb(next));
     line
 }
 
-/// How many at the head of the line hold the lock.
-pub fn holders(line: &[Contender<'_>]) -> usize {
-    line.iter().take_while(|one| one.access == Access::Shared).count().max(1).min(line.len())
-}
-
-/// What the one node of an exclusive lock says of its owner. A last line identifies the claim.
+/// What the node called [`FIXED_NAME`] says of its owner. A last line identifies the claim.
 pub fn owner_in_fixed_node(data: &[u8]) -> &[u8] {
     &data[..data.iter().rposition(|byte| *byte == b'\n').unwrap_or(data.len())]
 }
@@ -115,7 +171,27 @@ mod tests {
         let waits_for: Vec<_> =
             (0..line.len()).map(|at| blocker(&line, at).map(|ahead| ahead.sequence)).collect();
         assert_eq!(waits_for, [None, None, Some(1), Some(2), Some(3), Some(4)]);
-        assert_eq!([0, 1, 2, 6].map(|gone| holders(&line[gone..])), [2, 1, 1, 0]);
+        let holders =
+            |gone| Survey::of(line[gone..].iter().map(|it| it.name), |_| None::<u8>).holders.len();
+        assert_eq!([0, 5, 6].map(holders), [3, 1, 0]);
+    }
+
+    #[test]
+    fn nodes_made_together_are_one_contender() {
+        let claims = [("a", READ_NODES), ("b", READ_NODES), ("c", MUTEX_NODES), ("d", WRITE_NODES)];
+        let prefixes = claims
+            .iter()
+            .flat_map(|(id, markers)| markers.iter().map(move |marker| format!("{id}-{marker}")))
+            .chain(["lock-", "lock-"].map(String::from));
+        let names = Vec::from_iter(prefixes.zip(0..).map(|(name, at)| format!("{name}{at:010}")));
+        let line = line_up(names.iter().rev());
+        let summary = Vec::from_iter(line.iter().map(|one| (one.sequence, one.nodes)));
+        assert_eq!(summary, [(0, 3), (3, 3), (6, 3), (9, 3), (12, 1), (13, 1)]);
+        assert_eq!(blocker(&line, 1), None);
+
+        // What is left of a reader keeps its place, and still shares.
+        let line = line_up(&names[1..]);
+        assert_eq!((line[0].nodes, blocker(&line, 1)), (2, None));
     }
 
     #[test]

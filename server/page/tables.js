@@ -16,7 +16,9 @@ import { count, duration, element, nodeLink, note, show, table, terms } from "./
  * }} Session
  * @typedef {{owner: Excerpt, session: string | null, ageMs: number}} Details
  * @typedef {{name: string, mode: string, details: Details | null}} Contender
- * @typedef {{path: string, holders: number, total: number, line: Contender[]}} Lock
+ * @typedef {{
+ *   path: string, holders: number, total: number, line: Contender[], warning: string | null,
+ * }} Lock
  * @typedef {{
  *   kind: string, data: Excerpt | null, dataBytes: number, version: number, czxid: string,
  *   mzxid: string, ctime: number, mtime: number, acl: string[], childCount: number,
@@ -103,6 +105,9 @@ export function showLocks({ locks, isPartial }) {
   show(
     "locks",
     rows.length ? table(headings, rows) : note("No lock that you may read was found."),
+    ...locks.flatMap(({ path, warning }) =>
+      warning ? [element("p", "bad", `${path}: ${warning}`)] : [],
+    ),
     isPartial ? note("There are too many to search them all here; use rkcli locks.") : "",
   );
 }

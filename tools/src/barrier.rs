@@ -37,7 +37,7 @@ impl Barrier {
     pub async fn wait_within(&self, timeout: Duration) -> Result<()> {
         let deadline = &Deadline::after(timeout, &self.path);
         let take_part = |session| async move {
-            let claim = Claim::sequential(&session, &self.path, PARTY, b"").await?;
+            let claim = Claim::sequential(&session, &self.path, &[PARTY], b"").await?;
             let outcome = self.await_opening(&session, deadline).await;
             claim.release().await.and(outcome)
         };

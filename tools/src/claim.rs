@@ -3,6 +3,7 @@
 //! The client's own `lock` does not serve: it recovers only from an orderly close, looks for its
 //! node without a `sync`, and leaves the node behind if cancelled during the create.
 
+use futures_util::future::select_all;
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -10,23 +11,43 @@ use crate::contender;
 use crate::error::{Error, Result, found, is_interrupted, max_sends, retry};
 use crate::keeper::{Session, uncancelled};
 use crate::tree::join;
-use crate::zk::{self, Client, CreateMode};
+use crate::zk::{self, Client, CreateMode, MultiWriteError, MultiWriteResult};
 
-/// Identifies one ephemeral node, as opposed to any node that has had its path.
+const ANY_VERSION: i32 = -1;
+
+/// Identifies ephemeral nodes that stand or fall together, as opposed to any that have had their paths.
 #[derive(Clone)]
 pub(crate) struct Ephemeral {
     pub client: Client,
-    pub path: String,
-    pub czxid: i64,
+    /// Never empty. The first names the whole.
+    nodes: Vec<Node>,
+}
+
+#[derive(Clone)]
+struct Node {
+    path: String,
+    czxid: i64,
     name_is_reused: bool,
 }
 
 impl Ephemeral {
-    /// Returns when the node is gone, or with an error when the session is.
+    pub fn path(&self) -> &str {
+        &self.nodes[0].path
+    }
+
+    pub fn czxid(&self) -> i64 {
+        self.nodes[0].czxid
+    }
+
+    /// Returns when any of the nodes is gone, or with an error when the session is.
     pub async fn deleted(&self) -> Result<(), zk::Error> {
+        select_all(self.nodes.iter().map(|node| Box::pin(self.one_deleted(node)))).await.0
+    }
+
+    async fn one_deleted(&self, node: &Node) -> Result<(), zk::Error> {
         loop {
-            match found(retry(|| self.client.get_and_watch_data(&self.path)).await)? {
-                Some((_, stat, watcher)) if stat.czxid == self.czxid => {
+            match found(retry(|| self.client.get_and_watch_data(&node.path)).await)? {
+                Some((_, stat, watcher)) if stat.czxid == node.czxid => {
                     drop(watcher.changed().await)
                 }
                 _ => return Ok(()),
@@ -34,40 +55,60 @@ impl Ephemeral {
         }
     }
 
-    /// Has a quorum confirm that session and node live, which a read cannot: a server that is cut
+    /// Has a quorum confirm that session and nodes live, which a read cannot: a server that is cut
     /// off still answers reads. Returns a time at which they did.
     pub async fn confirm(&self) -> Result<Instant> {
         let check = || async {
             let sent = Instant::now();
-            self.client.new_check_writer(&self.path, None)?.commit().await?;
+            let mut checks = self.client.new_multi_writer();
+            for node in &self.nodes {
+                checks.add_check_version(&node.path, ANY_VERSION)?;
+            }
+            checks.commit().await?;
             Ok(sent)
         };
         match retry(check).await {
-            Err(zk::Error::RuntimeInconsistent) => Err(Error::Removed(self.path.clone())),
+            Err(zk::Error::NoNode) => Err(Error::Removed(self.path().to_owned())),
             answer => Ok(answer?),
         }
     }
 
     async fn delete(self) -> Result<()> {
-        let Self { client, path, czxid, name_is_reused } = &self;
-        let attempt = || async {
-            // An earlier attempt may have worked, and the name may be the next holder's by now.
-            if *name_is_reused {
-                client.sync(path).await?;
-                if client.check_stat(path).await?.is_none_or(|stat| stat.czxid != *czxid) {
-                    return Ok(());
-                }
-            }
-            client.delete(path, None).await
-        };
-        match retry(attempt).await {
-            Ok(()) | Err(zk::Error::NoNode | zk::Error::SessionExpired) => Ok(()),
+        match retry(|| self.delete_what_is_left()).await {
+            Ok(()) | Err(zk::Error::SessionExpired) => Ok(()),
             Err(error) => Err(error.into()),
         }
     }
+
+    async fn delete_what_is_left(&self) -> Result<(), zk::Error> {
+        let mut left = Vec::new();
+        for node in &self.nodes {
+            // An earlier attempt may have worked, and the name may be the next holder's by now.
+            if node.name_is_reused {
+                self.client.sync(&node.path).await?;
+                let stat = self.client.check_stat(&node.path).await?;
+                if stat.is_none_or(|stat| stat.czxid != node.czxid) {
+                    continue;
+                }
+            }
+            left.push(node.path.as_str());
+        }
+        while !left.is_empty() {
+            let mut deletes = self.client.new_multi_writer();
+            left.iter().try_for_each(|path| deletes.add_delete(path, None))?;
+            match deletes.commit().await {
+                Ok(_) => break,
+                Err(MultiWriteError::OperationFailed { index, source: zk::Error::NoNode }) => {
+                    left.remove(index);
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
 }
 
-/// Owns an ephemeral node, and deletes it when dropped.
+/// Owns ephemeral nodes, and deletes them when dropped.
 pub(crate) struct Claim {
     pub node: Ephemeral,
     /// A time at which the session is known to have lived.
@@ -76,40 +117,48 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    /// Creates `<parent>/_c_<uuid>-<marker><sequence>`, which is how Curator names such nodes.
+    /// Creates `<parent>/_c_<uuid>-<marker><sequence>`, which is how Curator names such nodes, for
+    /// each marker and in one transaction.
     pub async fn sequential(
         session: &Session,
         parent: &str,
-        marker: &str,
+        markers: &[&str],
         data: &[u8],
     ) -> Result<Self> {
-        let name = format!("_c_{}-{marker}", Uuid::new_v4());
-        Self::create(session, parent, name, data.to_vec(), CreateMode::EphemeralSequential).await
+        let id = Uuid::new_v4();
+        let names = markers.iter().map(|marker| format!("_c_{id}-{marker}")).collect();
+        Self::create(session, parent, names, data.to_vec(), CreateMode::EphemeralSequential).await
     }
 
     /// Creates `<parent>/<name>`, or fails with `NodeExists`. A second line is added to the data,
     /// which tells this claim from others of the same session.
     pub async fn named(session: &Session, parent: &str, name: &str, label: &str) -> Result<Self> {
         let data = format!("{label}\n{}", Uuid::new_v4()).into_bytes();
-        Self::create(session, parent, name.to_owned(), data, CreateMode::Ephemeral).await
+        Self::create(session, parent, vec![name.to_owned()], data, CreateMode::Ephemeral).await
     }
 
     async fn create(
         session: &Session,
         parent: &str,
-        name: String,
+        names: Vec<String>,
         data: Vec<u8>,
         mode: CreateMode,
     ) -> Result<Self> {
         uncancelled(
-            Creation { session: session.clone(), parent: parent.to_owned(), name, data, mode }
+            Creation { session: session.clone(), parent: parent.to_owned(), names, data, mode }
                 .run(),
         )
         .await
     }
 
     pub fn name(&self) -> &str {
-        crate::tree::name(&self.node.path)
+        crate::tree::name(self.node.path())
+    }
+
+    /// Takes over the nodes of another claim of the same session.
+    pub fn absorb(&mut self, mut other: Self) {
+        other.released = true;
+        self.node.nodes.append(&mut other.node.nodes);
     }
 
     pub async fn release(mut self) -> Result<()> {
@@ -130,7 +179,7 @@ impl Drop for Claim {
 struct Creation {
     session: Session,
     parent: String,
-    name: String,
+    names: Vec<String>,
     data: Vec<u8>,
     mode: CreateMode,
 }
@@ -138,15 +187,11 @@ struct Creation {
 impl Creation {
     async fn run(self) -> Result<Claim> {
         let confirmed = Instant::now();
-        let (path, czxid) = self.create().await?;
-        let node = Ephemeral {
-            client: self.session.client.clone(),
-            path,
-            czxid,
-            name_is_reused: !self.is_sequential(),
-        };
+        let nodes = self.create().await?;
+        let is_spent = nodes.iter().any(|node| contender::is_past_counter(&node.path));
+        let node = Ephemeral { client: self.session.client.clone(), nodes };
         let claim = Claim { node, confirmed, released: false };
-        if self.is_sequential() && contender::is_past_counter(claim.name()) {
+        if self.is_sequential() && is_spent {
             claim.release().await?;
             return Err(Error::SequenceExhausted(self.parent));
         }
@@ -157,48 +202,63 @@ impl Creation {
         self.mode == CreateMode::EphemeralSequential
     }
 
-    async fn create(&self) -> Result<(String, i64)> {
-        let path = join(&self.parent, &self.name);
+    fn node(&self, path: String, czxid: i64) -> Node {
+        Node { path, czxid, name_is_reused: !self.is_sequential() }
+    }
+
+    async fn create(&self) -> Result<Vec<Node>> {
         let mut sends = 0;
         while sends < max_sends(&self.data) {
-            match self
-                .session
-                .client
-                .create(&path, &self.data, &self.session.options(self.mode))
-                .await
-            {
-                Ok((stat, sequence)) if self.is_sequential() => {
-                    return Ok((format!("{path}{:010}", sequence.into_i64()), stat.czxid));
-                }
-                Ok((stat, _)) => return Ok((path.clone(), stat.czxid)),
+            match self.send().await {
+                Ok(Some(nodes)) => return Ok(nodes),
                 Err(zk::Error::NoNode) => {
                     self.session.make_path(&self.parent, CreateMode::Container).await?
                 }
-                Err(error) if is_interrupted(&error) => {
-                    match found(retry(|| self.find()).await)?.flatten() {
-                        Some(created) => return Ok(created),
-                        None => sends += 1,
-                    }
-                }
-                Err(error) => return Err(error.into()),
+                Err(error) if !is_interrupted(&error) => return Err(error.into()),
+                Ok(None) | Err(_) => match found(retry(|| self.find()).await)? {
+                    Some(nodes) if !nodes.is_empty() => return Ok(nodes),
+                    _ => sends += 1,
+                },
             }
         }
         Err(Error::Undeliverable(self.parent.clone()))
     }
 
-    /// Looks for the node of a create that got no answer.
-    async fn find(&self) -> Result<Option<(String, i64)>, zk::Error> {
+    /// `None` if the nodes were made but the answer lacks their Stats, as older ZooKeepers' does.
+    async fn send(&self) -> Result<Option<Vec<Node>>, zk::Error> {
+        let mut creates = self.session.client.new_multi_writer();
+        let options = self.session.options(self.mode);
+        for name in &self.names {
+            creates.add_create(&join(&self.parent, name), &self.data, &options)?;
+        }
+        let nodes = creates.commit().await?.into_iter().map(|result| match result {
+            MultiWriteResult::Create { path, stat } if !stat.is_invalid() => {
+                Some(self.node(path, stat.czxid))
+            }
+            _ => None,
+        });
+        Ok(nodes.collect())
+    }
+
+    /// Looks for the nodes of a create that got no answer.
+    async fn find(&self) -> Result<Vec<Node>, zk::Error> {
         let client = &self.session.client;
         // The new connection may be to a server that has not applied the create yet.
         client.sync(&self.parent).await?;
         let children = client.list_children(&self.parent).await?;
-        let is_candidate = |child: &&String| match self.is_sequential() {
-            true => child.starts_with(&self.name),
-            false => **child == self.name,
-        };
-        let Some(name) = children.iter().find(is_candidate) else { return Ok(None) };
-        let path = join(&self.parent, name);
-        let (data, stat) = client.get_data(&path).await?;
-        Ok((data == self.data).then_some((path, stat.czxid)))
+        let mut nodes = Vec::new();
+        for name in &self.names {
+            let is_candidate = |child: &&String| match self.is_sequential() {
+                true => child.starts_with(name),
+                false => *child == name,
+            };
+            let Some(child) = children.iter().find(is_candidate) else { continue };
+            let path = join(&self.parent, child);
+            match found(client.get_data(&path).await)? {
+                Some((data, stat)) if data == self.data => nodes.push(self.node(path, stat.czxid)),
+                _ => {}
+            }
+        }
+        Ok(nodes)
     }
 }

@@ -12,7 +12,9 @@ use crate::tree::join;
 
 async fn campaign(contest: &Contest, marker: &str) -> Result<Guard> {
     let never = Deadline::after(Duration::MAX, &contest.path);
-    contest.keeper.persist(|session| contest.queue(session, marker, &never)).await
+    // One node, since Curator lists each child of an election as a candidate.
+    let markers = [marker];
+    contest.keeper.persist(|session| contest.queue(session, &markers, &never)).await
 }
 
 async fn current_leader(contest: &Contest) -> Result<Option<String>> {

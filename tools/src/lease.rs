@@ -22,7 +22,7 @@ pub enum Loss {
     Unconfirmed,
     /// The session has ended.
     SessionEnded,
-    /// The node was deleted.
+    /// One of its nodes was deleted.
     Deleted,
     /// The guard was released or dropped.
     Released,
@@ -91,12 +91,12 @@ impl Lease {
     /// No warning reaches a process that is frozen. So pass the token to whatever the lock protects,
     /// and have that refuse a token below the highest it has seen.
     pub fn token(&self) -> i64 {
-        self.node.czxid
+        self.node.czxid()
     }
 
-    /// The holder's own node.
+    /// The holder's own node, or the first of them.
     pub fn path(&self) -> &str {
-        &self.node.path
+        self.node.path()
     }
 
     /// The client of the session that holds it.
@@ -106,7 +106,10 @@ impl Lease {
 
     /// Starts a transaction that commits only while the holder's session and node live.
     pub fn transaction(&self) -> Result<CheckWriter<'_>, zk::Error> {
-        self.node.client.new_check_writer(&self.node.path, None)
+        // A check of each node would shift the caller's results. So once another than the first is
+        // known to be gone, the one check asks for a version that the first does not have.
+        let version = (self.loss() == Some(Loss::Deleted)).then_some(i32::MAX);
+        self.node.client.new_check_writer(self.node.path(), version)
     }
 
     /// Why the holder must stop, or `None` while it may go on.
@@ -147,7 +150,7 @@ impl Lease {
 
 /// Holds a lock or a leadership until released or dropped. It dereferences to its [`Lease`].
 ///
-/// Losing the lease does not delete the node: others wait for the release, or the session's end.
+/// Losing the lease does not delete its nodes: others wait for the release, or the session's end.
 #[must_use = "dropping a guard releases it"]
 pub struct Guard {
     lease: Lease,
@@ -172,7 +175,7 @@ impl Guard {
         })
     }
 
-    /// Deletes the node and waits for that. Dropping the guard does the same in the background.
+    /// Deletes the nodes and waits for that. Dropping the guard does the same in the background.
     pub async fn release(self) -> Result<()> {
         drop(self.monitor);
         self.claim.release().await

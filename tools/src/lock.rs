@@ -1,9 +1,12 @@
 //! Locks. None is re-entrant, and waiting for any of them can be cancelled by dropping the future.
+//!
+//! All stand in one line, so any two on a path exclude each other unless both are readers. Their
+//! nodes are named so that the locks of Curator, kazoo and go-zookeeper wait for them too.
 
 use std::time::Duration;
 
 use crate::claim::Claim;
-use crate::contender::{self, FIXED_NAME, MUTEX, READ, WRITE};
+use crate::contender::{self, FIXED_NAME, MUTEX_NODES, READ_NODES, WRITE_NODES};
 use crate::error::{Error, Result, found, retry};
 use crate::keeper::{Deadline, Keeper, Session};
 use crate::lease::Guard;
@@ -29,49 +32,77 @@ impl Contest {
         Self { label: label.to_owned(), ..self }
     }
 
-    async fn acquire_in_turn(&self, marker: &str, timeout: Duration) -> Result<Guard> {
+    async fn acquire_in_turn(&self, markers: &[&str], timeout: Duration) -> Result<Guard> {
         let deadline = Deadline::after(timeout, &self.path);
-        self.keeper.within(&deadline, |session| self.queue(session, marker, &deadline)).await
+        self.keeper.within(&deadline, |session| self.queue(session, markers, &deadline)).await
+    }
+
+    async fn join_line(&self, session: &Session, markers: &[&str]) -> Result<Claim> {
+        Claim::sequential(session, &self.path, markers, self.label.as_bytes()).await
     }
 
     pub async fn queue(
         &self,
         session: Session,
-        marker: &str,
+        markers: &[&str],
         deadline: &Deadline,
     ) -> Result<Guard> {
-        let claim = Claim::sequential(&session, &self.path, marker, self.label.as_bytes()).await?;
-        match self.await_turn(&claim, deadline).await {
+        let claim = self.join_line(&session, markers).await?;
+        match self.await_turn(&claim, markers.len(), deadline).await {
             Ok(()) => Guard::grant(claim).await,
             Err(error) => claim.release().await.and(Err(error)),
         }
     }
 
-    async fn await_turn(&self, claim: &Claim, deadline: &Deadline) -> Result<()> {
+    async fn await_turn(&self, claim: &Claim, nodes: usize, deadline: &Deadline) -> Result<()> {
         let client = &claim.node.client;
         loop {
             let children =
                 found(retry(|| client.list_children(&self.path)).await)?.unwrap_or_default();
             let line = contender::line_up(&children);
-            let position = line.iter().position(|contender| contender.name == claim.name());
-            let position = position.ok_or_else(|| Error::Removed(claim.node.path.clone()))?;
-            match contender::blocker(&line, position) {
-                Some(ahead) => {
-                    await_change(client, &join(&self.path, ahead.name), deadline).await?
-                }
+            // With a node missing, some library would not wait for this holder.
+            let position = line.iter().position(|it| it.name == claim.name() && it.nodes == nodes);
+            let position = position.ok_or_else(|| Error::Removed(claim.node.path().to_owned()))?;
+            let ahead = match contender::blocker(&line, position) {
+                Some(ahead) => ahead.name,
+                None if self.is_fixed_node_held(client, &children).await? => FIXED_NAME,
                 None => return Ok(()),
-            }
+            };
+            await_change(client, &join(&self.path, ahead), deadline).await?;
         }
     }
 
-    async fn seize(&self, session: Session, deadline: &Deadline) -> Result<Guard> {
+    /// A lasting child of that name is no holder: it may well be the path of another lock.
+    async fn is_fixed_node_held(&self, client: &Client, children: &[String]) -> Result<bool> {
+        if !children.iter().any(|name| name == FIXED_NAME) {
+            return Ok(false);
+        }
+        let path = join(&self.path, FIXED_NAME);
+        let stat = retry(|| client.check_stat(&path)).await?;
+        Ok(stat.is_some_and(|stat| stat.ephemeral_owner != 0))
+    }
+
+    /// Only the head of the line takes the fixed node, so whoever has that waits for nobody.
+    async fn queue_and_seize(&self, session: Session, deadline: &Deadline) -> Result<Guard> {
+        let mut claim = self.join_line(&session, MUTEX_NODES).await?;
+        match self.seize(&session, &claim, deadline).await {
+            Ok(fixed) => {
+                claim.absorb(fixed);
+                Guard::grant(claim).await
+            }
+            Err(error) => claim.release().await.and(Err(error)),
+        }
+    }
+
+    async fn seize(&self, session: &Session, place: &Claim, deadline: &Deadline) -> Result<Claim> {
         loop {
-            match Claim::named(&session, &self.path, FIXED_NAME, &self.label).await {
+            self.await_turn(place, MUTEX_NODES.len(), deadline).await?;
+            match Claim::named(session, &self.path, FIXED_NAME, &self.label).await {
                 Err(Error::Client(zk::Error::NodeExists)) => {
                     deadline.check()?;
                     await_change(&session.client, &join(&self.path, FIXED_NAME), deadline).await?;
                 }
-                claim => return Guard::grant(claim?).await,
+                claim => return claim,
             }
         }
     }
@@ -85,9 +116,10 @@ async fn await_change(client: &Client, path: &str, deadline: &Deadline) -> Resul
     Ok(())
 }
 
-/// The simplest lock: whoever creates the ephemeral node `<path>/lock` holds it.
+/// A [`FairLock`] whose holder also has the ephemeral node `<path>/lock`, and so keeps out programs
+/// that lock by creating that node.
 ///
-/// A release wakes every waiter and any of them may win, so prefer [`FairLock`] under contention.
+/// go-zookeeper's `Lock` fails on a child without a number, so beside that use [`FairLock`].
 #[derive(Clone)]
 pub struct ExclusiveLock(Contest);
 
@@ -110,13 +142,14 @@ impl ExclusiveLock {
     /// Waits for the lock, or fails with [`Error::Timeout`]. A timeout of zero tries once.
     pub async fn acquire_within(&self, timeout: Duration) -> Result<Guard> {
         let deadline = Deadline::after(timeout, &self.0.path);
-        self.0.keeper.within(&deadline, |session| self.0.seize(session, &deadline)).await
+        self.0.keeper.within(&deadline, |session| self.0.queue_and_seize(session, &deadline)).await
     }
 }
 
 /// A lock granted in order of arrival, where each waiter watches only the one before it.
 ///
-/// It is the same lock as Curator's `InterProcessMutex` on the same path.
+/// It is the same lock as Curator's `InterProcessMutex`, and kazoo's and go-zookeeper's `Lock`, on
+/// the same path.
 #[derive(Clone)]
 pub struct FairLock(Contest);
 
@@ -138,7 +171,7 @@ impl FairLock {
 
     /// Waits for the lock, or fails with [`Error::Timeout`] and leaves no node. Zero tries once.
     pub async fn acquire_within(&self, timeout: Duration) -> Result<Guard> {
-        self.0.acquire_in_turn(MUTEX, timeout).await
+        self.0.acquire_in_turn(MUTEX_NODES, timeout).await
     }
 }
 
@@ -166,7 +199,7 @@ impl ReadWriteLock {
 
     /// As [`read`](Self::read), or fails with [`Error::Timeout`] and leaves no node.
     pub async fn read_within(&self, timeout: Duration) -> Result<Guard> {
-        self.0.acquire_in_turn(READ, timeout).await
+        self.0.acquire_in_turn(READ_NODES, timeout).await
     }
 
     /// Waits until no earlier reader or writer is left.
@@ -176,6 +209,6 @@ impl ReadWriteLock {
 
     /// As [`write`](Self::write), or fails with [`Error::Timeout`] and leaves no node.
     pub async fn write_within(&self, timeout: Duration) -> Result<Guard> {
-        self.0.acquire_in_turn(WRITE, timeout).await
+        self.0.acquire_in_turn(WRITE_NODES, timeout).await
     }
 }

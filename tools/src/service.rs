@@ -54,9 +54,9 @@ impl Service {
     async fn announce(&self, address: &str) -> Result<Claim> {
         let create = |session| async move {
             let claim =
-                Claim::sequential(&session, &self.path, INSTANCE, address.as_bytes()).await?;
+                Claim::sequential(&session, &self.path, &[INSTANCE], address.as_bytes()).await?;
             // An ACL that hides the node from its owner would look like a deletion, over and over.
-            retry(|| session.client.get_data(&claim.node.path)).await?;
+            retry(|| session.client.get_data(claim.node.path())).await?;
             Ok(claim)
         };
         self.keeper.persist(create).await

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use ringkeeper_protocol::contender::{self, Access, Contender, FIXED_NAME};
+use ringkeeper_protocol::contender::{self, Contender, FIXED_NAME, Survey};
 use ringkeeper_protocol::path;
 use ringkeeper_storage::Tree;
 use ringkeeper_storage::tree::NodeRef;
@@ -62,12 +62,9 @@ fn search(tree: &Tree, viewer: &Viewer) -> (Vec<Lock>, bool) {
 
 fn describe((lock, children): &Lock, viewer: &Viewer, now_ms: i64) -> Value {
     let by_name: HashMap<_, _> = children.iter().map(|one| (path::name(&one.path), one)).collect();
-    let line = contender::line_up(by_name.keys().copied());
-    let fixed = by_name.get(FIXED_NAME).filter(|node| node.owner().is_some());
-    let fixed = fixed.map(|_| (FIXED_NAME, Access::Exclusive));
-    let holders = contender::holders(&line) + usize::from(fixed.is_some());
-    let all: Vec<_> = fixed.into_iter().chain(line.iter().map(|it| (it.name, it.access))).collect();
-    let shown = all.iter().take(MAX_SHOWN_OF_A_LOCK).map(|&(name, access)| {
+    let survey = Survey::of(by_name.keys().copied(), |name| by_name.get(name)?.owner());
+    let all: Vec<_> = survey.holders.iter().chain(&survey.waiters).collect();
+    let shown = all.iter().take(MAX_SHOWN_OF_A_LOCK).map(|&&Contender { name, access, .. }| {
         let details = Some(by_name[name]).filter(|node| viewer.may_read(node)).map(|node| {
             let data = node.data().map_or(&[][..], |data| data);
             let owner =
@@ -82,7 +79,8 @@ fn describe((lock, children): &Lock, viewer: &Viewer, now_ms: i64) -> Value {
     });
     json!({
         "path": &*lock.path,
-        "holders": holders,
+        "holders": survey.holders.len(),
+        "warning": survey.warning,
         "total": all.len(),
         "line": Value::from_iter(shown),
     })

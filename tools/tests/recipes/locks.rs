@@ -4,15 +4,17 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use ringkeeper_harness::{Flow, Proxy};
-use ringkeeper_tools::zk::{self, Acl, AuthId, Client, Permission};
+use ringkeeper_tools::zk::{self, Acl, Acls, AuthId, Client, CreateMode, Permission};
 use ringkeeper_tools::{
     Error, ExclusiveLock, FairLock, Guard, Keeper, Lease, Loss, ReadWriteLock, Result,
 };
 use tokio::time::Instant;
 
-use crate::world::{World, connect, eventually, linger, soon};
+use crate::world::{PLAIN, World, connect, eventually, linger, soon};
 
 const ROUNDS: usize = 8;
+/// How many nodes one contender has.
+const NODES: usize = 3;
 
 /// Five sessions contend, two tasks to each.
 async fn excludes_under_sabotage(acquire: impl AsyncFn(&Keeper) -> Result<Guard>) {
@@ -50,6 +52,71 @@ async fn the_exclusive_lock_has_one_holder() {
 #[tokio::test]
 async fn the_fair_lock_has_one_holder() {
     excludes_under_sabotage(async |keeper| FairLock::new(keeper, "/a/b").acquire().await).await;
+}
+
+#[tokio::test]
+async fn locks_of_different_types_on_one_path_have_one_holder() {
+    let turn = Cell::new(0);
+    excludes_under_sabotage(async |keeper| match turn.replace(turn.get() + 1) % 3 {
+        0 => ExclusiveLock::new(keeper, "/a/b").acquire().await,
+        1 => FairLock::new(keeper, "/a/b").acquire().await,
+        _ => ReadWriteLock::new(keeper, "/a/b").write().await,
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_ephemeral_child_called_lock_is_a_holder_and_a_lasting_one_is_not() {
+    let world = World::new().await;
+    let keeper = world.keeper().await;
+    let (fair, exclusive) = (FairLock::new(&keeper, "/l"), ExclusiveLock::new(&keeper, "/l"));
+    let ephemeral = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
+    world.observer.create("/l", b"", &PLAIN).await.unwrap();
+    let guard = exclusive.acquire().await.unwrap();
+    let rival = world.observer.create("/l/lock", b"", &ephemeral).await;
+    assert_eq!(rival.err(), Some(zk::Error::NodeExists));
+    guard.release().await.unwrap();
+
+    world.observer.create("/l/lock", b"", &ephemeral).await.unwrap();
+    let timed_out = Some(Error::Timeout("/l".into()));
+    assert_eq!(fair.acquire_within(Duration::ZERO).await.err(), timed_out);
+    assert_eq!(exclusive.acquire_within(Duration::ZERO).await.err(), timed_out);
+    world.observer.delete("/l/lock", None).await.unwrap();
+    world.observer.create("/l/lock", b"", &PLAIN).await.unwrap();
+    fair.acquire_within(Duration::ZERO).await.unwrap().release().await.unwrap();
+}
+
+#[tokio::test]
+async fn an_exclusive_locks_transaction_fails_once_another_holder_has_replaced_it() {
+    let world = World::new().await;
+    let lock = ExclusiveLock::new(&world.keeper().await, "/one");
+    let broken = lock.acquire().await.unwrap();
+    let mut write = broken.transaction().unwrap();
+    write.add_set_data("/", b"stale", None).unwrap();
+    for name in world.children("/one").await {
+        world.observer.delete(&format!("/one/{name}"), None).await.unwrap();
+    }
+    let _next = soon(lock.acquire()).await.unwrap();
+    assert!(matches!(write.commit().await, Err(zk::CheckWriteError::CheckFailed { .. })));
+    broken.release().await.unwrap();
+    assert_eq!(world.children("/one").await.len(), NODES + 1);
+}
+
+#[tokio::test]
+async fn losing_any_one_node_ends_the_lease_and_the_others_hold_the_line() {
+    let world = World::new().await;
+    let lock = ExclusiveLock::new(&world.keeper().await, "/one");
+    for marker in ["-lock-", "__WRIT__", "__lock__", "/lock"] {
+        let guard = soon(lock.acquire()).await.unwrap();
+        let mut paths = world.children("/one").await.into_iter().map(|name| format!("/one/{name}"));
+        let path = paths.find(|path| path.contains(marker)).unwrap();
+        world.observer.delete(&path, None).await.unwrap();
+        assert_eq!(soon(guard.lost()).await, Loss::Deleted);
+        assert!(guard.transaction().unwrap().commit().await.is_err());
+        assert!(matches!(lock.acquire_within(Duration::ZERO).await, Err(Error::Timeout(_))));
+        guard.release().await.unwrap();
+        assert_eq!(world.children("/one").await, [""; 0]);
+    }
 }
 
 #[tokio::test]
@@ -97,18 +164,18 @@ async fn waiters_watch_only_their_predecessor_and_are_served_in_order() {
             served.send(index).unwrap();
             guard.release().await.unwrap();
         });
-        world.await_children("/fair", index + 1).await;
+        world.await_children("/fair", (index + 1) * NODES).await;
     }
     let mut nodes = world.children("/fair").await;
     nodes.sort_by_key(|name| name[name.len() - 10..].to_owned());
 
-    // The fifth watch is the holder's, on its own node.
-    eventually(async || world.server.four_letter_word("wchs").contains("Total watches:5")).await;
+    // The other three watches are the holder's, on its own nodes.
+    eventually(async || world.server.four_letter_word("wchs").contains("Total watches:7")).await;
     let watches = world.server.four_letter_word("wchc");
-    for (session, ahead) in sessions[1..].iter().zip(&nodes) {
+    for (session, ahead) in sessions[1..].iter().zip(nodes.iter().step_by(NODES)) {
         assert!(watches.contains(&format!("{session}\n\t/fair/{ahead}\n")), "{watches}");
     }
-    assert_eq!(world.server.metric("zk_watch_count").as_deref(), Some("5"));
+    assert_eq!(world.server.metric("zk_watch_count").as_deref(), Some("7"));
 
     holder.release().await.unwrap();
     for index in 1..=4 {
@@ -127,11 +194,12 @@ async fn a_timeout_fails_and_leaves_no_node() {
         let start = Instant::now();
         assert_eq!(fair.acquire_within(timeout).await.err(), Some(Error::Timeout("/fair".into())));
         assert!(start.elapsed() >= timeout);
-        assert_eq!(world.children("/fair").await.len(), 1);
+        assert_eq!(world.children("/fair").await.len(), NODES);
         assert_eq!(
             exclusive.acquire_within(timeout).await.err(),
             Some(Error::Timeout("/one".into()))
         );
+        assert_eq!(world.children("/one").await.len(), NODES + 1);
     }
 }
 
@@ -143,14 +211,14 @@ async fn a_timeout_during_a_create_whose_answer_is_lost_leaves_no_node() {
     proxy.set(Flow::DropReplies);
     let lock = FairLock::new(&keeper, "/fair");
     let cut_once_created = async {
-        world.await_children("/fair", 2).await;
+        world.await_children("/fair", 2 * NODES).await;
         proxy.set(Flow::Cut);
     };
     let (outcome, ()) =
         tokio::join!(soon(lock.acquire_within(Duration::from_millis(50))), cut_once_created);
     assert_eq!(outcome.err(), Some(Error::Timeout("/fair".into())));
     proxy.set(Flow::Open);
-    world.await_children("/fair", 1).await;
+    world.await_children("/fair", NODES).await;
 }
 
 #[tokio::test]
@@ -161,11 +229,11 @@ async fn cancelling_or_dropping_leaves_no_node() {
     let held = lock.acquire().await.unwrap();
     // Polled once, so cancelled with its create on the way.
     assert!(lock.acquire().now_or_never().is_none());
-    eventually(async || world.observer.check_stat("/fair").await.unwrap().unwrap().cversion == 3)
+    eventually(async || world.observer.check_stat("/fair").await.unwrap().unwrap().cversion == 9)
         .await;
     tokio::select! {
         _ = lock.acquire() => panic!("granted twice"),
-        () = world.await_children("/fair", 2) => {}
+        () = world.await_children("/fair", 2 * NODES) => {}
     }
     let lease = Lease::clone(&held);
     drop(held);
@@ -216,12 +284,12 @@ async fn a_waiter_whose_node_is_deleted_is_not_granted() {
     let lock = FairLock::new(&world.keeper().await, "/fair");
     let held = lock.acquire().await.unwrap();
     let meddle = async {
-        world.await_children("/fair", 2).await;
+        world.await_children("/fair", 2 * NODES).await;
         let waiter = world
             .children("/fair")
             .await
             .into_iter()
-            .find(|name| !held.path().ends_with(name))
+            .max_by_key(|name| name[name.len() - 10..].to_owned())
             .unwrap();
         world.observer.delete(&format!("/fair/{waiter}"), None).await.unwrap();
         held.release().await.unwrap();

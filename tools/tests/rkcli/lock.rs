@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use ringkeeper_harness::{Flow, Proxy, Server, Setup, wait_for, wait_until};
+use ringkeeper_tools::{Error, ExclusiveLock, Keeper};
 use serde_json::Value;
 
 use crate::driver::{Running, rkcli, run};
@@ -121,6 +123,33 @@ fn locks_knows_the_names_of_curator_and_kazoo() {
         "/x, holding, exclusive, seven",
     ];
     assert_eq!(Vec::from_iter(table.lines().map(summary)), expected);
+}
+
+#[test]
+fn locks_warns_of_clients_that_ignore_each_other() {
+    let server = Setup::new().standalone();
+    let servers = &server.connect_string();
+    let mut shell = Running::start(rkcli(servers, &[]));
+    shell.send("create /l\ncreate -es /l/_c_ff-lock- java\ncreate -es /l/ff__lock__ python");
+    let warning = await_lock(&server, 2, 0)["warning"].as_str().unwrap().to_owned();
+    assert!(warning.contains("ignore each other"), "{warning}");
+    assert!(warning.contains("Curator's mutex and kazoo's lock"), "{warning}");
+    assert_eq!(run(servers, "locks").err, format!("Warning: /l: {warning}\n"));
+}
+
+#[tokio::test]
+async fn the_command_and_an_exclusive_lock_exclude_each_other() {
+    let server = Setup::new().standalone();
+    let keeper = Keeper::connect(&server.connect_string()).await.unwrap();
+    let lock = ExclusiveLock::new(&keeper, "/l");
+    let guard = lock.acquire().await.unwrap();
+    direct(&server, "lock /l --timeout 0", "true").finish().fails(1, "Timed out");
+    let holder = direct(&server, "lock /l", HOLD);
+    assert_eq!(await_lock(&server, 1, 1)["warning"], Value::Null);
+    guard.release().await.unwrap();
+    holder.expect("holding");
+    assert!(matches!(lock.acquire_within(Duration::ZERO).await, Err(Error::Timeout(_))));
+    holder.finish().ok();
 }
 
 /// Whatever befalls the holder, its command has been warned and is gone when the next one starts.

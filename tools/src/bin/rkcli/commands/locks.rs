@@ -1,7 +1,9 @@
 //! Who holds each lock, and who waits.
 
+use std::collections::HashMap;
+
 use futures_util::stream::{self, StreamExt};
-use ringkeeper_tools::contender::{self, Access, FIXED_NAME};
+use ringkeeper_tools::contender::{self, Contender, FIXED_NAME, Survey};
 use ringkeeper_tools::tree::{self, PIPELINE_DEPTH, Subtree};
 use ringkeeper_tools::zk::{self, Client, Stat};
 use serde_json::{Value, json};
@@ -18,7 +20,8 @@ pub const COMMANDS: &[Command] = &[
         options: "",
         operands: 0..=1,
         about: "Show the holder and queue of each lock and election under a path\n\
-                It knows the node names of Curator, kazoo and rkcli. AGE is the time since each one asked.",
+                It knows the node names of Curator, kazoo, go-zookeeper and rkcli, and warns of clients on\n\
+                one path that ignore each other. AGE is the time since each one asked.",
         examples: &["locks", "locks /jobs"],
         run: |shell, arguments| Box::pin(locks(shell, arguments)),
     },
@@ -28,8 +31,8 @@ pub const COMMANDS: &[Command] = &[
         options: "shared write timeout: label:",
         operands: 0..=usize::MAX,
         about: "Run a command under a lock, like flock\n\
-                The lock is Curator's InterProcessMutex. --shared and --write are the two sides of its\n\
-                InterProcessReadWriteLock. --timeout takes seconds or a unit, as in 500ms; 0 tries once.\n\
+                It excludes the locks of Curator, kazoo and go-zookeeper on the same path, and they exclude it.\n\
+                --shared holds it together with other readers. --timeout takes seconds or a unit, as in 500ms; 0 tries once.\n\
                 The command gets a rising number in $RKCLI_FENCING_TOKEN, and is stopped if the lock may be lost.\n\
                 The exit status is the command's, 1 on a timeout, or 75 if the lock was lost.",
         examples: &[
@@ -44,85 +47,59 @@ pub const COMMANDS: &[Command] = &[
     },
 ];
 
-/// A contender's node.
-struct Entry {
-    lock: String,
-    name: String,
-    access: Access,
-    /// 0 for a holder, and from 1 for those who wait.
-    place: usize,
-}
-
-fn entries_of(lock: &str, children: &[String]) -> Vec<Entry> {
-    let entry = |name: &str, access, place| Entry {
-        lock: lock.to_owned(),
-        name: name.to_owned(),
-        access,
-        place,
-    };
-    let line = contender::line_up(children);
-    let holders = contender::holders(&line);
-    let fixed = children
-        .iter()
-        .filter(|name| *name == FIXED_NAME)
-        .map(|name| entry(name, Access::Exclusive, 0));
-    let queued = line
-        .iter()
-        .zip(1usize..)
-        .map(|(one, number)| entry(one.name, one.access, number.saturating_sub(holders)));
-    fixed.chain(queued).collect()
-}
-
-struct Row {
-    entry: Entry,
+/// What a contender's node says of it.
+struct Details {
     owner: Vec<u8>,
     stat: Stat,
 }
 
-impl Row {
-    async fn read(client: &Client, entry: Entry) -> Outcome<Option<Self>> {
-        let path = tree::join(&entry.lock, &entry.name);
-        let (mut owner, stat) = match client.get_data(&path).await {
+impl Details {
+    async fn read(client: &Client, path: &str) -> Outcome<Option<Self>> {
+        let (mut owner, stat) = match client.get_data(path).await {
             Err(zk::Error::NoNode) => return Ok(None),
-            answer => answer.at(&path)?,
+            answer => answer.at(path)?,
         };
-        if entry.name == FIXED_NAME {
-            if stat.ephemeral_owner == 0 {
-                return Ok(None);
-            }
+        if tree::name(path) == FIXED_NAME {
             owner.truncate(contender::owner_in_fixed_node(&owner).len());
         }
-        Ok(Some(Self { entry, owner, stat }))
+        Ok(Some(Self { owner, stat }))
     }
+}
 
+struct Row<'a> {
+    contender: &'a Contender<'a>,
+    details: &'a Details,
+    /// 0 for a holder, and from 1 for those who wait.
+    place: usize,
+}
+
+impl Row<'_> {
     fn age_ms(&self, now_ms: i64) -> i64 {
-        now_ms.saturating_sub(self.stat.ctime).max(0)
+        now_ms.saturating_sub(self.details.stat.ctime).max(0)
     }
 
-    fn cells(&self, now_ms: i64) -> [String; 7] {
+    fn cells(&self, lock: &str, now_ms: i64) -> [String; 7] {
+        let Details { owner, stat } = self.details;
         [
-            self.entry.lock.clone(),
-            if self.entry.place == 0 {
-                "holding".to_owned()
-            } else {
-                format!("waiting #{}", self.entry.place)
-            },
-            self.entry.access.name().to_owned(),
+            lock.to_owned(),
+            if self.place == 0 { "holding".to_owned() } else { format!("waiting #{}", self.place) },
+            self.contender.access.name().to_owned(),
             age(self.age_ms(now_ms)),
-            format::hex(self.stat.ephemeral_owner),
-            if self.owner.is_empty() { "-".to_owned() } else { format::excerpt(&self.owner) },
-            self.entry.name.clone(),
+            format::hex(stat.ephemeral_owner),
+            if owner.is_empty() { "-".to_owned() } else { format::excerpt(owner) },
+            self.contender.name.to_owned(),
         ]
     }
 
     fn json(&self, now_ms: i64) -> Value {
+        let Details { owner, stat } = self.details;
         json!({
-            "node": self.entry.name,
-            "mode": self.entry.access.name(),
+            "node": self.contender.name,
+            "mode": self.contender.access.name(),
             "ageMs": self.age_ms(now_ms),
-            "session": format::hex(self.stat.ephemeral_owner),
-            "owner": String::from_utf8_lossy(&self.owner),
-            "token": self.stat.czxid.to_string(),
+            "session": format::hex(stat.ephemeral_owner),
+            "owner": String::from_utf8_lossy(owner),
+            "token": stat.czxid.to_string(),
         })
     }
 }
@@ -136,32 +113,69 @@ fn age(millis: i64) -> String {
     }
 }
 
-async fn locks(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {
-    let (root, client) = (arguments.path()?, shell.client().await?);
-    let subtree = Subtree::read(&client, root, usize::MAX).await.at(root)?;
-    let entries =
-        subtree.paths().into_iter().flat_map(|path| entries_of(&path, subtree.children(&path)));
-    let mut answers =
-        stream::iter(entries).map(|entry| Row::read(&client, entry)).buffered(PIPELINE_DEPTH);
-    let (mut rows, mut failures) = (Vec::new(), Vec::from_iter(read::denial(&subtree)));
-    while let Some(answer) = answers.next().await {
+/// By path. A node that may not be read adds to `failures`, and one that has gone is left out.
+async fn read_details(
+    client: &Client,
+    subtree: &Subtree,
+    failures: &mut Vec<Failure>,
+) -> Outcome<HashMap<String, Details>> {
+    let paths = subtree.paths().into_iter().flat_map(|lock| {
+        let children = subtree.children(&lock);
+        let fixed = children.iter().map(String::as_str).filter(|name| *name == FIXED_NAME);
+        let queued = contender::line_up(children).into_iter().map(|contender| contender.name);
+        Vec::from_iter(fixed.chain(queued).map(|name| tree::join(&lock, name)))
+    });
+    let read = |path: String| async move { (Details::read(client, &path).await, path) };
+    let mut answers = stream::iter(paths).map(read).buffered(PIPELINE_DEPTH);
+    let mut by_path = HashMap::new();
+    while let Some((answer, path)) = answers.next().await {
         match answer {
-            Ok(row) => rows.extend(row),
+            Ok(details) => by_path.extend(details.map(|details| (path, details))),
             Err(failure) if failure.code == Some("NoAuth") => failures.push(failure),
             Err(failure) => return Err(failure),
         }
     }
+    Ok(by_path)
+}
+
+async fn locks(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {
+    let (root, client) = (arguments.path()?, shell.client().await?);
+    let subtree = Subtree::read(&client, root, usize::MAX).await.at(root)?;
+    let mut failures = Vec::from_iter(read::denial(&subtree));
+    let by_path = read_details(&client, &subtree, &mut failures).await?;
     let now_ms = jiff::Timestamp::now().as_millisecond();
-    let locks = rows.chunk_by(|one, next| one.entry.lock == next.entry.lock).map(|rows| {
-        let side = |holding| rows.iter().filter(move |row| (row.entry.place == 0) == holding).map(|row| row.json(now_ms));
-        json!({ "path": rows[0].entry.lock, "holders": Vec::from_iter(side(true)), "waiters": Vec::from_iter(side(false)) })
-    });
-    let reply = Reply::new(json!({ "locks": Vec::from_iter(locks) }));
-    let reply = if rows.is_empty() && failures.is_empty() {
+    let (mut locks, mut table, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+    for lock in subtree.paths() {
+        let details = |name: &str| by_path.get(&tree::join(&lock, name));
+        let survey = Survey::of(subtree.children(&lock), |name| {
+            details(name).map(|it| it.stat.ephemeral_owner).filter(|session| *session != 0)
+        });
+        let places = survey.holders.iter().map(|it| (it, 0)).chain(survey.waiters.iter().zip(1..));
+        let rows = Vec::from_iter(places.filter_map(|(contender, place)| {
+            Some(Row { contender, details: details(contender.name)?, place })
+        }));
+        if rows.is_empty() {
+            continue;
+        }
+        let side = |holding| {
+            let side = rows.iter().filter(|row| (row.place == 0) == holding);
+            Value::from_iter(side.map(|row| row.json(now_ms)))
+        };
+        locks.push(json!({
+            "path": lock,
+            "holders": side(true),
+            "waiters": side(false),
+            "warning": survey.warning,
+        }));
+        table.extend(rows.iter().map(|row| row.cells(&lock, now_ms)));
+        warnings.extend(survey.warning.map(|warning| format!("Warning: {lock}: {warning}")));
+    }
+    let reply = Reply::new(json!({ "locks": locks })).note(warnings.join("\n"));
+    let reply = if table.is_empty() && failures.is_empty() {
         reply.line(format!("No lock is held under {root}"))
     } else {
         let heading = ["LOCK", "STATE", "MODE", "AGE", "SESSION", "OWNER", "NODE"];
-        reply.lines(format::table(heading, rows.iter().map(|row| row.cells(now_ms))))
+        reply.lines(format::table(heading, table.into_iter()))
     };
     shell.fail_after(reply, failures.into_iter().reduce(Failure::and))
 }
