@@ -56,6 +56,8 @@ def test_status_page(browser):
             wait_for("sessions", hex(client.client_id[0]))
             wait_for("locks", "holding", MARKUP, "waiting #1", "bob")
             assert "burglar" not in text("locks")
+            client.create("/jobs/_c_0f-lock-", b"java", ephemeral=True, sequence=True)
+            wait_for("locks", "/jobs: clients that ignore each other")
 
             def is_plotted():
                 client.set("/jobs", b"")

@@ -1,7 +1,6 @@
 //! `rkcli lock` and `rkcli locks`.
 
-use std::fs;
-use std::path::Path;
+use std::fs::{self, File};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -14,7 +13,8 @@ use crate::driver::{Running, rkcli, run};
 /// Stays until its standard input closes.
 const HOLD: &str = "echo holding; cat";
 /// Ignores SIGTERM, and has a grandchild that does too. Both end by themselves in the last resort.
-const STUBBORN: &str = "trap 'echo warned' TERM; (trap '' TERM; exec sleep 100) & echo $! > pid; echo holding; wait; wait";
+/// The file `alive` stays locked for as long as any of its processes lives.
+const STUBBORN: &str = "exec 9>alive; flock 9; trap 'echo warned' TERM; (trap '' TERM; echo holding; exec sleep 100) & wait; wait";
 
 fn lock(server: &Server, servers: &str, options: &str, script: &str) -> Running {
     let arguments: Vec<_> = options.split(' ').chain(["--", "sh", "-c", script]).collect();
@@ -37,7 +37,7 @@ fn await_lock(server: &Server, holders: usize, waiters: usize) -> Value {
 }
 
 fn grandchild_is_gone(server: &Server) -> bool {
-    !Path::new("/proc").join(fs::read_to_string(server.dir().join("pid")).unwrap().trim()).exists()
+    File::open(server.dir().join("alive")).unwrap().try_lock().is_ok()
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn is_stopped_before_the_next_starts(fault: impl Fn(&mut Running, &Proxy)) -> Ru
     let proxy = Proxy::to(server.address());
     let mut holder = lock(&server, &proxy.address().to_string(), "-timeout 4000 lock /l", STUBBORN);
     holder.expect("holding");
-    let next = direct(&server, "lock /l", "test ! -e /proc/$(cat pid)");
+    let next = direct(&server, "lock /l", "flock -n alive true");
     await_lock(&server, 1, 1);
     assert!(!grandchild_is_gone(&server));
     fault(&mut holder, &proxy);
@@ -201,7 +201,7 @@ fn sigterm_reaches_the_command_and_what_it_started() {
     let mut holder = direct(
         &server,
         "lock /l",
-        "sleep 100 & echo $! > pid; trap 'exit 9' TERM; echo holding; wait",
+        "exec 9>alive; flock 9; sleep 100 & trap 'exit 9' TERM; echo holding; wait",
     );
     holder.expect("holding");
     holder.process.signal(Signal::SIGTERM as i32);

@@ -5,6 +5,7 @@ mod data;
 mod driver;
 mod ensemble;
 mod invocation;
+mod job;
 mod lock;
 mod terminal;
 mod watches;

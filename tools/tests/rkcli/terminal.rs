@@ -1,8 +1,9 @@
-//! The shell on a pseudo-terminal.
+//! The shell and `rkcli lock` on a pseudo-terminal.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::Path;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use nix::pty::{Winsize, openpty};
@@ -18,16 +19,18 @@ struct Terminal {
 
 impl Terminal {
     fn open(server: &Server, history: &Path) -> Self {
+        let mut command = rkcli(&server.connect_string(), &[]);
+        command.env("RKCLI_HISTORY", history);
+        let terminal = Self::run(command);
+        terminal.expect(&format!("[zk: {}(CONNECTED) 0] ", server.connect_string()));
+        terminal
+    }
+
+    fn run(mut command: Command) -> Self {
         let pair = openpty(&Winsize { ws_row: 24, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 }, None)
             .unwrap();
         let side = || pair.slave.try_clone().unwrap();
-        let mut command = rkcli(&server.connect_string(), &[]);
-        command
-            .env("TERM", "xterm")
-            .env("RKCLI_HISTORY", history)
-            .stdin(side())
-            .stdout(side())
-            .stderr(side());
+        command.env("TERM", "xterm").stdin(side()).stdout(side()).stderr(side());
         let (keyboard, screen) = (File::from(pair.master), Arc::<Mutex<Vec<u8>>>::default());
         let (mut output, shown) = (keyboard.try_clone().unwrap(), screen.clone());
         std::thread::spawn(move || {
@@ -36,9 +39,7 @@ impl Terminal {
                 shown.lock().unwrap().extend(&buffer[..count]);
             }
         });
-        let terminal = Self { process: Process::spawn(command), keyboard, screen };
-        terminal.expect(&format!("[zk: {}(CONNECTED) 0] ", server.connect_string()));
-        terminal
+        Self { process: Process::spawn(command), keyboard, screen }
     }
 
     fn text(&self) -> String {
@@ -82,4 +83,35 @@ fn completes_remembers_and_shows_events_and_never_passes_on_control_characters()
 
     let up = "\x1b[A";
     Terminal::open(&server, &history).type_and_expect(&format!("{up}{up}\r"), "\nchanged\r\n");
+}
+
+#[test]
+fn a_locked_command_has_the_terminal_and_gives_it_back() {
+    let server = Setup::new().standalone();
+    let script = r#"
+        trap : INT
+        "$0" lock /l -- sh -c 'trap "echo interrupted" INT; echo ready
+            until read line < /dev/tty; do :; done; echo "read $line"; exit 4'
+        echo "status $?"
+        PS1='inner> ' HISTFILE= "$0" lock /l -- bash --norc -i
+        echo back; read line; echo "then $line""#;
+    let mut command = Command::new("setsid");
+    command.args([
+        "--ctty",
+        "env",
+        "--default-signal",
+        "sh",
+        "-c",
+        script,
+        env!("CARGO_BIN_EXE_rkcli"),
+    ]);
+    command.env("RKCLI_SERVER", server.connect_string()).env_remove("RKCLI_AUTH");
+    let mut terminal = Terminal::run(command);
+    terminal.expect("ready");
+    terminal.type_and_expect("\x03", "interrupted");
+    terminal.type_and_expect("one\r", "read one\r\nstatus 4");
+    assert_eq!(terminal.text().matches("interrupted").count(), 1);
+    terminal.expect("inner> ");
+    terminal.type_and_expect("exit\r", "back");
+    terminal.type_and_expect("two\r", "then two");
 }

@@ -33,6 +33,7 @@ fn run(options: &Options, command: &[OsString]) -> Outcome<u8> {
     }
     match command.first().and_then(|name| name.to_str()) {
         Some("lock") => block_on(lock::main(options, &command[1..])),
+        Some(lock::watchdog::NAME) => lock::watchdog::main(&command[1..]),
         Some(lock::supervisor::NAME) => lock::supervisor::main(&command[1..]),
         Some(name) if data::is_program(name) => data::main(options, command),
         _ => block_on(shell::main(options, command)),

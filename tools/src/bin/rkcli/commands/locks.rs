@@ -28,12 +28,14 @@ pub const COMMANDS: &[Command] = &[
     // Listed for `help`. The program itself is started from `main`.
     Command {
         usage: crate::lock::USAGE,
-        options: "shared write timeout: label:",
+        options: "shared write timeout: label: namespace:",
         operands: 0..=usize::MAX,
         about: "Run a command under a lock, like flock\n\
                 It excludes the locks of Curator, kazoo and go-zookeeper on the same path, and they exclude it.\n\
                 --shared holds it together with other readers. --timeout takes seconds or a unit, as in 500ms; 0 tries once.\n\
                 The command gets a rising number in $RKCLI_FENCING_TOKEN, and is stopped if the lock may be lost.\n\
+                Where it can, it runs the command in a PID namespace, which hides other processes from it.\n\
+                --namespace never is for a command that must see them, and always refuses to run without.\n\
                 The exit status is the command's, 1 on a timeout, or 75 if the lock was lost.",
         examples: &[
             "rkcli lock /jobs/backup -- ./backup.sh",

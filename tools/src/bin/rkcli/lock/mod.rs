@@ -1,26 +1,41 @@
 //! `rkcli lock`: runs a command while holding a lock.
 //!
+//! ```text
+//! rkcli lock ─▶ watchdog ─▶ supervisor ─▶ command
+//! ```
+//!
 //! This process holds the lock and a [`supervisor`] runs the command. Each confirmation of the
 //! lease gives the supervisor a later deadline, so the command is stopped in time even if this
-//! process is killed or frozen.
+//! process is killed or frozen. Any of the three that outlives the others stops the whole job, and
+//! with a PID [`namespace`] the kernel does when none is left.
 
+mod cgroup;
 mod descendants;
+mod namespace;
+mod order;
+mod signals;
 pub mod supervisor;
+mod terminal;
+pub mod watchdog;
 
 use std::ffi::OsString;
 use std::io::{self, PipeWriter};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use std::str::FromStr;
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
-use nix::sys::signal::Signal;
 use ringkeeper_tools::{Error, FairLock, Guard, Keeper, Lease, ReadWriteLock};
 use tokio::process::{Child, Command};
-use tokio::signal::unix::{self, SignalKind};
+use uuid::Uuid;
 
-use self::supervisor::{LOCK_LOST, Order};
+use self::cgroup::Cgroup;
+use self::namespace::Policy;
+use self::order::Order;
+use self::signals::Signals;
+use self::supervisor::LOCK_LOST;
+use self::terminal::Foreground;
 use crate::commands::arguments::Arguments;
 use crate::commands::{self, help};
 use crate::connect::connect;
@@ -30,7 +45,10 @@ use crate::output::Output;
 use crate::shell::words::Word;
 
 pub const USAGE: &str =
-    "lock path [--shared|--write] [--timeout time] [--label text] -- command...";
+    "lock path [--shared|--write] [--timeout time] [--label text] [--namespace when] -- command...";
+
+/// This name is good even if the binary was replaced while we waited for the lock.
+const OWN_PROGRAM: &str = "/proc/self/exe";
 
 pub async fn main(options: &Options, words: &[OsString]) -> Outcome<u8> {
     let mut halves = words.splitn(2, |word| word == "--");
@@ -48,19 +66,27 @@ pub async fn main(options: &Options, words: &[OsString]) -> Outcome<u8> {
     }
     let (path, timeout) =
         (arguments.path()?, arguments.value("timeout").map_or(Ok(Duration::MAX), parse_time)?);
-    let keeper = connect(options).await?;
-    let mut signals = Signals::new()?;
-    let acquired = tokio::select! {
-        acquired = acquire(&keeper, &arguments, path, timeout, &command[0]) => acquired,
-        signal = signals.next() => Err(Failure::silent(signal)),
-    };
-    let outcome = match acquired {
-        Ok(guard) => run(&guard, path, command, &mut signals).await,
+    let policy = arguments.value("namespace").map_or(Ok(Policy::Auto), Policy::parse)?;
+    let signals = Signals::catch()?;
+    let keeper = unless_signalled(&signals, connect(options)).await?;
+    let acquiring = acquire(&keeper, &arguments, path, timeout, &command[0]);
+    let outcome = match unless_signalled(&signals, acquiring).await {
+        Ok(guard) => run(&guard, path, command, policy, &signals).await,
         Err(failure) => Err(failure),
     };
-    // Ending the session deletes the node, and does not hang if the servers are gone.
+    // Ending the session deletes the nodes, and does not hang if the servers are gone.
     keeper.close().await;
     outcome
+}
+
+async fn unless_signalled<T>(
+    signals: &Signals,
+    work: impl Future<Output = Outcome<T>>,
+) -> Outcome<T> {
+    tokio::select! {
+        outcome = work => outcome,
+        signal = signals.next() => Err(Failure::new("").with_status(signal?.status())),
+    }
 }
 
 /// A bare number is seconds, as for flock.
@@ -105,76 +131,58 @@ async fn run(
     lease: &Lease,
     path: &str,
     command: &[OsString],
-    signals: &mut Signals,
+    policy: Policy,
+    signals: &Signals,
 ) -> Outcome<u8> {
-    let mut lease = lease.clone();
-    let (mut supervisor, mut orders) = start_supervisor(&lease, command)?;
+    let (mut lease, job, foreground) = (lease.clone(), Uuid::new_v4(), Foreground::note());
+    let (mut watchdog, mut orders) = start_watchdog(&lease, job, policy, command)?;
     let status = loop {
         let signal = tokio::select! {
-            status = supervisor.wait() => break status?,
+            status = watchdog.wait() => break status,
             () = lease.deadlines_moved() => None,
-            signal = signals.next() => Some(signal).filter(|signal| *signal != Signal::SIGINT || !has_terminal()),
+            Ok(signal) = signals.next() => Some(signal),
         };
         // A supervisor that no longer reads has ended or is frozen, and needs no further order.
         let _ = Order::new(lease.deadlines(), signal).send(&mut orders);
     };
-    if status.signal().is_some() {
-        descendants::kill_all()?;
+    if !status.as_ref().is_ok_and(|status| status.signal().is_none()) {
+        descendants::kill_all(&Cgroup::of_job(job))?;
     }
-    match lease.loss() {
-        Some(loss) if status.code() == Some(LOCK_LOST.into()) => {
+    // A terminal that has hung up needs no giving back.
+    let _ = foreground.map(Foreground::restore);
+    match (descendants::shell_status(status?), lease.loss()) {
+        (LOCK_LOST, Some(loss)) => {
             Err(Failure::new(format!("Lost the lock {path}: {loss}. The command was stopped."))
                 .with_status(LOCK_LOST))
         }
-        _ => Ok(exit_status(status)),
+        (status, _) => Ok(status),
     }
 }
 
-fn start_supervisor(lease: &Lease, command: &[OsString]) -> Outcome<(Child, PipeWriter)> {
-    // If the supervisor is killed, the command becomes our child, and can still be stopped.
+fn start_watchdog(
+    lease: &Lease,
+    job: Uuid,
+    policy: Policy,
+    command: &[OsString],
+) -> Outcome<(Child, PipeWriter)> {
+    // If the other two are killed, the command becomes our child, and can still be stopped.
     nix::sys::prctl::set_child_subreaper(true)?;
     let (reader, mut orders) = io::pipe()?;
     fcntl(&reader, FcntlArg::F_SETFD(FdFlag::empty()))?;
     fcntl(&orders, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     Order::new(lease.deadlines(), None).send(&mut orders)?;
-    // This name is good even if the binary was replaced while we waited for the lock.
-    let supervisor = Command::new("/proc/self/exe")
-        .arg0("rkcli")
-        .args(["--", supervisor::NAME, &reader.as_raw_fd().to_string()])
-        .args(command)
+    let watchdog = Command::from(watchdog::command(reader.as_raw_fd(), job, policy, command))
         .env("RKCLI_FENCING_TOKEN", lease.token().to_string())
         .env("RKCLI_LOCK_NODE", lease.path())
         .spawn()?;
-    Ok((supervisor, orders))
+    Ok((watchdog, orders))
 }
 
-fn exit_status(status: ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).map_or(1, |code| code as u8)
+/// Parses what one of the three processes passed to the next.
+fn internal_argument<T: FromStr>(argument: &OsString) -> Outcome<T> {
+    argument.to_str().and_then(|text| text.parse().ok()).ok_or_else(not_by_hand)
 }
 
-/// In the foreground, Ctrl-C reaches the command by itself, and a second one could cut its clean-up short.
-fn has_terminal() -> bool {
-    std::fs::File::open("/dev/tty")
-        .is_ok_and(|terminal| nix::unistd::tcgetpgrp(terminal) == Ok(nix::unistd::getpgrp()))
-}
-
-struct Signals {
-    terminate: unix::Signal,
-    interrupt: unix::Signal,
-}
-
-impl Signals {
-    fn new() -> io::Result<Self> {
-        Ok(Self {
-            terminate: unix::signal(SignalKind::terminate())?,
-            interrupt: unix::signal(SignalKind::interrupt())?,
-        })
-    }
-
-    async fn next(&mut self) -> Signal {
-        tokio::select! {
-            _ = self.terminate.recv() => Signal::SIGTERM,
-            _ = self.interrupt.recv() => Signal::SIGINT,
-        }
-    }
+fn not_by_hand() -> Failure {
+    Failure::new("This is part of rkcli lock, and not for running by hand")
 }

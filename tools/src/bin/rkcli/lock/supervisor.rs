@@ -1,168 +1,181 @@
-//! The process between `rkcli lock` and its command. It knows nothing of servers: it stops the
-//! command when the last deadline that it was sent has passed.
+//! The parent of the command. It knows nothing of servers: it stops the command when the last
+//! deadline that it was sent has passed. In a PID namespace it is the first process.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, FromRawFd, RawFd};
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{self, Command};
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, open};
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::stat::Mode;
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::time::ClockId;
-use nix::unistd::Pid;
-use ringkeeper_tools::Deadlines;
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::SignalFd;
+use nix::unistd::{Pid, close, setsid};
+use uuid::Uuid;
 
-use super::descendants;
-use crate::failure::{Failure, Outcome, killed_by};
+use super::cgroup::Cgroup;
+use super::order::{Order, now};
+use super::signals::{self, Received};
+use super::{OWN_PROGRAM, descendants, internal_argument, not_by_hand};
+use crate::failure::{Failure, Outcome};
 
 pub const NAME: &str = "supervise-locked-command";
 /// `EX_TEMPFAIL` of sysexits.
 pub const LOCK_LOST: u8 = 75;
+pub const CANNOT_RUN: u8 = 126;
 /// How long the processes of a command that was cut short may outlive it.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(5);
 /// No signal says that a process was adopted, so while stopping they are looked for this often.
 const ADOPTION_CHECK: Duration = Duration::from_millis(50);
 
-/// A clock that both processes read alike, and that runs on while the machine sleeps.
-fn now() -> Duration {
-    ClockId::CLOCK_BOOTTIME.now().map_or(Duration::MAX, Duration::from)
+/// What starts a supervisor. It reads the pipe `orders`, and reports to the watchdog on `link`.
+pub fn command(orders: RawFd, link: RawFd, job: Uuid, words: &[OsString]) -> Command {
+    let mut command = Command::new(OWN_PROGRAM);
+    command.arg0("rkcli").args(["--", NAME]);
+    command.args([orders.to_string(), link.to_string(), job.to_string()]).args(words);
+    command
 }
 
-pub struct Order {
-    stop: Duration,
-    revoke: Duration,
-    forward: Option<Signal>,
-}
-
-impl Order {
-    pub fn new(deadlines: Deadlines, forward: Option<Signal>) -> Self {
-        // In this order, a pause between the two readings makes a deadline earlier, never later.
-        let (shared_now, own_now) = (now(), tokio::time::Instant::now());
-        let convert = |deadline: tokio::time::Instant| {
-            shared_now.saturating_add(deadline.duration_since(own_now))
-        };
-        Self { stop: convert(deadlines.stop), revoke: convert(deadlines.revoke), forward }
-    }
-
-    pub fn send(&self, pipe: &mut impl Write) -> io::Result<()> {
-        let signal = self.forward.map_or(0, |signal| signal as u64);
-        pipe.write_all(
-            [self.stop.as_millis() as u64, self.revoke.as_millis() as u64, signal]
-                .map(u64::to_le_bytes)
-                .as_flattened(),
-        )
-    }
-
-    fn receive(pipe: &mut impl Read) -> io::Result<Self> {
-        let mut words = [[0; 8]; 3];
-        pipe.read_exact(words.as_flattened_mut())?;
-        let [stop, revoke, signal] = words.map(u64::from_le_bytes);
-        let forward = Signal::try_from(signal as i32).ok();
-        Ok(Self {
-            stop: Duration::from_millis(stop),
-            revoke: Duration::from_millis(revoke),
-            forward,
-        })
-    }
-}
-
-/// Takes the number of the pipe that brings orders, and then the command.
 pub fn main(arguments: &[OsString]) -> Outcome<u8> {
-    let misuse =
-        || Failure::new(format!("{NAME} is part of rkcli lock, and not for running by hand"));
-    let [descriptor, program, arguments @ ..] = arguments else { return Err(misuse()) };
-    let descriptor: i32 =
-        descriptor.to_str().and_then(|number| number.parse().ok()).ok_or_else(misuse)?;
-    // Not blocking, because opening a pipe waits for a writer, and ours may have died.
-    let flags = OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
-    let mut pipe =
-        File::from(open(format!("/proc/self/fd/{descriptor}").as_str(), flags, Mode::empty())?);
-    nix::unistd::close(descriptor)?;
-    // Signals to the whole process group, Ctrl-Z included, are for the command and not its keeper.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let exits = SignalFd::with_flags(
-        &Signal::SIGCHLD.into(),
-        SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
-    )?;
+    let [orders, link, job, program, arguments @ ..] = arguments else { return Err(not_by_hand()) };
+    let (mut pipe, link) =
+        (inherit(internal_argument(orders)?)?, inherit(internal_argument(link)?)?);
+    fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    // The watchdog has blocked them all for us.
+    let signals = signals::open(&(signals::fatal() | Signal::SIGCHLD))?;
     prctl::set_child_subreaper(true)?;
     let order = Order::receive(&mut pipe)?;
     if now() >= order.stop {
         return Ok(LOCK_LOST);
     }
-    let command = spawn(program, arguments, mask)?;
-    let warned = HashSet::new();
-    Supervisor {
+    let cgroup = Cgroup::of_job(internal_argument(job)?);
+    let command = spawn(program, arguments, if is_init() { None } else { cgroup.create() })?;
+    // Signals to the caller's process group, SIGKILL included, are for the command and not its keeper.
+    setsid()?;
+    let supervisor = Supervisor {
         command,
         pipe: Some(pipe),
-        exits,
+        signals,
         order,
         status: None,
         lost: false,
         cut_short: false,
         ended: None,
-        warned,
+        warned: HashSet::new(),
+    };
+    match supervisor.run()? {
+        End::LeaveTheRest(status) => leave_the_rest(status, link, &cgroup),
+        // The kernel kills the rest, and the watchdog hears of our end only after theirs.
+        End::KillTheRest(status) if is_init() => Ok(status),
+        End::KillTheRest(status) => Ok(descendants::kill_all(&cgroup).map(|()| status)?),
     }
-    .run()
 }
 
-fn spawn(program: &OsString, arguments: &[OsString], mask: SigSet) -> Outcome<Pid> {
+fn is_init() -> bool {
+    process::id() == 1
+}
+
+fn inherit(descriptor: RawFd) -> Outcome<File> {
+    fs::read_link(format!("/proc/self/fd/{descriptor}")).map_err(|_| not_by_hand())?;
+    // SAFETY: it is open, and since we have opened nothing yet it has no other owner.
+    let file = unsafe { File::from_raw_fd(descriptor) };
+    fcntl(&file, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    Ok(file)
+}
+
+fn spawn(program: &OsString, arguments: &[OsString], cgroup: Option<File>) -> Outcome<Pid> {
     let mut command = Command::new(program);
-    let prepare = move || Ok(prctl::set_pdeathsig(Signal::SIGKILL).and(mask.thread_set_mask())?);
-    // SAFETY: `prepare` makes two system calls, and neither allocates nor takes a lock.
+    let prepare = move || {
+        if let Some(mut members) = cgroup.as_ref() {
+            // A host may let us make a cgroup and not move into it. The command then runs without.
+            let _ = members.write(b"0");
+        }
+        prctl::set_pdeathsig(Signal::SIGKILL)?;
+        Ok(SigSet::empty().thread_set_mask()?)
+    };
+    // SAFETY: `prepare` makes three system calls, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(prepare) };
     match command.args(arguments).spawn() {
         Ok(child) => Ok(Pid::from_raw(child.id() as i32)),
         Err(error) => {
-            let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+            let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { CANNOT_RUN };
             Err(Failure::new(format!("Cannot run {}: {error}", program.display()))
                 .with_status(status))
         }
     }
 }
 
+/// Lets the daemons of a command that ended normally run on.
+fn leave_the_rest(status: u8, mut link: File, cgroup: &Cgroup) -> Outcome<u8> {
+    cgroup.remove();
+    // If the watchdog is dead, the holder kills everything anyway.
+    let _ = link.write_all(&[status]);
+    drop(link);
+    if is_init() {
+        // Their namespace lasts only as long as we do. We must not keep open what the caller
+        // waits on, such as the pipe of a `$(...)`, nor keep its directory's disk busy.
+        let _ = std::env::set_current_dir("/");
+        let open = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+        let open = open.filter_map(|entry| entry.file_name().to_str()?.parse::<RawFd>().ok());
+        for descriptor in Vec::from_iter(open) {
+            let _ = close(descriptor);
+        }
+        descendants::wait_for_all();
+    }
+    Ok(status)
+}
+
+/// Whether a command, or the one that it wrapped, ended by a signal or by `timeout`.
+fn says_cut_short(status: u8) -> bool {
+    matches!(status, 124 | 129..=192)
+}
+
+/// What becomes of the processes that are left, and the status to exit with.
+enum End {
+    KillTheRest(u8),
+    LeaveTheRest(u8),
+}
+
 struct Supervisor {
     command: Pid,
     /// `None` once the holder has died.
     pipe: Option<File>,
-    exits: SignalFd,
+    signals: SignalFd,
     order: Order,
     /// The command's, once it has ended.
     status: Option<u8>,
     ended: Option<Duration>,
     lost: bool,
-    /// The command got a signal, so what it leaves behind is unfinished work and not a daemon.
+    /// The command was told to end, so what it leaves behind is unfinished work and not a daemon.
     cut_short: bool,
     warned: HashSet<Pid>,
 }
 
 impl Supervisor {
-    fn run(mut self) -> Outcome<u8> {
+    fn run(mut self) -> Outcome<End> {
         loop {
             self.take_orders();
+            self.take_signals()?;
             self.lost |= self.pipe.is_none() || now() >= self.order.stop;
-            let alone = self.reap()?;
+            let alone = self.reap();
             let kill_at = self
                 .ended
                 .map_or(self.order.revoke, |ended| self.order.revoke.min(ended + LEFTOVER_GRACE));
             let stopping = self.lost || (self.cut_short && self.status.is_some());
-            if stopping && (alone || now() >= kill_at) {
-                descendants::kill_all()?;
-                return Ok(self.status.filter(|_| !self.lost).unwrap_or(LOCK_LOST));
+            if alone || (stopping && now() >= kill_at) {
+                let status = self.status.filter(|_| !self.lost).unwrap_or(LOCK_LOST);
+                return Ok(End::KillTheRest(status));
             } else if stopping {
                 self.warn_children()?;
                 self.wait(kill_at.min(now() + ADOPTION_CHECK))?;
             } else if let Some(status) = self.status {
-                return Ok(status);
+                return Ok(End::LeaveTheRest(status));
             } else {
                 self.wait(self.order.stop)?;
             }
@@ -176,28 +189,41 @@ impl Supervisor {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(_) => self.pipe = None,
             }
-            if let (Some(signal), None) = (self.order.forward.take(), self.status) {
-                self.cut_short = true;
-                let _ = kill(self.command, signal);
+            if let Some(signal) = self.order.signal.take() {
+                self.pass_on(signal);
             }
         }
     }
 
+    /// Outside a PID namespace, the number that the command knows as its own is ours.
+    fn take_signals(&mut self) -> Outcome<()> {
+        while let Some(info) = self.signals.read_signal()? {
+            if info.ssi_signo != Signal::SIGCHLD as u32 {
+                self.pass_on(Received::of(&info));
+            }
+        }
+        Ok(())
+    }
+
+    fn pass_on(&mut self, signal: Received) {
+        self.cut_short |= signal.asks_to_end();
+        // Once it has been waited for, its number may be a stranger's.
+        if self.status.is_none() {
+            signal.pass_on(self.command);
+        }
+    }
+
     /// Returns whether no child is left.
-    fn reap(&mut self) -> Outcome<bool> {
-        while self.exits.read_signal()?.is_some() {}
+    fn reap(&mut self) -> bool {
         loop {
-            let (pid, status) = match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
-                Ok(WaitStatus::Exited(pid, code)) => (pid, code as u8),
-                Ok(WaitStatus::Signaled(pid, signal, _)) => {
-                    self.cut_short |= pid == self.command;
-                    (pid, killed_by(signal))
-                }
-                other => return Ok(other == Err(Errno::ECHILD)),
+            let (pid, status) = match descendants::try_wait() {
+                Ok(Some(ended)) => ended,
+                other => return other == Err(Errno::ECHILD),
             };
             self.warned.remove(&pid);
             if pid == self.command && self.status.is_none() {
                 (self.status, self.ended) = (Some(status), Some(now()));
+                self.cut_short |= says_cut_short(status);
             }
         }
     }
@@ -210,9 +236,9 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Waits for an order, the end of a child, or the time.
+    /// Waits for an order, a signal, the end of a child, or the time.
     fn wait(&self, until: Duration) -> Outcome<()> {
-        let sources = self.pipe.iter().map(AsFd::as_fd).chain([self.exits.as_fd()]);
+        let sources = self.pipe.iter().map(AsFd::as_fd).chain([self.signals.as_fd()]);
         let mut sources: Vec<_> =
             sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
         // `poll` does not count time that the machine slept, so it is never trusted for long.
