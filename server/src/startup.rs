@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use fastrand::Rng;
 use ringkeeper_storage::command::{Directive, Entry, Stamp};
 use ringkeeper_storage::files::Files;
-use ringkeeper_storage::log::{Record, Vote};
+use ringkeeper_storage::log::{LogWriter, Record, Vote};
 use ringkeeper_storage::membership::{
-    ClusterId, DiskId, Enrolment, Founding, MemberId, Membership,
+    ClusterId, DiskId, Enrolment, Founding, MemberId, Membership, participants,
 };
 use ringkeeper_storage::recovery::Recovered;
 use ringkeeper_storage::zookeeper::ImportError;
@@ -26,8 +26,8 @@ pub enum StartError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(
-        "{0}; nothing was changed. Correct dataDir and dataLogDir, go back to a backup with rkcli \
-         restore, or keep what precedes the damage with rkcli repair"
+        "{0}; nothing was changed. Put back any file that was moved, go back to a backup with \
+         rkcli restore, or keep what precedes the damage with rkcli repair"
     )]
     Damaged(StoreError),
     #[error(
@@ -88,9 +88,13 @@ fn damage_or_other(error: StoreError) -> StartError {
 
 /// Reads the data directory, or starts it. A member with damaged data starts again as an empty one.
 pub fn open(config: &Config, files: &Files, rng: &mut Rng) -> Result<Opened, StartError> {
-    let has_peers = config.ensemble.as_ref().is_some_and(|ensemble| ensemble.members.len() > 1);
+    // An observer could not lead, and so could not hand the data back.
+    let has_peers = config.ensemble.as_ref().is_some_and(|ensemble| {
+        participants(&ensemble.members).any(|participant| participant != ensemble.me)
+    });
     let found = match read(config, files, rng) {
         Err(error) if error.is_damage() && has_peers => {
+            store::owner(files)?.map_or(Ok(()), |owner| check_owner(config, &owner))?;
             tracing::error!(
                 "{error}; renaming the files to damaged-*, and recovering from the other members"
             );
@@ -111,8 +115,18 @@ pub fn open(config: &Config, files: &Files, rng: &mut Rng) -> Result<Opened, Sta
     let found = found.unwrap_or_else(|| store::fresh(first_enrolment(config, None, rng)));
     check_owner(config, &found.summary.enrolment)?;
     warn_of_outdated_settings(config, &found);
-    let log = store::resume(files, &found, config.storage.segment_bytes, rng.fork())?;
+    let log = resume(config, files, &found, rng)?;
     Ok(Opened { found, log, may_found })
+}
+
+fn resume(
+    config: &Config,
+    files: &Files,
+    found: &Recovered,
+    rng: &mut Rng,
+) -> Result<LogWriter, StoreError> {
+    store::make_room(files, found, config.storage.retained_snapshots)?;
+    store::resume(files, found, config.storage.segment_bytes, rng.fork())
 }
 
 /// Returns `None` for a directory that is empty.
@@ -215,7 +229,7 @@ pub fn seed(
         founding: Some(Founding { cluster, disks: Vec::new(), ..founding }),
         votes_from: Some(0),
     };
-    let mut log = store::resume(files, &found, config.storage.segment_bytes, rng.fork())?;
+    let mut log = resume(config, files, &found, rng)?;
     // One group, so a crash leaves either the old cluster or the new. Entries not known to be
     // committed are kept, because any of them may have been acknowledged.
     log.append(Record::Vote(Vote { term, voted_for: Some(me) }));
@@ -228,5 +242,6 @@ pub fn seed(
     log.flush_now(files)?;
     log.append(Record::Commit(index));
     log.flush_now(files)?;
+    store::mark(files, log.reach())?;
     Ok(cluster)
 }

@@ -1,5 +1,6 @@
 //! The names of a server's files, their common header, and how one appears all at once.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -52,8 +53,21 @@ impl Files {
         Ok(numbers)
     }
 
+    pub fn shares_directory(&self) -> bool {
+        self.snapshot_dir == self.log_dir
+    }
+
+    /// Each directory once.
+    pub fn directories(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.snapshot_dir, &self.log_dir].into_iter().skip(self.shares_directory().into())
+    }
+
+    /// A directory that has yet to be made is empty.
     pub(crate) fn list(&self, dir: &Path) -> Result<Vec<String>, StoreError> {
-        self.disk.list(dir).doing("list", dir)
+        match self.disk.list(dir) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            names => names.doing("list", dir),
+        }
     }
 
     pub(crate) fn remove(&self, path: &Path) -> Result<(), StoreError> {
@@ -76,14 +90,21 @@ impl Files {
         caching: Caching,
         fill: impl FnOnce(&mut dyn DiskFile) -> std::io::Result<T>,
     ) -> Result<T, StoreError> {
-        let mut temporary = path.as_os_str().to_owned();
-        temporary.push(TEMPORARY_SUFFIX);
-        let temporary = Path::new(&temporary);
+        let temporary = &temporary_path(path);
         let mut file = self.disk.create(temporary, caching).doing("create", temporary)?;
-        let result = fill(&mut *file).doing("write", temporary)?;
-        file.sync().doing("flush", temporary)?;
+        let filled = fill(&mut *file).doing("write", temporary);
+        let flushed = filled.and_then(|it| file.sync().doing("flush", temporary).map(|()| it));
+        drop(file);
+        // Part of a file would keep a full disk full. If this fails too, the next start does it.
+        let result = flushed.inspect_err(|_| _ = self.disk.remove(temporary))?;
         self.rename(temporary, path).map(|()| result)
     }
+}
+
+pub(crate) fn temporary_path(path: &Path) -> PathBuf {
+    let mut temporary = path.as_os_str().to_owned();
+    temporary.push(TEMPORARY_SUFFIX);
+    temporary.into()
 }
 
 /// The first bytes of every file. Later versions must keep the magic and version where they are.

@@ -6,7 +6,7 @@ use crate::error::StoreError;
 use crate::files::Files;
 use crate::log::Record;
 use crate::log::segment::{Remainder, SegmentReader};
-use crate::snapshot;
+use crate::{snapshot, store};
 
 pub enum Finding {
     Record(Record),
@@ -86,7 +86,9 @@ pub fn verify_files(files: &Files) -> Result<impl Iterator<Item = Verdict>, Stor
     let segments = files.segments()?.into_iter();
     let segments =
         segments.map(|id| Verdict { path: files.segment(id), outcome: verify_segment(files, id) });
-    Ok(snapshots.chain(segments))
+    let marker =
+        store::marker_damage(files)?.map(|(path, damage)| Verdict { path, outcome: Err(damage) });
+    Ok(snapshots.chain(segments).chain(marker))
 }
 
 fn verify_segment(files: &Files, id: u64) -> Result<String, StoreError> {

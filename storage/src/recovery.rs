@@ -26,8 +26,19 @@ pub struct Recovered {
     /// The entries after those.
     pub tail: VecDeque<Entry>,
     pub backlog: Backlog,
+    /// The directory is a copy, and not the one that a server last ran on, so it may lack votes
+    /// and entries that were acknowledged since. A damaged marker counts too, as it cannot tell.
+    pub is_copy: bool,
     /// The last segment in use, and where its last valid group ends.
     pub(crate) end: (u64, u64),
+}
+
+impl Recovered {
+    /// Before any of the log has been read.
+    pub(crate) fn new(summary: Summary, state: State) -> Self {
+        let (roster, tail, backlog, is_copy, end) = Default::default();
+        Recovered { summary, roster, state, tail, backlog, is_copy, end }
+    }
 }
 
 /// How much log follows the snapshot that was loaded.
@@ -43,14 +54,11 @@ pub fn recover(files: &Files) -> Result<Option<Recovered>, StoreError> {
     let segments = files.segments()?;
     let Some(last) = last_used(files, &segments)? else { return Ok(None) };
     let (state, snapshot_bytes) = newest_snapshot(files)?.unwrap_or((State::unfounded(), 0));
+    check_lineage(files, &state, last)?;
     let (summary, chain) = chain_back_to(files, &segments, last, state.applied.index)?;
     let backlog = Backlog { snapshot_bytes, ..Backlog::default() };
-    let roster = Roster::default();
-    let mut replay = Replay {
-        snapshot: state.applied,
-        is_stale: false,
-        found: Recovered { summary, roster, state, tail: VecDeque::new(), backlog, end: (0, 0) },
-    };
+    let found = Recovered { backlog, ..Recovered::new(summary, state) };
+    let mut replay = Replay { snapshot: found.state.applied, is_stale: false, found };
     for (id, recorded_end) in chain {
         replay.segment(files, id, recorded_end)?;
     }
@@ -67,6 +75,23 @@ fn newest_snapshot(files: &Files) -> Result<Option<(State, u64)>, StoreError> {
         }
     }
     Ok(None)
+}
+
+/// Comes before the replay, to which another cluster's log would look like a damaged one.
+fn check_lineage(files: &Files, snapshot: &State, last: u64) -> Result<(), StoreError> {
+    let start = SegmentReader::open(files, last)?.map(|mut reader| reader.start()).transpose()?;
+    match start.flatten().and_then(|(summary, _)| summary.enrolment.founding) {
+        Some(it) if snapshot.applied.index != 0 && it.lineage != snapshot.lineage => {
+            Err(different_clusters(files))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn different_clusters(files: &Files) -> StoreError {
+    let (dir, log_dir) = (files.snapshot_dir.clone(), files.log_dir.clone());
+    let why = "the snapshot and the log come from different clusters";
+    StoreError::ForeignLog { dir, log_dir, why }
 }
 
 /// Passes over a spare, and a segment whose very first group was torn.
@@ -255,8 +280,7 @@ impl Replay {
         // Until its cluster is founded, a base belongs to none.
         let lineage = lineage.or(state.base_digest());
         if self.snapshot.index != 0 && lineage != Some(state.lineage) {
-            let why = "its snapshot and the log come from different clusters".into();
-            return Err(StoreError::Incomplete { dir: files.snapshot_dir.clone(), why });
+            return Err(different_clusters(files));
         }
         summary.last = last;
         if summary.vote.term < last.term {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -17,13 +17,29 @@ use super::listen::retry_while_busy;
 use crate::config::Config;
 use crate::startup::{SUBDIRECTORY, StartError};
 
-/// Returns the directories, and the locks that keep other servers out of them.
+/// Returns the directories, and the locks that keep other servers out of them. It makes none
+/// where the other shows that a disk is not mounted, or that a path is wrong.
 pub fn claim(config: &Config) -> Result<(Files, Vec<File>), StartError> {
-    let (snapshot_dir, log_dir) = (create(&config.data_dir)?, create(&config.log_dir)?);
-    let mut dirs = vec![&snapshot_dir, &log_dir];
-    dirs.dedup();
-    let locks = dirs.into_iter().map(|dir| lock(dir)).collect::<Result<_, _>>()?;
-    Ok((Files { disk: Arc::new(OsDisk), snapshot_dir, log_dir }, locks))
+    let expected = locate(config)?;
+    let (present, missing): (Vec<_>, Vec<_>) = expected.directories().partition(|dir| dir.exists());
+    let mut locks = present.iter().map(|dir| lock(dir)).collect::<Result<Vec<_>, _>>()?;
+    store::check_directories(&expected)?;
+    missing.iter().try_for_each(|dir| create(dir))?;
+    // Only now can it be seen whether two paths lead to one directory.
+    let files = locate(config)?;
+    for dir in files.directories().filter(|dir| !present.contains(dir)) {
+        locks.push(lock(dir)?);
+    }
+    Ok((files, locks))
+}
+
+fn locate(config: &Config) -> Result<Files, StoreError> {
+    let [snapshot_dir, log_dir] = [&config.data_dir, &config.log_dir].map(|parent| {
+        let dir = parent.join(SUBDIRECTORY);
+        let found = if dir.exists() { dir.canonicalize() } else { std::path::absolute(&dir) };
+        found.doing("find", &dir)
+    });
+    Ok(Files { disk: Arc::new(OsDisk), snapshot_dir: snapshot_dir?, log_dir: log_dir? })
 }
 
 /// On the very first start, takes over the data of a ZooKeeper that used the same directories.
@@ -71,14 +87,13 @@ fn last_change(dir: &Path) -> Option<SystemTime> {
 }
 
 /// Flushes each directory that gains an entry, or a power cut could take the log with its parent.
-fn create(parent: &Path) -> Result<PathBuf, StoreError> {
-    let dir = std::path::absolute(parent.join(SUBDIRECTORY)).doing("find", parent)?;
+fn create(dir: &Path) -> Result<(), StoreError> {
     let missing = dir.ancestors().take_while(|ancestor| !ancestor.exists()).count();
-    fs::create_dir_all(&dir).doing("create", &dir)?;
+    fs::create_dir_all(dir).doing("create", dir)?;
     for changed in dir.ancestors().skip(1).take(missing) {
         OsDisk.sync_dir(changed).doing("flush", changed)?;
     }
-    dir.canonicalize().doing("find", &dir)
+    Ok(())
 }
 
 /// Locks the directory itself, so there is no lock file for anyone to delete.

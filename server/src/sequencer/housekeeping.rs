@@ -1,13 +1,19 @@
 //! Keeping the log moving and small: group writes, spare segments, snapshots and purging.
 
+mod headroom;
+mod jobs;
+
 use std::time::Duration;
 
-use ringkeeper_storage::files::Files;
-use ringkeeper_storage::log::{LogWriter, Record, Segment, SpareRequest, Ticket};
+use ringkeeper_storage::log::{LogWriter, Reach, Record, Ticket};
 use ringkeeper_storage::recovery::Backlog;
-use ringkeeper_storage::snapshot::{self, Encoder};
-use ringkeeper_storage::{StoreError, store};
+use ringkeeper_storage::snapshot::Encoder;
+use ringkeeper_storage::store::{self, Purge};
 
+pub use jobs::{Done, Job};
+
+use self::headroom::Headroom;
+use self::jobs::Upkeep;
 use super::{Effect, Sequencer};
 use crate::time::{Moment, millis};
 
@@ -15,45 +21,6 @@ use crate::time::{Moment, millis};
 const SEAL_DELAY: Duration = millis(200);
 /// Entries kept for a member that is catching up, as a multiple of what is kept for any.
 const CATCH_UP_FACTOR: usize = 8;
-
-/// Slow disk work, for a plain thread.
-pub enum Job {
-    PrepareSpare(SpareRequest),
-    Snapshot { encoder: Box<Encoder>, retain: Option<usize>, durable_segment: u64 },
-    SaveReceived(Box<Encoder>),
-}
-
-#[derive(Debug)]
-pub enum Done {
-    Spare(Segment),
-    Snapshot { bytes: u64 },
-    Received { bytes: u64 },
-    Audited,
-}
-
-impl Job {
-    /// Whether commits slow down until it is done, so that it must not queue behind a snapshot.
-    /// All other jobs must run one at a time, in order.
-    pub fn is_urgent(&self) -> bool {
-        matches!(self, Job::PrepareSpare(_))
-    }
-
-    pub fn run(self, files: &Files) -> Result<Done, StoreError> {
-        Ok(match self {
-            Job::PrepareSpare(request) => Done::Spare(request.prepare(files)?),
-            Job::SaveReceived(encoder) => {
-                Done::Received { bytes: snapshot::save(files, *encoder)? }
-            }
-            Job::Snapshot { encoder, retain, durable_segment } => {
-                let path = files.snapshot(encoder.applied().index);
-                let bytes = snapshot::save(files, *encoder)?;
-                tracing::debug!("wrote {}, of {bytes} bytes", path.display());
-                retain.map_or(Ok(()), |retain| store::purge(files, retain, durable_segment))?;
-                Done::Snapshot { bytes }
-            }
-        })
-    }
-}
 
 pub(super) struct Housekeeping {
     flush_started_at: Option<Moment>,
@@ -69,6 +36,10 @@ pub(super) struct Housekeeping {
     snapshot_index: u64,
     pub snapshot_bytes: u64,
     snapshotting_since: Option<Moment>,
+    headroom: Headroom,
+    /// What `dataDir` was last told of the log, and whether that is still being written.
+    marked: Option<Reach>,
+    is_marking: bool,
 }
 
 impl Housekeeping {
@@ -85,6 +56,9 @@ impl Housekeeping {
             snapshot_index: applied,
             snapshot_bytes: backlog.snapshot_bytes,
             snapshotting_since: None,
+            headroom: Headroom::default(),
+            marked: None,
+            is_marking: false,
         }
     }
 
@@ -105,7 +79,8 @@ impl Housekeeping {
     }
 
     pub fn deadline(&self) -> Moment {
-        let is_idle = self.flush_started_at.is_none() && !self.is_sealed;
+        let is_idle =
+            self.flush_started_at.is_none() && !self.is_sealed && !self.headroom.is_holding();
         if is_idle { self.flushed_at + SEAL_DELAY } else { Moment::NEVER }
     }
 
@@ -119,12 +94,27 @@ impl Sequencer {
     pub fn handle_done(&mut self, done: Done, now: Moment) {
         match done {
             Done::Audited => self.trail.written(),
-            Done::Spare(segment) => self.consensus.log.spare_ready(segment),
-            Done::Received { bytes } => self.install(bytes, now),
-            Done::Snapshot { bytes } => {
-                self.housekeeping.snapshot_bytes = bytes;
-                let since = self.housekeeping.snapshotting_since.take().unwrap_or(now);
-                self.measures.snapshot_time.record_time(now - since);
+            Done::Marked => self.housekeeping.is_marking = false,
+            Done::Spare { segment, space } => {
+                let log = &mut self.consensus.log;
+                match segment {
+                    Some(segment) => log.spare_ready(segment),
+                    None => log.spare_failed(),
+                }
+                let snapshot_bytes = store::snapshot_estimate(&self.state);
+                self.housekeeping.headroom.measured(space, log.written_bytes(), snapshot_bytes);
+            }
+            Done::Received { bytes } => {
+                self.housekeeping.headroom.ask_for_upkeep();
+                self.install(bytes, now);
+            }
+            Done::Upkeep { snapshot_bytes, space } => {
+                let house = &mut self.housekeeping;
+                house.headroom.upkeep_ended(space, self.consensus.log.written_bytes());
+                if let Some((since, bytes)) = house.snapshotting_since.take().zip(snapshot_bytes) {
+                    house.snapshot_bytes = bytes;
+                    self.measures.snapshot_time.record_time(now - since);
+                }
             }
         }
     }
@@ -136,11 +126,16 @@ impl Sequencer {
             && self.trail.is_written()
             && self.housekeeping.is_sealed
             && log.durable() == log.appended()
+            && self.housekeeping.marked == Some(log.reach())
+            && !self.housekeeping.is_marking
     }
 
     /// There is no timer: whatever arrives during one flush is the next group.
     pub(super) fn start_write(&mut self, now: Moment) {
-        if let Some(write) = self.consensus.log.next_group() {
+        let log = &mut self.consensus.log;
+        if !self.housekeeping.headroom.holds_writes(log.written_bytes())
+            && let Some(write) = log.next_group()
+        {
             self.housekeeping.flush_started_at = Some(now);
             self.effects.push_front(Effect::Write(write));
         }
@@ -152,7 +147,8 @@ impl Sequencer {
         if let Some(request) = self.consensus.log.spare_request() {
             self.effects.push_back(Effect::Run(Job::PrepareSpare(request)));
         }
-        self.consider_snapshot(now);
+        self.mark_reach();
+        self.consider_upkeep(now);
         self.compact();
     }
 
@@ -166,29 +162,65 @@ impl Sequencer {
         }
     }
 
+    /// Tells `dataDir` of each new segment, and of the log's very end at a stop.
+    fn mark_reach(&mut self) {
+        let (house, log) = (&mut self.housekeeping, &self.consensus.log);
+        let reach = log.reach();
+        // The start has marked the first segment.
+        let marked = *house.marked.get_or_insert(Reach { end: 0, ..reach });
+        let is_final = house.is_closing && house.is_sealed && log.durable() == log.appended();
+        if !house.is_marking && (marked.segment != reach.segment || (is_final && marked != reach)) {
+            (house.marked, house.is_marking) = (Some(reach), true);
+            self.effects.push_back(Effect::Run(Job::Mark(reach)));
+        }
+    }
+
+    fn consider_upkeep(&mut self, now: Moment) {
+        if self.housekeeping.headroom.is_in_upkeep() {
+            return;
+        }
+        let snapshot_bytes = store::snapshot_estimate(&self.state);
+        let is_snapshot_due = self.is_snapshot_due(snapshot_bytes);
+        let (house, log) = (&mut self.housekeeping, &self.consensus.log);
+        if !is_snapshot_due && !house.headroom.wants_upkeep() {
+            return;
+        }
+        let index = self.state.applied().index;
+        if is_snapshot_due {
+            house.snapshot_begun(log, index);
+            house.snapshotting_since = Some(now);
+        }
+        // Founders vote from 0, and have never had their data from a peer.
+        let has_caught_up =
+            self.enrolment.votes_from.is_some_and(|from| (1..=index).contains(&from));
+        let purge = self.config.storage.retained_snapshots.map(|retain| Purge {
+            retain,
+            durable_segment: log.durable_segment(),
+            snapshot_bytes,
+            has_caught_up,
+        });
+        house.headroom.upkeep_begun(purge.is_some(), snapshot_bytes);
+        let snapshot = is_snapshot_due.then(|| Encoder::new(&self.state).into());
+        self.effects.push_back(Effect::Run(Job::Upkeep(Upkeep {
+            snapshot,
+            purge,
+            snapshot_bytes,
+        })));
+    }
+
     /// Waiting until the log has outgrown the last snapshot bounds the cost of a large tree.
-    fn consider_snapshot(&mut self, now: Moment) {
-        let (house, rules, log) =
-            (&mut self.housekeeping, &self.config.storage, &self.consensus.log);
+    fn is_snapshot_due(&self, snapshot_bytes: u64) -> bool {
+        let (house, rules, log) = (&self.housekeeping, &self.config.storage, &self.consensus.log);
         let log_bytes =
             house.inherited_log_bytes + log.written_bytes() - house.log_bytes_at_snapshot;
         // Syncs and resumes take no zxid, but a start must still replay them.
         let index = self.state.applied().index;
         let changes = house.changes.max(index - house.snapshot_index);
-        let is_due = changes >= rules.snapshot_changes || log_bytes >= rules.snapshot_log_bytes;
-        if is_due
-            && log_bytes >= house.snapshot_bytes
-            && index > house.snapshot_index
-            && house.snapshotting_since.is_none()
-        {
-            house.snapshot_begun(log, index);
-            house.snapshotting_since = Some(now);
-            self.effects.push_back(Effect::Run(Job::Snapshot {
-                encoder: Encoder::new(&self.state).into(),
-                retain: rules.retained_snapshots,
-                durable_segment: log.durable_segment(),
-            }));
-        }
+        let is_long = changes >= rules.snapshot_changes || log_bytes >= rules.snapshot_log_bytes;
+        let needs_space = rules.retained_snapshots.is_some()
+            && log_bytes >= house.headroom.log_allowance(snapshot_bytes);
+        index > house.snapshot_index
+            && ((is_long && log_bytes >= house.snapshot_bytes) || needs_space)
     }
 
     fn compact(&mut self) {

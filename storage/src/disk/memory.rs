@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
 
-use super::{Caching, Disk, DiskFile};
+use super::{BLOCK, Caching, Disk, DiskFile, FileIdentity, Metadata, Volume};
 
 /// The most that a power cut is assumed to leave either wholly old or wholly new.
 const SECTOR: usize = 512;
@@ -24,6 +24,9 @@ struct Contents {
     unsynced_names: Vec<Vec<(PathBuf, Option<usize>)>>,
     /// How many more changes succeed, and how all later ones fail.
     failure: Option<(u32, ErrorKind)>,
+    capacity_bytes: Option<u64>,
+    /// How many times these files have been copied, which stands for their time of birth.
+    copies: u64,
 }
 
 #[derive(Default)]
@@ -46,6 +49,33 @@ impl MemoryDisk {
 
     pub fn stop_failing(&self) {
         self.lock().failure = None;
+    }
+
+    /// Files take whole blocks, and a write that needs more than are left fails.
+    pub fn set_capacity(&self, bytes: u64) {
+        self.lock().capacity_bytes = Some(bytes);
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        self.lock().used_bytes()
+    }
+
+    /// Another disk with the same files, as `cp -a` and then `sync` would make it.
+    pub fn copy(&self) -> MemoryDisk {
+        let contents = self.lock();
+        let inodes = contents.names.values().map(|&number| {
+            let bytes = contents.inodes[number].bytes.clone();
+            Inode { durable_len: bytes.len(), bytes, overwritten: BTreeMap::new() }
+        });
+        let names: BTreeMap<_, _> = contents.names.keys().cloned().zip(0..).collect();
+        MemoryDisk(Arc::new(Mutex::new(Contents {
+            inodes: inodes.collect(),
+            durable_names: names.clone(),
+            names,
+            capacity_bytes: contents.capacity_bytes,
+            copies: contents.copies + 1,
+            ..Contents::default()
+        })))
     }
 
     /// Keeps, drops or garbles each sector, and keeps or drops each name, that was not synced.
@@ -105,6 +135,15 @@ impl Contents {
         Ok(())
     }
 
+    fn used_bytes(&self) -> u64 {
+        let lengths = self.names.values().map(|&number| self.inodes[number].bytes.len());
+        lengths.map(|length| length.next_multiple_of(BLOCK) as u64).sum()
+    }
+
+    fn available_bytes(&self) -> u64 {
+        self.capacity_bytes.map_or(u64::MAX, |capacity| capacity.saturating_sub(self.used_bytes()))
+    }
+
     fn find(&self, path: &Path) -> io::Result<usize> {
         self.names.get(path).copied().ok_or(ErrorKind::NotFound.into())
     }
@@ -127,6 +166,19 @@ impl Disk for MemoryDisk {
     fn read(&self, path: &Path) -> io::Result<Box<dyn Read>> {
         let contents = self.lock();
         Ok(Box::new(Cursor::new(contents.inodes[contents.find(path)?].bytes.clone())))
+    }
+
+    fn metadata(&self, path: &Path) -> io::Result<Metadata> {
+        let contents = self.lock();
+        let number = contents.find(path)?;
+        let identity = FileIdentity { inode: number as u64, born_ns: contents.copies };
+        Ok(Metadata { length: contents.inodes[number].bytes.len() as u64, identity })
+    }
+
+    fn volume(&self, _: &Path) -> io::Result<Volume> {
+        let contents = self.lock();
+        let total_bytes = contents.capacity_bytes.unwrap_or(u64::MAX);
+        Ok(Volume { device: 0, total_bytes, available_bytes: contents.available_bytes() })
     }
 
     fn create(&self, path: &Path, _: Caching) -> io::Result<Box<dyn DiskFile>> {
@@ -175,6 +227,13 @@ impl DiskFile for MemoryFile {
         let outcome = contents.attempt();
         // A write that fails may still have done part of its work.
         let bytes = &bytes[..if outcome.is_ok() { bytes.len() } else { bytes.len() / 2 }];
+        let held = contents.inodes[self.inode].bytes.len().next_multiple_of(BLOCK) as u64;
+        let fitting = held.saturating_add(contents.available_bytes()).saturating_sub(offset);
+        let (bytes, outcome) = match fitting {
+            0 => return Err(ErrorKind::StorageFull.into()),
+            _ if fitting >= bytes.len() as u64 => (bytes, outcome),
+            _ => (&bytes[..fitting as usize], Err(ErrorKind::StorageFull.into())),
+        };
         let inode = &mut contents.inodes[self.inode];
         let (start, end) = (offset as usize, offset as usize + bytes.len());
         inode.bytes.resize(end.max(inode.bytes.len()), 0);
@@ -184,6 +243,16 @@ impl DiskFile for MemoryFile {
         }
         inode.bytes[start..end].copy_from_slice(bytes);
         outcome
+    }
+
+    fn truncate(&mut self, length: u64) -> io::Result<()> {
+        let mut contents = self.disk.lock();
+        contents.attempt()?;
+        let (inode, length) = (&mut contents.inodes[self.inode], length as usize);
+        inode.bytes.truncate(length);
+        inode.overwritten.retain(|sector, old| sector * SECTOR + old.len() <= length);
+        inode.durable_len = inode.durable_len.min(length);
+        Ok(())
     }
 
     fn sync(&mut self) -> io::Result<()> {

@@ -6,6 +6,8 @@ mod os;
 use std::io::{self, Read};
 use std::path::Path;
 
+use rkyv::{Archive, Deserialize, Serialize};
+
 pub use memory::MemoryDisk;
 pub use os::{OsDisk, open_direct};
 
@@ -28,11 +30,36 @@ pub enum Caching {
     Direct,
 }
 
+/// Stays with a file through renames and remounts, and no copy of the file has it.
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileIdentity {
+    pub inode: u64,
+    /// Inode numbers are used again. This is 0 where the file system keeps no time of birth.
+    pub born_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Metadata {
+    pub length: u64,
+    pub identity: FileIdentity,
+}
+
+/// The file system that holds a directory.
+#[derive(Clone, Copy, Debug)]
+pub struct Volume {
+    pub device: u64,
+    pub total_bytes: u64,
+    /// To a user without privileges.
+    pub available_bytes: u64,
+}
+
 /// Nothing done here survives a power cut until the file, or for a name its directory, is synced.
 pub trait Disk: Send + Sync {
     /// The names in a directory, in any order.
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
     fn read(&self, path: &Path) -> io::Result<Box<dyn Read>>;
+    fn metadata(&self, path: &Path) -> io::Result<Metadata>;
+    fn volume(&self, dir: &Path) -> io::Result<Volume>;
     /// Makes an empty file, replacing one of that name.
     fn create(&self, path: &Path, caching: Caching) -> io::Result<Box<dyn DiskFile>>;
     fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
@@ -43,5 +70,6 @@ pub trait Disk: Send + Sync {
 
 pub trait DiskFile {
     fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    fn truncate(&mut self, length: u64) -> io::Result<()>;
     fn sync(&mut self) -> io::Result<()>;
 }

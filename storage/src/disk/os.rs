@@ -6,9 +6,9 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use rustix::fs::OFlags;
+use rustix::fs::{AtFlags, CWD, OFlags, StatxFlags};
 
-use super::{Caching, Disk, DiskFile};
+use super::{Caching, Disk, DiskFile, FileIdentity, Metadata, Volume};
 
 /// A disk that discards freed blocks makes commits wait meanwhile: 40 ms for a segment at once.
 const FREEING_STEP: u64 = 1 << 20;
@@ -54,6 +54,33 @@ impl Disk for OsDisk {
         Ok(Box::new(File::open(path)?))
     }
 
+    fn metadata(&self, path: &Path) -> io::Result<Metadata> {
+        let wanted = StatxFlags::SIZE | StatxFlags::INO | StatxFlags::BTIME;
+        let found = rustix::fs::statx(CWD, path, AtFlags::empty(), wanted)?;
+        let born_ns = match found.stx_mask & StatxFlags::BTIME.bits() {
+            0 => 0,
+            _ => (found.stx_btime.tv_sec as u64)
+                .wrapping_mul(1_000_000_000)
+                .wrapping_add(found.stx_btime.tv_nsec.into()),
+        };
+        let identity = FileIdentity { inode: found.stx_ino, born_ns };
+        Ok(Metadata { length: found.stx_size, identity })
+    }
+
+    fn volume(&self, dir: &Path) -> io::Result<Volume> {
+        let found = rustix::fs::statvfs(dir)?;
+        // A file system with no set size, such as ramfs, reports no blocks at all.
+        let bytes = |blocks: u64| match found.f_blocks {
+            0 => u64::MAX,
+            _ => blocks.saturating_mul(found.f_frsize),
+        };
+        Ok(Volume {
+            device: fs::metadata(dir)?.dev(),
+            total_bytes: bytes(found.f_blocks),
+            available_bytes: bytes(found.f_bavail),
+        })
+    }
+
     fn create(&self, path: &Path, caching: Caching) -> io::Result<Box<dyn DiskFile>> {
         // The files hold every node's data, whatever its ACL.
         let file =
@@ -85,6 +112,10 @@ impl Disk for OsDisk {
 impl DiskFile for File {
     fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
         self.write_all_at(bytes, offset)
+    }
+
+    fn truncate(&mut self, length: u64) -> io::Result<()> {
+        self.set_len(length)
     }
 
     fn sync(&mut self) -> io::Result<()> {

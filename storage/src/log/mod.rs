@@ -6,7 +6,7 @@ mod writer;
 use rkyv::{Archive, Deserialize, Serialize};
 
 pub use segment::{Segment, SpareRequest};
-pub use writer::{GroupWrite, LogWriter, Ticket};
+pub use writer::{GroupWrite, LogWriter, Reach, Ticket};
 
 use crate::command::Entry;
 use crate::membership::{Enrolment, MemberId};

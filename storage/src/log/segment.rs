@@ -4,6 +4,8 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use rkyv::{Archive, Deserialize, Serialize};
+
 use super::{Record, Summary};
 use crate::archive;
 use crate::disk::{BLOCK, Blocks, Caching, zeroed_blocks};
@@ -17,10 +19,14 @@ const GROUP_HEADER: usize = 16;
 /// ones keep locks quick, and large ones cost less when the log grows fast.
 const LEAST_ZERO_FILL_STEP: usize = 64 << 10;
 const MOST_ZERO_FILL_STEP: usize = 512 << 10;
+/// A segment takes at most this part of the space that is left, since the log is purged only in
+/// whole segments.
+const SEGMENTS_IN_FREE_SPACE: u64 = 16;
+const LEAST_SEGMENT_BYTES: u64 = 32 << 10;
 /// Made with the first segment, so that it lies in a huge page as the writer's buffer does.
 static ZEROS: LazyLock<Blocks> = LazyLock::new(|| zeroed_blocks(MOST_ZERO_FILL_STEP));
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
     pub id: u64,
     /// Random, so that a client cannot store data that would pass for a group.
@@ -39,7 +45,10 @@ pub struct SpareRequest {
 impl SpareRequest {
     /// Really writes the zeros, so that a commit's flush has no file metadata to update.
     pub fn prepare(self, files: &Files) -> Result<Segment, StoreError> {
-        let SpareRequest { segment, mean_group_bytes } = self;
+        let SpareRequest { mut segment, mean_group_bytes } = self;
+        let volume = files.disk.volume(&files.log_dir).doing("measure", &files.log_dir)?;
+        let share = (volume.available_bytes / SEGMENTS_IN_FREE_SPACE).max(LEAST_SEGMENT_BYTES);
+        segment.size = segment.size.min(share.next_multiple_of(BLOCK as u64));
         let step = 2 * mean_group_bytes.next_multiple_of(BLOCK);
         let step = step.clamp(LEAST_ZERO_FILL_STEP, MOST_ZERO_FILL_STEP);
         let header = Header { magic: MAGIC, number: segment.id, salt: segment.salt }.encode();
@@ -117,6 +126,10 @@ impl SegmentReader {
         }
         reader.segment.salt = header.salt;
         Ok(Some(reader))
+    }
+
+    pub fn salt(&self) -> u64 {
+        self.segment.salt
     }
 
     pub fn offset(&self) -> u64 {

@@ -3,12 +3,14 @@
 use std::collections::VecDeque;
 
 use fastrand::Rng;
+use rkyv::{Archive, Deserialize, Serialize};
 
 use super::segment::{Segment, SpareRequest};
 use super::{Record, Summary};
 use crate::disk::{BLOCK, Blocks, zeroed_blocks};
 use crate::error::{Doing, StoreError};
 use crate::files::Files;
+use crate::membership::DiskId;
 use crate::roster::Roster;
 
 /// A group takes records until it is this large, so one commit never waits long on another.
@@ -22,6 +24,15 @@ const TOUCHED_BUFFER_BYTES: usize = 1 << 20;
 /// A place in the order of appended records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
+
+/// How far one directory's log goes.
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reach {
+    pub disk: DiskId,
+    pub segment: Segment,
+    /// Of the last group in that segment.
+    pub end: u64,
+}
 
 /// Bytes to write and then flush. Hand it back to [`LogWriter::flushed`] once both succeeded.
 #[derive(Debug)]
@@ -43,7 +54,8 @@ impl GroupWrite {
 }
 
 enum Spare {
-    NotAsked,
+    /// Once the segment is written up to this offset.
+    Due(u64),
     Preparing,
     Ready(Segment),
 }
@@ -65,7 +77,7 @@ pub struct LogWriter {
     buffer: Option<Blocks>,
     appended: Ticket,
     durable: Ticket,
-    durable_segment: u64,
+    reach: Reach,
     written_bytes: u64,
 }
 
@@ -94,7 +106,7 @@ impl LogWriter {
             segment,
             offset: BLOCK as u64,
             next_number: 0,
-            spare: Spare::NotAsked,
+            spare: Spare::Due(segment.size / 4),
             max_segment_bytes,
             rng,
             summary: summary.clone(),
@@ -105,7 +117,7 @@ impl LogWriter {
             buffer: Some(zeroed_blocks(TOUCHED_BUFFER_BYTES)),
             appended: Ticket(0),
             durable: Ticket(0),
-            durable_segment: id,
+            reach: Reach { disk: summary.enrolment.disk, segment, end: 0 },
             written_bytes: 0,
         };
         writer.append(Record::Start { summary: summary.into(), previous_end });
@@ -139,7 +151,12 @@ impl LogWriter {
 
     /// The newest segment whose start record is flushed.
     pub fn durable_segment(&self) -> u64 {
-        self.durable_segment
+        self.reach.segment.id
+    }
+
+    /// As of the last flush.
+    pub fn reach(&self) -> Reach {
+        self.reach
     }
 
     /// Everything appended since the last group, unless that one is still in flight.
@@ -177,14 +194,16 @@ impl LogWriter {
             return None;
         }
         let previous_end = std::mem::replace(&mut self.offset, BLOCK as u64);
-        (self.segment, self.next_number, self.spare) = (spare, 0, Spare::NotAsked);
+        (self.segment, self.next_number, self.spare) = (spare, 0, Spare::Due(spare.size / 4));
         let start = Record::Start { summary: self.summary.clone().into(), previous_end };
         Some([start, Record::Roster(self.roster.clone().into())])
     }
 
     pub fn flushed(&mut self, write: GroupWrite) {
         self.unflushed_bytes -= std::mem::take(&mut self.in_flight_bytes);
-        (self.durable, self.durable_segment) = (write.covers, write.segment);
+        self.durable = write.covers;
+        let disk = self.summary.enrolment.disk;
+        self.reach = Reach { disk, segment: self.segment, end: self.offset };
         self.buffer = Some(write.bytes);
     }
 
@@ -199,8 +218,8 @@ impl LogWriter {
 
     /// Asks, once a segment, for the next one. Pass the result to [`Self::spare_ready`].
     pub fn spare_request(&mut self) -> Option<SpareRequest> {
-        let is_due = self.offset > self.segment.size / 4 && self.durable_segment == self.segment.id;
-        if !is_due || !matches!(self.spare, Spare::NotAsked) {
+        let is_due = matches!(self.spare, Spare::Due(offset) if self.offset > offset);
+        if !is_due || self.reach.segment != self.segment {
             return None;
         }
         self.spare = Spare::Preparing;
@@ -213,5 +232,10 @@ impl LogWriter {
 
     pub fn spare_ready(&mut self, spare: Segment) {
         self.spare = Spare::Ready(spare);
+    }
+
+    /// There was no space for the spare. It is asked for again after some more writes.
+    pub fn spare_failed(&mut self) {
+        self.spare = Spare::Due(self.offset + self.segment.size / 16);
     }
 }

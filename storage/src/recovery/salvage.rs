@@ -1,6 +1,6 @@
 //! Keeping what precedes the damage in a log, and counting what follows it.
 
-use super::{Backlog, Recovered, Replay, newest_snapshot};
+use super::{Recovered, Replay, newest_snapshot};
 use crate::archive;
 use crate::command::{ArchivedBatch, Entry, Stamp};
 use crate::error::StoreError;
@@ -76,10 +76,8 @@ fn replay_from(
     summary: Summary,
     state: State,
 ) -> Result<State, StoreError> {
-    let (snapshot, tail, backlog) = (state.applied, Default::default(), Backlog::default());
-    let found =
-        Recovered { summary, roster: Default::default(), state, tail, backlog, end: (first, 0) };
-    let mut replay = Replay { snapshot, is_stale: false, found };
+    let found = Recovered { end: (first, 0), ..Recovered::new(summary, state) };
+    let mut replay = Replay { snapshot: found.state.applied, is_stale: false, found };
     for id in first.. {
         // A segment's start record names the entry before it, so a hole between two is noticed.
         let is_there = files.segments()?.contains(&id);

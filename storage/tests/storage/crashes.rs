@@ -23,6 +23,7 @@ fn step(member: &mut Member, rng: &mut Rng, may_receive: bool) -> Done {
             member.elect(rng.usize(1..3));
             member.receive(rng.bool())?;
         }
+        23 => member.mark()?,
         _ => member.flush()?,
     }
     Ok(())
@@ -162,7 +163,7 @@ fn a_discard_cut_short_never_leaves_data_that_passes_for_whole() {
         let names = BTreeSet::from([&files.log_dir, &files.snapshot_dir]);
         let names = names.into_iter().flat_map(|dir| files.disk.list(dir).unwrap());
         let set_aside =
-            names.filter(|name| name.starts_with("damaged-") && name != "damaged-in-use");
+            names.filter(|name| name.starts_with("damaged-1-") && name != "damaged-1-in-use");
         assert_eq!(set_aside.count(), kept, "the damaged files are kept for the operator");
     });
 }

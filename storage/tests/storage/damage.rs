@@ -147,7 +147,7 @@ fn a_lost_log_directory_is_not_taken_for_a_first_start() {
     for id in member.files.segments().unwrap() {
         member.files.disk.remove(&member.files.segment(id)).unwrap();
     }
-    assert_refused(&member, true, "/log is incomplete: it holds no log");
+    assert_refused(&member, false, "/log holds no log, though /data has been used");
 }
 
 #[test]
@@ -205,7 +205,7 @@ fn a_snapshot_from_another_cluster_is_refused() {
     let path = member.files.snapshot(2);
     let mut copy = member.files.disk.create(&path, Caching::Buffered).unwrap();
     copy.write_at(&contents(&stranger, &path), 0).unwrap();
-    assert_refused(&member, true, "come from different clusters");
+    assert_refused(&member, false, "come from different clusters");
 }
 
 /// It must not count as damage, or a member would set its data aside after a downgrade.

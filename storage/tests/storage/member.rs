@@ -2,6 +2,8 @@
 //!
 //! An entry is a function of its index and term, so a log is written here as a list of terms.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -52,6 +54,9 @@ pub struct Member {
     pub files: Files,
     /// Whether some snapshot came from a leader, so that the log cannot stand in for it.
     pub has_received: bool,
+    /// What a start may purge down to.
+    pub retain: Option<usize>,
+    is_copy: bool,
     /// The cluster's committed entries, and its state before the first and after each.
     committed: Vec<u64>,
     states: Vec<State>,
@@ -74,6 +79,8 @@ impl Member {
             disk,
             files,
             has_received: false,
+            retain: Some(3),
+            is_copy: false,
             committed: Vec::new(),
             states,
             cluster_term: 1,
@@ -90,8 +97,10 @@ impl Member {
             store::fresh(self.now.enrolment.clone())
         });
         let image = self.explain(&found);
+        assert!(!found.is_copy || self.is_copy, "the directory passes for a copy");
         let rng = Rng::with_seed(self.cluster_term);
         self.cluster_term += 1;
+        store::make_room(&self.files, &found, self.retain)?;
         let log = store::resume(&self.files, &found, SEGMENT_BYTES, rng)?;
         self.possible = vec![(log.durable(), image.clone())];
         (self.log, self.now) = (Some(log), image);
@@ -203,6 +212,28 @@ impl Member {
         let spare = request.prepare(&self.files)?;
         self.writer().spare_ready(spare);
         Ok(())
+    }
+
+    /// Records how far the log is flushed, as a server does after a roll-over and when it stops.
+    pub fn mark(&mut self) -> Done {
+        let reach = self.writer().reach();
+        store::mark(&self.files, reach)
+    }
+
+    /// Every file, with all that it holds.
+    pub fn contents(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        let in_dir = |dir: &PathBuf| {
+            let names = self.files.disk.list(dir).unwrap();
+            Vec::from_iter(names.iter().map(|name| dir.join(name)))
+        };
+        let with_bytes = |path: PathBuf| (path.clone(), self.disk.tamper(&path, |it| it.clone()));
+        self.files.directories().flat_map(in_dir).map(with_bytes).collect()
+    }
+
+    /// Goes on with a copy of its files.
+    pub fn move_to(&mut self, disk: MemoryDisk) {
+        (self.files.disk, self.disk) = (Arc::new(disk.clone()), disk);
+        self.is_copy = true;
     }
 
     /// Of what is committed and on its own disk, as a server applies nothing else.
