@@ -28,8 +28,8 @@ impl fmt::Display for ClusterId {
     }
 }
 
-/// Random, and new whenever a member starts empty, so that a wiped member is not mistaken for
-/// the one whose promises it has forgotten.
+/// Random, and new whenever a member needs admission, so that it is not mistaken for the one
+/// whose promises it may have forgotten.
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DiskId(pub u64);
 
@@ -74,7 +74,7 @@ pub struct Membership {
     pub members: Vec<Member>,
     /// The zxid of the last reconfig. A cluster that is founded on a base starts from this zxid.
     pub version: i64,
-    /// The participants, except those that have yet to catch up with a seed.
+    /// The participants, except those that have yet to catch up.
     pub voters: Vec<MemberId>,
     /// The former voters, whose majority is needed too while a change is under way.
     pub outgoing: Vec<MemberId>,
@@ -103,6 +103,11 @@ impl Membership {
 
     pub fn votes(&self, id: MemberId) -> bool {
         self.voters.contains(&id) || self.outgoing.contains(&id)
+    }
+
+    /// The outgoing ones too, so one may come twice.
+    pub fn all_voters(&self) -> impl Iterator<Item = MemberId> {
+        self.voters.iter().chain(&self.outgoing).copied()
     }
 
     /// The data of `/zookeeper/config`.
@@ -140,6 +145,6 @@ pub struct Enrolment {
     pub disk: DiskId,
     /// `None` until this member has founded or joined a cluster.
     pub founding: Option<Founding>,
-    /// The member votes once its log reaches this index. `None` until a leader has admitted it.
+    /// The member votes once its log reaches this index. `None` until it is admitted.
     pub votes_from: Option<u64>,
 }

@@ -73,7 +73,7 @@ impl Roster {
 
     /// The mark of a disk that is admitted at `at`, which supersedes the member's earlier disks.
     pub fn admit(&mut self, member: MemberId, disk: DiskId, at: Position) -> Mark {
-        let earlier = self.mark_of(member).map(|known| known.since);
+        let earlier = self.mark_of(member).filter(|known| known.disk != disk).map(|it| it.since);
         let since =
             earlier.map_or(at, |since| at.max(Position { index: since.index + 1, ..since }));
         let mark = Mark { member, disk, since, term: 0, held: Position::default() };

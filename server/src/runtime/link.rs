@@ -1,36 +1,27 @@
-//! One TCP connection between two members: a fixed preamble each way, then checked frames.
+//! One TCP connection between two members: a preamble each way, then checked frames.
 
 use std::io::{self, ErrorKind, Read};
 use std::net::SocketAddr;
 
 use mio::net::TcpStream;
 use ringkeeper_storage::archive;
-use ringkeeper_storage::membership::{ClusterId, MemberId};
+use ringkeeper_storage::membership::MemberId;
 
+use super::preamble::{Call, Preamble};
 use super::transport::Transport;
 use crate::sequencer::peer_message::PeerMessage;
 use crate::time::Moment;
 
-const MAGIC: [u8; 8] = *b"RKEEPEER";
-/// Of everything that crosses a link. Later versions must keep it where it is in the preamble.
-const PEER_VERSION: u32 = 1;
-/// The first byte of an alert, and of a handshake.
-const TLS_RECORDS: [u8; 2] = [0x15, 0x16];
-const PREAMBLE_BYTES: usize = 22;
 /// The payload's length, then its checksum.
 const FRAME_HEADER: usize = 8;
+/// A payload's first byte names its family of messages. A member skips the families that it does
+/// not know, so a release that adds one can be rolled out one member at a time.
+const PEER_MESSAGES: u8 = 0;
 /// Above the largest request that `jute.maxbuffer` can allow.
 const MAX_FRAME_BYTES: usize = 256 << 20;
 /// Past this the link is closed. Whatever it held is sent again on the next.
 const MAX_UNSENT_BYTES: usize = 512 << 20;
 const KEPT_CAPACITY: usize = 1 << 20;
-
-#[derive(Clone, Copy)]
-pub struct Preamble {
-    pub from: MemberId,
-    pub to: MemberId,
-    pub cluster: Option<ClusterId>,
-}
 
 /// Why a link ends.
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +30,9 @@ pub enum Broken {
     Io(#[from] io::Error),
     #[error("{0}")]
     Refused(String),
+    /// Nothing is wrong, but this connection will not be the link.
+    #[error("it was only a knock")]
+    Needless,
 }
 
 pub struct Link {
@@ -47,7 +41,10 @@ pub struct Link {
     pub address: SocketAddr,
     /// Known from the start on a link that we dialled.
     pub member: Option<MemberId>,
+    /// What we said on a link that we dialled.
+    pub call: Option<Call>,
     pub is_established: bool,
+    pub listed_at: Moment,
     pub is_readable: bool,
     pub is_ending: bool,
     pub is_blocked: bool,
@@ -68,17 +65,20 @@ impl Link {
         stream: TcpStream,
         transport: Transport,
         address: SocketAddr,
-        member: Option<MemberId>,
+        dialled: Option<(MemberId, Call)>,
         now: Moment,
     ) -> Self {
         let (is_established, is_readable, is_ending, is_blocked) = Default::default();
         let (input, used, output, sent) = Default::default();
+        let (member, call) = dialled.unzip();
         Link {
             stream,
             transport,
             address,
             member,
+            call,
             is_established,
+            listed_at: now,
             is_readable,
             is_ending,
             is_blocked,
@@ -91,40 +91,20 @@ impl Link {
         }
     }
 
-    pub fn put_preamble(&mut self, Preamble { from, to, cluster }: Preamble) {
-        let cluster = cluster.unwrap_or_default().0.to_le_bytes();
-        self.output
-            .extend([&MAGIC[..], &PEER_VERSION.to_le_bytes(), &[from.0, to.0], &cluster].concat());
+    pub fn put_preamble(&mut self, preamble: Preamble) {
+        preamble.encode(&mut self.output);
     }
 
     pub fn take_preamble(&mut self) -> Result<Option<Preamble>, Broken> {
-        if self.input.first().is_some_and(|byte| TLS_RECORDS.contains(byte)) {
-            let why = "it speaks TLS; set sslQuorum alike on all members, or portUnification=true";
-            return Err(Broken::Refused(why.into()));
-        }
-        if !MAGIC.starts_with(&self.input[..self.input.len().min(MAGIC.len())]) {
-            let why = "it is not a Ringkeeper member; clients use clientPort, and ZooKeeper servers cannot join";
-            return Err(Broken::Refused(why.into()));
-        }
-        let version = self.input.get(8..12).map_or(PEER_VERSION, le_u32);
-        if version != PEER_VERSION {
-            return Err(Broken::Refused(format!(
-                "it speaks peer protocol version {version}, and this server version {PEER_VERSION}; \
-                 run compatible Ringkeeper releases on all members"
-            )));
-        }
-        let Some(&[.., from, to, a, b, c, d, e, f, g, h]) = self.input.get(..PREAMBLE_BYTES) else {
-            return Ok(None);
-        };
-        self.used = PREAMBLE_BYTES;
-        let cluster =
-            Some(ClusterId(u64::from_le_bytes([a, b, c, d, e, f, g, h]))).filter(|id| id.0 != 0);
-        Ok(Some(Preamble { from: MemberId(from), to: MemberId(to), cluster }))
+        let (preamble, length) = Preamble::decode(&self.input).map_err(Broken::Refused)?.unzip();
+        self.used = length.unwrap_or(0);
+        Ok(preamble)
     }
 
     pub fn put_message(&mut self, message: &PeerMessage) {
         let start = self.output.len();
         self.put_keep_alive();
+        self.output.push(PEER_MESSAGES);
         self.output = archive::append(message, std::mem::take(&mut self.output));
         let (header, payload) = self.output[start..].split_at_mut(FRAME_HEADER);
         header.copy_from_slice(
@@ -150,8 +130,8 @@ impl Link {
                 ));
             }
             self.used += FRAME_HEADER + length;
-            if length != 0 {
-                return archive::decode(payload)
+            if let [PEER_MESSAGES, message @ ..] = payload {
+                return archive::decode(message)
                     .map(Some)
                     .map_err(|error| Broken::Refused(error.to_string()));
             }

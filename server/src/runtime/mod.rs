@@ -17,8 +17,10 @@ mod leader_core;
 mod link;
 mod listen;
 mod peers;
+mod preamble;
 mod ring;
 mod sockets;
+mod targets;
 mod transport;
 
 use std::sync::Arc;

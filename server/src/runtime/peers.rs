@@ -13,7 +13,9 @@ use ringkeeper_storage::membership::{ClusterId, Endpoint, MemberId};
 use slab::Slab;
 
 use super::hub::{Control, Hub, LEADER_CORE};
-use super::link::{Broken, Link, Preamble};
+use super::link::{Broken, Link};
+use super::preamble::{Answer, Call, Preamble, Purpose};
+use super::targets::{Attempt, Targets};
 use super::transport::Transport;
 use crate::config::{Config, PeerTls};
 use crate::sequencer::Sequencer;
@@ -29,20 +31,10 @@ const MAX_STRANGERS: usize = 64;
 const CHECK_INTERVAL: Duration = millis(50);
 const KEEP_ALIVE_INTERVAL: Duration = millis(500);
 const SILENCE_LIMIT: Duration = Duration::from_secs(3);
-const REDIAL_INTERVAL: Duration = millis(100);
-/// The member with the higher id dials first. The other does too after this long, because a
-/// member that is about to be added is not yet known to the rest.
-const LOWER_ID_DELAY: Duration = millis(700);
+/// A removed member keeps its link this long, to learn of its removal and to hand over if it leads.
+const UNLISTED_LIMIT: Duration = Duration::from_secs(3);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_COMPLAINTS_PER_INTERVAL: usize = 16;
-
-struct Target {
-    endpoint: Endpoint,
-    next_attempt: Moment,
-    /// Picks among a name's addresses, so that each gets its turn.
-    attempts: usize,
-    is_resolving: bool,
-}
 
 pub struct Peers {
     me: MemberId,
@@ -52,20 +44,16 @@ pub struct Peers {
     links: Slab<Link>,
     established: BTreeMap<MemberId, usize>,
     broken: Vec<(usize, Broken)>,
-    targets: BTreeMap<MemberId, Target>,
+    targets: Targets,
     next_check: Moment,
     complaints: BTreeMap<String, Moment>,
     buffer: Box<[u8]>,
     hub: Arc<Hub>,
 }
 
-fn first_delay(me: MemberId, member: MemberId) -> Duration {
-    if me > member { Duration::ZERO } else { LOWER_ID_DELAY }
-}
-
 impl Peers {
     pub fn new(listener: TcpListener, config: &Config, hub: Arc<Hub>) -> Self {
-        let (links, established, broken, targets, complaints) = Default::default();
+        let (links, established, broken, complaints) = Default::default();
         let (buffer, next_check) = (vec![0; READ_BYTES].into(), Moment::START);
         Peers {
             me: config.me(),
@@ -75,7 +63,7 @@ impl Peers {
             links,
             established,
             broken,
-            targets,
+            targets: Targets::new(config.me()),
             next_check,
             complaints,
             buffer,
@@ -106,16 +94,7 @@ impl Peers {
     }
 
     pub fn dial(&mut self, members: Vec<(MemberId, Endpoint)>, now: Moment) {
-        self.targets.retain(|id, target| members.contains(&(*id, target.endpoint.clone())));
-        for (id, endpoint) in members {
-            let next_attempt = now + first_delay(self.me, id);
-            self.targets.entry(id).or_insert(Target {
-                endpoint,
-                next_attempt,
-                attempts: 0,
-                is_resolving: false,
-            });
-        }
+        self.targets.list(members, now);
     }
 
     pub fn send(&mut self, to: MemberId, message: &PeerMessage) {
@@ -198,30 +177,102 @@ impl Peers {
         sequencer: &mut Sequencer,
         now: Moment,
     ) -> Result<(), Broken> {
-        let (link, me, cluster) = (&mut self.links[key], self.me, sequencer.cluster());
-        let theirs = link.take_preamble();
-        if link.member.is_none() && !matches!(theirs, Ok(None)) {
-            // Even a caller that is refused gets an answer, so that its own log can say why.
-            let to =
-                theirs.as_ref().ok().and_then(|theirs| Some(theirs.as_ref()?.from)).unwrap_or(me);
-            link.put_preamble(Preamble { from: me, to, cluster });
-            link.flush(now)?;
-        }
-        let Some(theirs) = theirs? else { return Ok(()) };
-        judge(theirs, link.member, me, cluster).map_err(Broken::Refused)?;
-        // A member that is about to be added is in no list yet, so it has no host to be held to.
-        if let Some(target) = self.targets.get(&theirs.from)
-            && self.tls.as_ref().is_some_and(|it| it.checks_hosts)
-        {
-            check_host(link, &target.endpoint.host).map_err(Broken::Refused)?;
-        }
-        (link.member, link.is_established) = (Some(theirs.from), true);
-        tracing::info!("connected to server {} at {}", theirs.from, link.address);
-        if let Some(replaced) = self.established.insert(theirs.from, key) {
+        let member = match self.links[key].member.zip(self.links[key].call) {
+            Some((member, call)) => self.hear_answer(key, member, call, sequencer, now)?,
+            None => self.answer_call(key, sequencer.cluster(), now)?,
+        };
+        let Some(member) = member else { return Ok(()) };
+        let link = &mut self.links[key];
+        (link.member, link.is_established) = (Some(member), true);
+        tracing::info!("connected to server {member} at {}", link.address);
+        if let Some(replaced) = self.established.insert(member, key) {
             self.links.remove(replaced);
         }
-        sequencer.handle_link_up(theirs.from);
+        self.targets.link_up(member);
+        sequencer.handle_link_up(member);
         Ok(())
+    }
+
+    /// Checks what can be told from a preamble and a certificate.
+    fn check(
+        &mut self,
+        key: usize,
+        theirs: Preamble,
+        cluster: Option<ClusterId>,
+    ) -> Result<(), Broken> {
+        let link = &mut self.links[key];
+        theirs.check(link.member, self.me, cluster).map_err(Broken::Refused)?;
+        let listed = self.targets.endpoint(theirs.from);
+        let listed = listed.filter(|_| self.tls.as_ref().is_some_and(|it| it.checks_hosts));
+        listed.map_or(Ok(()), |endpoint| check_host(link, &endpoint.host).map_err(Broken::Refused))
+    }
+
+    /// Returns the caller, once it has proved to be at its listed address.
+    fn answer_call(
+        &mut self,
+        key: usize,
+        cluster: Option<ClusterId>,
+        now: Moment,
+    ) -> Result<Option<MemberId>, Broken> {
+        let Some(theirs) = self.links[key].take_preamble().transpose() else { return Ok(None) };
+        let caller = theirs.as_ref().map_or(self.me, |theirs| theirs.from);
+        let answer = theirs.and_then(|theirs| {
+            self.check(key, theirs, cluster)?;
+            Ok(match theirs.purpose {
+                Purpose::Call(call) => self.targets.answer(caller, call),
+                Purpose::Answer(_) => Answer::Refused,
+            })
+        });
+        // Even a caller that is refused gets an answer, so that its own log can say why.
+        let purpose = Purpose::Answer(*answer.as_ref().unwrap_or(&Answer::Refused));
+        self.links[key].put_preamble(Preamble { from: self.me, to: caller, cluster, purpose });
+        self.links[key].flush(now)?;
+        match answer? {
+            Answer::Accepted => Ok(Some(caller)),
+            Answer::CallingBack => {
+                self.next_check = now;
+                Err(Broken::Needless)
+            }
+            Answer::Unlisted => Err(Broken::Refused(format!(
+                "it calls itself server {caller}, which neither the membership nor a voter's file \
+                 lists; if it belongs here, add it with rkcli reconfig -add"
+            ))),
+            Answer::Refused => Err(Broken::Needless),
+        }
+    }
+
+    fn hear_answer(
+        &mut self,
+        key: usize,
+        member: MemberId,
+        call: Call,
+        sequencer: &mut Sequencer,
+        now: Moment,
+    ) -> Result<Option<MemberId>, Broken> {
+        let Some(theirs) = self.links[key].take_preamble()? else { return Ok(None) };
+        self.check(key, theirs, sequencer.cluster())?;
+        // When two call each other back at once, both keep the call of the higher id.
+        let yields = self.me < member && self.targets.is_outdated(member, call);
+        let is_unlisted = theirs.purpose == Purpose::Answer(Answer::Unlisted);
+        let complaint = match theirs.purpose {
+            Purpose::Answer(Answer::Accepted) if !yields => return Ok(Some(member)),
+            _ if is_unlisted => format!(
+                "server {member} does not list this server; waiting until rkcli reconfig -add, or \
+                 a server.{} line in a voter's file, does",
+                self.me
+            ),
+            Purpose::Answer(Answer::CallingBack) if self.targets.promised(member, now) => format!(
+                "waiting for server {member} to call back; its server.{} line must name this \
+                 server's address, and it must be able to reach that",
+                self.me
+            ),
+            _ => return Err(Broken::Needless),
+        };
+        if theirs.cluster.is_some() {
+            sequencer.handle_kept_out(is_unlisted, now);
+        }
+        self.complain(complaint, now);
+        Err(Broken::Needless)
     }
 
     fn close(&mut self, key: usize, why: &Broken, sequencer: &mut Sequencer, now: Moment) {
@@ -230,11 +281,10 @@ impl Peers {
             (Some(member), _) => {
                 tracing::warn!("lost the link to server {member}: {why}");
                 self.established.remove(&member);
-                if let Some(target) = self.targets.get_mut(&member) {
-                    target.next_attempt = now + first_delay(self.me, member);
-                }
+                self.targets.link_down(member, now);
                 sequencer.handle_link_down(member, matches!(why, Broken::Io(_)), now);
             }
+            (None, Broken::Needless) => {}
             (None, Broken::Refused(_)) => {
                 self.complain(format!("refused a peer at {}: {why}", link.address.ip()), now)
             }
@@ -250,30 +300,34 @@ impl Peers {
     }
 
     fn check_links(&mut self, sequencer: &mut Sequencer, now: Moment) {
-        let mut silent = Vec::new();
+        let mut ending = Vec::new();
         for (key, link) in &mut self.links {
             if link.is_established && !link.is_blocked && now - link.sent_at >= KEEP_ALIVE_INTERVAL
             {
                 link.put_keep_alive();
             }
-            silent.extend((now - link.heard_at > SILENCE_LIMIT).then_some(key));
+            if link.member.is_none_or(|member| self.targets.endpoint(member).is_some()) {
+                link.listed_at = now;
+            }
+            if now - link.heard_at > SILENCE_LIMIT {
+                ending.push((key, "nothing was heard from it for 3 s"));
+            } else if now - link.listed_at > UNLISTED_LIMIT {
+                ending.push((key, "it has left the membership, and no voter's file lists it"));
+            }
         }
-        let why = Broken::Refused("nothing was heard from it for 3 s".into());
-        silent.into_iter().for_each(|key| self.close(key, &why, sequencer, now));
+        for (key, why) in ending {
+            self.close(key, &Broken::Refused(why.into()), sequencer, now);
+        }
     }
 
     fn dial_missing(&mut self, cluster: Option<ClusterId>, registry: &Registry, now: Moment) {
-        let is_due = |(id, target): &(&MemberId, &Target)| {
-            now >= target.next_attempt
-                && !target.is_resolving
-                && self.links.iter().all(|(_, link)| link.member != Some(**id))
+        let calls_to = |member| {
+            let links = self.links.iter().map(|(_, link)| link);
+            let unanswered =
+                links.filter(|link| link.member == Some(member) && !link.is_established);
+            unanswered.filter_map(|link| link.call).collect()
         };
-        let due: Vec<_> = self
-            .targets
-            .iter()
-            .filter(is_due)
-            .map(|(id, target)| (*id, target.endpoint.clone()))
-            .collect();
+        let due = self.targets.take_due(calls_to, |id| self.established.contains_key(&id), now);
         for (member, Endpoint { host, port }) in due {
             let addresses = match host.parse::<IpAddr>() {
                 Ok(address) => Ok(vec![(address, port).into()]),
@@ -287,13 +341,12 @@ impl Peers {
     }
 
     /// Afresh for every attempt, since a member may have moved, and on a thread, since it may hang.
-    fn resolve(&mut self, member: MemberId, host: String, port: u16) -> io::Result<()> {
+    fn resolve(&self, member: MemberId, host: String, port: u16) -> io::Result<()> {
         let hub = Arc::clone(&self.hub);
         std::thread::Builder::new().name("resolver".into()).spawn(move || {
             let addresses = (host, port).to_socket_addrs().map(Iterator::collect);
             hub.mailboxes[LEADER_CORE].send(Control::Resolved { member, addresses });
         })?;
-        self.targets.entry(member).and_modify(|target| target.is_resolving = true);
         Ok(())
     }
 
@@ -305,23 +358,28 @@ impl Peers {
         registry: &Registry,
         now: Moment,
     ) {
-        let Some(target) = self.targets.get_mut(&member) else { return };
-        (target.is_resolving, target.attempts) = (false, target.attempts + 1);
-        target.next_attempt = now + REDIAL_INTERVAL.max(first_delay(self.me, member));
-        let (attempts, endpoint) = (target.attempts, target.endpoint.clone());
-        if self.established.contains_key(&member) {
+        let Some(Attempt { endpoint, number, call }) = self.targets.attempt(member, now) else {
+            return;
+        };
+        if self.established.contains_key(&member) && call.echo.is_none() {
             return;
         }
         let outcome = addresses.and_then(|addresses| {
             let address =
-                *addresses.get(attempts % addresses.len().max(1)).ok_or(io::ErrorKind::NotFound)?;
+                *addresses.get(number % addresses.len().max(1)).ok_or(io::ErrorKind::NotFound)?;
             let transport = match self.tls.as_ref().filter(|it| it.dials_with_it) {
                 Some(it) => Transport::Secure(it.tls.context.connect(address.ip())?.into()),
                 None => Transport::Plain,
             };
-            let mut link =
-                Link::new(TcpStream::connect(address)?, transport, address, Some(member), now);
-            link.put_preamble(Preamble { from: self.me, to: member, cluster });
+            let mut link = Link::new(
+                TcpStream::connect(address)?,
+                transport,
+                address,
+                Some((member, call)),
+                now,
+            );
+            let purpose = Purpose::Call(call);
+            link.put_preamble(Preamble { from: self.me, to: member, cluster, purpose });
             self.add(link, registry)
         });
         if let Err(error) = outcome {
@@ -338,28 +396,6 @@ impl Peers {
             tracing::warn!("{message}");
             self.complaints.insert(message, now);
         }
-    }
-}
-
-fn judge(
-    theirs: Preamble,
-    dialled: Option<MemberId>,
-    me: MemberId,
-    cluster: Option<ClusterId>,
-) -> Result<(), String> {
-    let Preamble { from, to, .. } = theirs;
-    let remedy = "correct myid or the server.N lines";
-    match (theirs.cluster, cluster) {
-        _ if from == me => Err(format!("it is server {me} too; {remedy}")),
-        _ if dialled.is_some_and(|member| member != from) => {
-            Err(format!("it is server {from}, not the one listed at that address; {remedy}"))
-        }
-        _ if to != me => Err(format!("server {from} takes this server for server {to}; {remedy}")),
-        (Some(theirs), Some(ours)) if theirs != ours => Err(format!(
-            "server {from} holds the data of another cluster, {theirs}, and this is cluster {ours}; \
-             point the wrong one's dataDir at the right data, or empty it so that it joins afresh"
-        )),
-        _ => Ok(()),
     }
 }
 

@@ -10,7 +10,8 @@ use raft::{Progress, Raft, RawNode, ReadState, StateRole};
 use ringkeeper_storage::command::Entry;
 use ringkeeper_storage::log::{GroupWrite, LogWriter, Record, Ticket, Vote};
 use ringkeeper_storage::membership::{Enrolment, MemberId, Membership};
-use ringkeeper_storage::state::Position;
+use ringkeeper_storage::roster::Roster;
+use ringkeeper_storage::state::{Outline, Position};
 
 use super::entries::{Entries, from_raft, to_raft};
 use super::peer_message::{PeerMessage, RaftMessage};
@@ -102,6 +103,11 @@ impl Consensus {
         self.raft().term
     }
 
+    /// The term that is on disk by the time that a message sent now leaves.
+    pub fn logged_term(&self) -> u64 {
+        self.logged_vote.term
+    }
+
     pub fn leader(&self) -> Option<MemberId> {
         member_of(self.raft().leader_id)
     }
@@ -112,6 +118,28 @@ impl Consensus {
 
     pub fn last_index(&self) -> u64 {
         self.raft().raft_log.last_index()
+    }
+
+    pub fn last(&self) -> Position {
+        Position { index: self.last_index(), term: self.raft().raft_log.last_term() }
+    }
+
+    /// Extends the outline of the applied entries up to the entry at `index`.
+    pub fn outline(&self, mut applied: Outline, index: u64) -> Outline {
+        let (low, context) = (applied.last.index + 1, raft::GetEntriesContext::empty(false));
+        if low <= index {
+            let entries = self.raft().raft_log.slice(low, index + 1, None, context);
+            let entries = entries.expect("entries stay until they are applied");
+            entries.into_iter().for_each(|entry| applied.push(&from_raft(entry)));
+        }
+        applied
+    }
+
+    /// Follows in `term` with its vote spent, since it may have voted in it and forgotten.
+    pub fn follow(&mut self, term: u64, leader: Option<MemberId>) {
+        let raft = &mut self.node.raft;
+        raft.become_follower(term, leader.map_or(raft::INVALID_ID, raft_id));
+        raft.vote = raft_id(leader.unwrap_or(self.me));
     }
 
     pub fn committed(&self) -> u64 {
@@ -130,11 +158,12 @@ impl Consensus {
         self.node.raft.mut_prs().get_mut(raft_id(member))
     }
 
-    /// Forgets what a member has acknowledged, since it has forgotten that itself.
+    /// Forgets what a member has acknowledged, since it may have forgotten that itself.
     pub fn reset_progress(&mut self, member: MemberId) {
         let next = self.last_index() + 1;
         if let Some(progress) = self.progress_mut(member) {
-            *progress = Progress::new(next, MAX_APPENDS_IN_FLIGHT);
+            let recent_active = progress.recent_active;
+            *progress = Progress { recent_active, ..Progress::new(next, MAX_APPENDS_IN_FLIGHT) };
         }
     }
 
@@ -178,6 +207,10 @@ impl Consensus {
     pub fn log_enrolment(&mut self, enrolment: &Enrolment) {
         self.log_vote();
         self.promises = self.log.append(Record::Enrolment(enrolment.clone().into()));
+    }
+
+    pub fn log_roster(&mut self, roster: Roster) {
+        self.log.append(Record::Roster(roster.into()));
     }
 
     fn log_vote(&mut self) {

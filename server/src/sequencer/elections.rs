@@ -101,10 +101,6 @@ impl Sequencer {
         }
     }
 
-    pub(super) fn may_vote(&self) -> bool {
-        self.enrolment.votes_from.is_some_and(|index| self.consensus.last_index() >= index)
-    }
-
     /// `raft` requires a new leader's whole log to be on its disk.
     fn may_campaign(&self) -> bool {
         self.may_vote()
@@ -190,6 +186,7 @@ impl Sequencer {
     /// Hands leadership over, if there is anyone to take it. Poll until [`Self::is_stopped`].
     pub fn begin_stop(&mut self, now: Moment) {
         self.elections.stopping_since.get_or_insert(now);
+        self.exchange_marks();
         self.consider_handing_over(now);
     }
 

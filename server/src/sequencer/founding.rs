@@ -14,7 +14,7 @@ use crate::time::{Moment, millis};
 /// Under `--bootstrap`, how long to listen for a member with data before founding without it.
 const BOOTSTRAP_DELAY: Duration = millis(2000);
 const START_EMPTY: &str = "move the ringkeeper and version-2 directories out of its dataDir and \
-                           dataLogDir, and start it again, so that it copies from the others";
+                           dataLogDir, keep them, and start it again, so that it copies from the others";
 
 /// A voter that is there, and ready to found.
 struct Present {
@@ -45,6 +45,9 @@ impl Sequencer {
 
     /// One member founds for all, so that two cannot write different records.
     pub(super) fn try_founding(&mut self, now: Moment) {
+        if self.joining.is_kept_out(now) {
+            return self.remind(now, format_args!("waiting to be let into the existing cluster"));
+        }
         let Some(offer) = self.offer() else {
             return self
                 .remind(now, format_args!("waiting for a member with data, to recover from"));

@@ -1,30 +1,43 @@
-//! Links to peers, and taking in a member that started empty.
+//! Links to peers, and joining their cluster.
 
 use std::time::Duration;
 
 use raft::ProgressState;
-use ringkeeper_storage::command::{RULES_VERSION, Switches};
-use ringkeeper_storage::membership::{DiskId, Endpoint, Founding, MemberId};
+use ringkeeper_storage::command::RULES_VERSION;
+use ringkeeper_storage::membership::{Founding, MemberId};
+use ringkeeper_storage::state::Outline;
 
-use super::Sequencer;
 use super::consensus::raft_id;
 use super::peer_message::{Hello, PeerMessage};
+use super::{Effect, Fatal, Sequencer};
 use crate::messages::Feed;
 use crate::time::{Moment, millis};
 
 const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
 /// A member this few entries behind the commit index counts as caught up.
 const SYNCED_LAG: u64 = 4096;
+/// A member that keeps this server out says so again within this time.
+const KEPT_OUT_MEMORY: Duration = Duration::from_secs(2);
 
 pub(super) struct Joining {
     pub may_found: bool,
     pub started_at: Moment,
     next_reminder: Moment,
+    /// When a member of a cluster last kept this server out, and whether for not listing it.
+    kept_out: Option<(Moment, bool)>,
 }
 
 impl Joining {
     pub fn new(may_found: bool, now: Moment) -> Self {
-        Joining { may_found, started_at: now, next_reminder: now + millis(500) }
+        Joining { may_found, started_at: now, next_reminder: now + millis(500), kept_out: None }
+    }
+
+    pub fn is_kept_out(&self, now: Moment) -> bool {
+        self.kept_out.is_some_and(|(at, _)| now - at < KEPT_OUT_MEMORY)
+    }
+
+    pub fn is_unlisted(&self, now: Moment) -> bool {
+        self.is_kept_out(now) && self.kept_out.is_some_and(|(_, is_unlisted)| is_unlisted)
     }
 }
 
@@ -33,7 +46,7 @@ impl Sequencer {
     pub fn handle_link_up(&mut self, member: MemberId) {
         self.forget_link(member);
         self.peers.insert(member, None);
-        self.greet(member);
+        self.consensus.send(member, self.hello());
     }
 
     /// `was_reset` means that the other end closed it, as a dying process's kernel does.
@@ -42,6 +55,11 @@ impl Sequencer {
         if was_reset && self.consensus.leader() == Some(member) {
             self.suspect(member, now);
         }
+    }
+
+    /// A member of a cluster will not link to this server: it does not list it, or not here.
+    pub fn handle_kept_out(&mut self, is_unlisted: bool, now: Moment) {
+        self.joining.kept_out = Some((now, is_unlisted));
     }
 
     fn forget_link(&mut self, member: MemberId) {
@@ -73,58 +91,72 @@ impl Sequencer {
         member == self.me || follows
     }
 
-    /// A member's own file says how it reaches the others, unless reconfig is in use and has
-    /// taken that over.
-    pub(super) fn addresses(&self) -> Vec<(MemberId, Endpoint)> {
-        let filed = self.config.ensemble.iter().flat_map(|ensemble| &ensemble.members);
-        let logged = &self.state.membership().members;
-        let founders = self.enrolment.founding.as_ref().map(|founding| &founding.membership);
-        let reconfigured = logged.iter().filter(|member| {
-            self.config.clients.switches.has(Switches::RECONFIG)
-                && founders.and_then(|founders| founders.member(member.id)) != Some(member)
-        });
-        let others =
-            logged.iter().chain(filed).chain(reconfigured).filter(|member| member.id != self.me);
-        let by_id: std::collections::BTreeMap<_, _> =
-            others.map(|one| (one.id, one.peer.clone())).collect();
-        by_id.into_iter().collect()
+    pub(super) fn update_addresses(&mut self) {
+        let addresses = self.addresses.update(&self.state, self.enrolment.founding.as_ref());
+        self.effects.extend(addresses.filter(|_| self.config.ensemble.is_some()).map(Effect::Dial));
     }
 
-    fn greet(&mut self, member: MemberId) {
-        let hello = Hello {
+    fn hello(&self) -> PeerMessage {
+        let leads = self.consensus.is_leader().then(|| {
+            let outline = self.consensus.outline(self.state.outline(), self.consensus.last_index());
+            (self.consensus.term(), outline)
+        });
+        PeerMessage::Hello(Box::new(Hello {
             disk: self.enrolment.disk,
             founding: self.enrolment.founding.clone(),
             votes_from: self.enrolment.votes_from,
-            last_index: self.consensus.last_index(),
+            marks: self.admission.marks().iter().copied().chain(self.own_mark()).collect(),
+            listing: self.addresses.own_listing(&self.state),
+            leads,
             rules_version: RULES_VERSION,
             offer: self.offer(),
-        };
-        self.consensus.send(member, PeerMessage::Hello(hello.into()));
+        }))
     }
 
-    fn enrolment_changed(&mut self) {
+    pub(super) fn tell_all(&mut self, message: &PeerMessage) {
+        self.peers.keys().for_each(|&member| self.consensus.send(member, message.clone()));
+    }
+
+    pub(super) fn greet_all(&mut self) {
+        self.tell_all(&self.hello());
+    }
+
+    pub(super) fn enrolment_changed(&mut self) {
+        self.log_marks();
         self.consensus.log_enrolment(&self.enrolment);
-        let linked: Vec<_> = self.peers.keys().copied().collect();
-        linked.into_iter().for_each(|member| self.greet(member));
+        self.greet_all();
     }
 
     pub(super) fn handle_hello(&mut self, from: MemberId, hello: Hello) {
         let Some(slot) = self.peers.get_mut(&from) else { return };
-        let is_first = slot.replace(hello.clone()).is_none();
-        // Otherwise the leader's heartbeats would name entries that the member no longer has.
-        if is_first
-            && self.consensus.progress(from).is_some_and(|known| known.matched > hello.last_index)
-        {
+        // Otherwise heartbeats could commit entries that are not the ones which it acknowledged.
+        if slot.replace(hello.clone()).is_none_or(|before| before.disk != hello.disk) {
             self.consensus.reset_progress(from);
         }
         match (hello.founding, self.cluster()) {
             (Some(founding), None) if self.suits(&founding) => self.join(founding),
             (Some(theirs), Some(ours)) if theirs.cluster != ours => tracing::error!(
                 "refusing server {from}: it holds the data of cluster {}, and this is cluster \
-                 {ours}; point its dataDir at the right data, or empty it so that it joins afresh",
+                 {ours}; point the wrong one's dataDir at the right data, or move its ringkeeper \
+                 directories aside, and keep them, so that it joins afresh",
                 theirs.cluster
             ),
             _ => {}
+        }
+        if self.is_joined(from) {
+            self.handle_marks(from, &hello.marks);
+            hello.leads.into_iter().for_each(|(term, log)| self.check_leader(from, term, &log));
+            self.addresses.hear(from, hello.listing);
+            self.update_addresses();
+        }
+    }
+
+    /// A leader holds every entry that was committed before its term, unless members forgot some.
+    /// Its hello precedes its first append, so nothing is built on a log that has forked.
+    fn check_leader(&mut self, leader: MemberId, term: u64, log: &Outline) {
+        let committed = self.consensus.outline(self.state.outline(), self.consensus.committed());
+        if term >= self.consensus.term() && log.lacks_part_of(&committed) {
+            self.fatal = Some(Fatal::Forked { leader, index: committed.last.index });
         }
     }
 
@@ -150,14 +182,10 @@ impl Sequencer {
         if self.enrolment.founding.is_none() {
             self.try_founding(now);
         } else if self.enrolment.votes_from.is_none() {
-            let linked: Vec<_> = self.peers.keys().copied().collect();
-            linked
-                .into_iter()
-                .for_each(|member| self.consensus.send(member, PeerMessage::AskAdmission));
-            self.remind(now, format_args!(
-                "waiting for a leader to admit this member; if a majority of the members is lost \
-                 for good, run ringkeeper --seed-new-cluster on a survivor"
-            ));
+            self.ask_admission(now);
+        }
+        if self.admission.is_exchange_due(now) && !self.housekeeping.is_closing() {
+            self.exchange_marks();
         }
     }
 
@@ -166,42 +194,5 @@ impl Sequencer {
             self.joining.next_reminder = now + REMINDER_INTERVAL;
             tracing::warn!("{message}");
         }
-    }
-
-    /// An entry committed without the member proves that this leader is current, and that the
-    /// others hold whatever the member may have promised before it was emptied.
-    pub(super) fn handle_admission_request(&mut self, from: MemberId) {
-        let disk = self.hello_of(from).map(|hello| hello.disk);
-        let (Some(leadership), Some(disk)) = (&mut self.leadership, disk) else { return };
-        match leadership.admissions.get(&from).filter(|(known, _)| *known == disk) {
-            None => {
-                leadership.admissions.insert(from, (disk, None));
-                self.consensus.reset_progress(from);
-            }
-            Some(&(_, Some(index))) if index <= self.consensus.committed() => {
-                self.consensus
-                    .send(from, PeerMessage::Admitted { disk, term: leadership.term, index });
-            }
-            Some(_) => {}
-        }
-    }
-
-    pub(super) fn handle_admitted(
-        &mut self,
-        leader: MemberId,
-        disk: DiskId,
-        term: u64,
-        index: u64,
-    ) {
-        if disk != self.enrolment.disk || self.enrolment.votes_from.is_some() {
-            return;
-        }
-        // It may have voted in this term before it was emptied, so it must not vote in it again.
-        let raft = &mut self.consensus.node.raft;
-        raft.become_follower(term, raft_id(leader));
-        raft.vote = raft_id(leader);
-        self.enrolment.votes_from = Some(index);
-        self.enrolment_changed();
-        tracing::info!("admitted by server {leader}; catching up to entry {index}");
     }
 }

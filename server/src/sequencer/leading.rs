@@ -9,10 +9,12 @@ use ringkeeper_storage::command::{
     ArchivedBatch, Directive, Entry, LIMITING_RULES_VERSION, RULES_VERSION, Stamp,
 };
 use ringkeeper_storage::membership::{DiskId, MemberId, participants};
+use ringkeeper_storage::state::Position;
 
 use super::Sequencer;
 use super::expiry::Expiry;
 use super::lease::Rounds;
+use super::peer_message::PeerMessage;
 use super::reaper::Reaper;
 use super::status::ProposalSizes;
 use super::transfer::Outgoing;
@@ -38,7 +40,7 @@ pub(super) struct Leadership {
     pub expiry: Expiry,
     reaper: Reaper,
     pub rounds: Rounds,
-    /// For each member that started empty, the entry to commit without it, once proposed.
+    /// For each member that asks for admission, the entry to commit without it, once proposed.
     pub admissions: BTreeMap<MemberId, (DiskId, Option<u64>)>,
     pub transfers: BTreeMap<MemberId, Outgoing>,
     pub sizes: Option<ProposalSizes>,
@@ -83,6 +85,9 @@ impl Sequencer {
             sizes: None,
         });
         self.add_learners();
+        if self.leadership.is_some() {
+            self.greet_all();
+        }
     }
 
     /// Replicates to every connected member, so that observers and newcomers follow too.
@@ -173,9 +178,9 @@ impl Sequencer {
                 return leadership.inbox.push_front((proposal, arrived_at));
             }
             let directive = match is_reconfig {
-                true => {
-                    Directive::Reconfig(self.judge_reconfig(&proposal.batch).map_err(|e| e.code()))
-                }
+                true => self
+                    .judge_reconfig(&proposal.batch)
+                    .unwrap_or_else(|refusal| Directive::Reconfig(Err(refusal.code()))),
                 false => Directive::None,
             };
             leadership.inbox_bytes -= proposal.batch.len();
@@ -195,14 +200,19 @@ impl Sequencer {
                 self.propose(directive, Bytes::new(), wall_ms);
             }
         }
-        for (_, index) in leadership.admissions.values_mut().filter(|(_, index)| index.is_none()) {
+        let unproposed = leadership.admissions.iter_mut().filter(|(_, (_, index))| index.is_none());
+        for (&member, (disk, index)) in unproposed {
+            let at = Position { index: self.consensus.last_index() + 1, term: leadership.term };
+            let mark = self.admission.record_disk(member, *disk, at);
+            self.log_marks();
+            self.tell_all(&PeerMessage::Marks(vec![mark]));
             *index = Some(self.propose(Directive::None, Bytes::new(), wall_ms));
         }
     }
 
     fn propose(&mut self, directive: Directive, batch: Bytes, time_ms: i64) -> u64 {
-        use Directive::{Promote, Reconfig, Settle};
-        let changes_voters = matches!(directive, Reconfig(Ok(_)) | Settle | Promote(_));
+        use Directive::{Promote, Reconfigure, Settle};
+        let changes_voters = matches!(directive, Reconfigure { .. } | Settle | Promote(_));
         let stamp = Stamp { time_ms, directive }.encode();
         self.consensus.append(Entry { changes_voters, stamp, batch, ..Entry::default() })
     }

@@ -169,7 +169,7 @@ impl Sequencer {
     /// A member that cannot keep up loses its lease too, which sends its clients elsewhere.
     pub(super) fn renew_lease(&mut self, now: Moment) {
         let Some(ensemble) = &self.config.ensemble else { return };
-        let lease = &mut self.lease;
+        let (is_fit, lease) = (self.is_fit_to_serve(), &mut self.lease);
         while let Some(&(sent_at, commit)) = lease.awaiting_apply.front()
             && commit <= self.state.applied().index
         {
@@ -180,7 +180,8 @@ impl Sequencer {
         let has_data =
             self.enrolment.votes_from.is_some_and(|index| self.state.applied().index >= index);
         let mode = match () {
-            _ if lease.is_within(patience, now) => Mode::Up,
+            _ if lease.is_within(patience, now) && is_fit => Mode::Up,
+            _ if lease.is_within(patience, now) => Mode::Down,
             _ if ensemble.read_only_mode && has_data && now - lease.started_at > patience => {
                 Mode::ReadOnly
             }

@@ -9,8 +9,6 @@ use super::Sequencer;
 use crate::histogram::Histogram;
 use crate::time::{Moment, millis};
 
-/// A member is not ready while a write has waited this long.
-const STALL: Duration = millis(2000);
 const QUOTA_WARNING_INTERVAL: Duration = millis(1000);
 
 /// Times are in microseconds.
@@ -91,22 +89,5 @@ impl Sequencer {
         {
             measures.election_time.record_time(now - since);
         }
-    }
-
-    /// Why a write sent to this server would not be committed now.
-    pub fn why_not_ready(&self, now: Moment) -> Option<&'static str> {
-        let has_unapplied = self.state.applied().index < self.consensus.last_index();
-        let waiting_since =
-            self.forwarding.oldest().into_iter().chain(has_unapplied.then_some(self.progressed_at));
-        Some(match self.role(now) {
-            _ if self.elections.is_stopping() => "it is stopping",
-            None | Some(super::status::Role::ReadOnly) => "it is out of touch with a quorum",
-            _ if self.housekeeping.flush_duration(now) > STALL => "its disk has stalled",
-            _ if self.trail.flush_duration(now) > STALL => "its audit log's disk has stalled",
-            _ if waiting_since.min().is_some_and(|since| now - since > STALL) => {
-                "writes have waited over 2 s for a quorum to flush them"
-            }
-            _ => return None,
-        })
     }
 }

@@ -4,6 +4,9 @@
 //! [`Sequencer::poll`] after any input and at its [`Sequencer::deadline`], then carries out each
 //! [`Effect`] and publishes each [`Feed`], in order.
 
+mod addresses;
+pub mod admission;
+mod admitting;
 mod audit;
 mod consensus;
 mod elections;
@@ -17,6 +20,7 @@ mod leading;
 mod lease;
 pub mod measures;
 pub mod peer_message;
+mod readiness;
 mod reaper;
 mod reconfig;
 mod shard_lag;
@@ -33,7 +37,7 @@ use ringkeeper_storage::command::ProcessId;
 use ringkeeper_storage::log::{GroupWrite, LogWriter};
 use ringkeeper_storage::membership::{ClusterId, Endpoint, Enrolment, MemberId};
 use ringkeeper_storage::recovery::Recovered;
-use ringkeeper_storage::state::ApplyError;
+use ringkeeper_storage::state::{ApplyError, Position};
 
 pub use housekeeping::{Done, Job};
 
@@ -61,7 +65,7 @@ pub enum Effect {
     Audit(String),
     /// Deliver in order, or else report the link as down.
     Send(MemberId, PeerMessage),
-    /// Keep links to these members.
+    /// Keep links to these servers, and to no other.
     Dial(Vec<(MemberId, Endpoint)>),
 }
 
@@ -72,9 +76,18 @@ pub enum Fatal {
     Apply { index: u64, source: ApplyError },
     #[error(
         "this member's state after entry {index} differs from the cluster's, so it has stopped \
-         serving; keep its data directory for a bug report, empty it but for myid, and start again"
+         serving; move its ringkeeper directories aside, keep them for a bug report, and start it \
+         again to copy from the others"
     )]
     Diverged { index: u64 },
+    #[error(
+        "this member holds committed entries, up to {index}, that the leader, server {leader}, \
+         lacks: the others went on from older data. This directory may be the only copy of those \
+         writes, so keep it; rkcli log lists them. To go on with the others' history, move its \
+         ringkeeper directories aside and start it again. To go on with this one, stop all \
+         members and run ringkeeper --seed-new-cluster here"
+    )]
+    Forked { leader: MemberId, index: u64 },
 }
 
 /// A data directory that has been read, and is open for writing.
@@ -96,7 +109,9 @@ pub struct Sequencer {
     leadership: Option<Leadership>,
     /// The members that have a link, each with its hello once that has come.
     peers: BTreeMap<MemberId, Option<Hello>>,
+    addresses: addresses::AddressBook,
     joining: joining::Joining,
+    admission: admission::Admission,
     elections: elections::Elections,
     forwarding: forwarding::Forwarding,
     lease: lease::Lease,
@@ -110,6 +125,8 @@ pub struct Sequencer {
     /// When an entry was last applied, or there was last none to wait for.
     progressed_at: Moment,
     has_put_off_apply: bool,
+    /// Found in a peer's message. No later one is heeded.
+    fatal: Option<Fatal>,
 }
 
 impl Sequencer {
@@ -120,13 +137,18 @@ impl Sequencer {
         mut rng: Rng,
         now: Moment,
     ) -> Self {
-        let Opened { found: Recovered { summary, state, tail, backlog, .. }, log, may_found } =
-            opened;
+        let Opened {
+            found: Recovered { summary, roster, state, tail, backlog, .. },
+            log,
+            may_found,
+        } = opened;
         let me = config.me();
         let mut sequencer = Sequencer {
             consensus: Consensus::new(me, summary.vote, state.applied(), tail, log),
             elections: elections::Elections::new(config, &mut rng, now),
+            addresses: addresses::AddressBook::new(config),
             joining: joining::Joining::new(may_found, now),
+            admission: admission::Admission::new(me, roster),
             lease: lease::Lease::new(config, now),
             housekeeping: housekeeping::Housekeeping::new(backlog, state.applied().index),
             forwarding: forwarding::Forwarding::default(),
@@ -142,6 +164,7 @@ impl Sequencer {
             feed: VecDeque::new(),
             progressed_at: now,
             has_put_off_apply: false,
+            fatal: None,
             me,
             process,
             rng,
@@ -188,18 +211,23 @@ impl Sequencer {
     pub fn handle_peer(&mut self, from: MemberId, message: PeerMessage, now: Moment) {
         use PeerMessage::*;
         match message {
+            _ if self.fatal.is_some() => {}
             Hello(hello) => self.handle_hello(from, *hello),
             _ if !self.is_joined(from) => {}
-            Admitted { disk, term, index } => self.handle_admitted(from, disk, term, index),
+            Marks(marks) => self.handle_marks(from, &marks),
+            AskAdmission => self.handle_admission_request(from),
+            Admitted { disk, at } => self.handle_admitted(from, disk, at),
+            Standing { disk, .. } if disk != self.enrolment.disk => {}
+            Standing { standing, .. } => self.admission.hear_standing(from, *standing),
             // Until it is admitted, a member must count in no quorum, so it answers nothing.
             _ if self.enrolment.votes_from.is_none() => {}
+            Raft(_) if self.is_superseded(from) => {}
             Raft(message) => {
                 message.unpack(from, self.me).into_iter().for_each(|m| self.handle_raft(m))
             }
             Forward { term, proposal } => self.handle_forward(term, proposal, now),
             Activity { report, sessions } => self.handle_report(from, report, sessions, now),
             Confirmed { report, commit } => self.lease.confirmed(self.process, report, commit),
-            AskAdmission => self.handle_admission_request(from),
             SnapshotChunk { term, transfer, number, bytes } => {
                 self.handle_chunk(from, term, transfer, number, &bytes);
             }
@@ -216,8 +244,9 @@ impl Sequencer {
 
     fn handle_raft(&mut self, message: Message) {
         use MessageType::*;
+        let last = Position { index: message.index, term: message.log_term };
         match message.msg_type {
-            MsgRequestVote | MsgRequestPreVote if !self.may_vote() => {}
+            MsgRequestVote | MsgRequestPreVote if !self.may_vote_for(last) => {}
             MsgAppend if !self.takes_entries() => {}
             // Only after this member's disk was put back to an older copy. Its hello sets that right.
             MsgHeartbeat if message.commit > self.consensus.last_index() => {}
@@ -236,6 +265,7 @@ impl Sequencer {
 
     /// `wall_ms` is the wall clock, which goes into the entries proposed now.
     pub fn poll(&mut self, now: Moment, wall_ms: i64) -> Result<(), Fatal> {
+        self.fatal.take().map_or(Ok(()), Err)?;
         self.excuse_unheard(now);
         self.tick(now);
         self.follow_role(now);
@@ -258,9 +288,13 @@ impl Sequencer {
         self.keep_house(now);
         self.start_write(now);
         while let Some((to, message)) = self.consensus.next_message() {
-            if self.is_joined(to)
-                || (matches!(message, PeerMessage::Hello(_)) && self.peers.contains_key(&to))
-            {
+            let may_leave = match message {
+                PeerMessage::Hello(_) => self.peers.contains_key(&to),
+                // It may have waited for a flush while this member lost its vote.
+                PeerMessage::Raft(_) => self.is_joined(to) && self.enrolment.votes_from.is_some(),
+                _ => self.is_joined(to),
+            };
+            if may_leave {
                 self.effects.push_back(Effect::Send(to, message));
             }
         }
@@ -347,8 +381,7 @@ impl Sequencer {
 
     fn membership_changed(&mut self) {
         self.consensus.adopt(self.state.membership());
-        if self.config.ensemble.is_some() {
-            self.effects.push_back(Effect::Dial(self.addresses()));
-        }
+        self.update_addresses();
+        self.greet_all();
     }
 }

@@ -3,7 +3,9 @@
 use bytes::Bytes;
 use raft::eraftpb::{self, MessageType};
 use ringkeeper_storage::command::{Entry, ProcessId};
-use ringkeeper_storage::membership::{ClusterId, DiskId, Founding, MemberId};
+use ringkeeper_storage::membership::{ClusterId, DiskId, Founding, Member, MemberId};
+use ringkeeper_storage::roster::Mark;
+use ringkeeper_storage::state::{Outline, Position};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::consensus::raft_id;
@@ -13,7 +15,8 @@ use crate::time::Moment;
 
 #[derive(Archive, Serialize, Deserialize, Clone, Debug)]
 pub enum PeerMessage {
-    /// Opens every link, and is sent again when anything in it but `last_index` changes.
+    /// Opens every link, and is sent again when the sender's enrolment or membership changes,
+    /// and when it begins to lead.
     Hello(Box<Hello>),
     Raft(RaftMessage),
     /// A follower's batch, for the leader of this term only.
@@ -31,13 +34,18 @@ pub enum PeerMessage {
         report: ReportId,
         commit: u64,
     },
-    /// From a member that started empty, and so may have forgotten votes and entries.
+    Marks(Vec<Mark>),
+    /// From a member that may have forgotten votes and entries.
     AskAdmission,
-    /// The leader of `term` has committed entry `index` without this member.
+    /// The leader has committed the entry at `at`, in its own term, without this member.
     Admitted {
         disk: DiskId,
-        term: u64,
-        index: u64,
+        at: Position,
+    },
+    /// The answer of a member that has no leader, to the request of `disk`.
+    Standing {
+        disk: DiskId,
+        standing: Box<Standing>,
     },
     SnapshotChunk {
         term: u64,
@@ -65,11 +73,37 @@ pub struct Hello {
     pub disk: DiskId,
     pub founding: Option<Founding>,
     pub votes_from: Option<u64>,
-    pub last_index: u64,
+    /// The sender's own, and all that it has heard.
+    pub marks: Vec<Mark>,
+    pub listing: Listing,
+    /// The sender's term and its log, while it leads.
+    pub leads: Option<(u64, Outline)>,
     /// The newest apply rules that the sender's build knows.
     pub rules_version: u32,
     /// Present while the sender has never been in a cluster.
     pub offer: Option<FoundingOffer>,
+}
+
+/// The servers that a member's log and its file list.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug)]
+pub struct Listing {
+    /// Of the membership, which the next two are from.
+    pub version: i64,
+    pub logged: Vec<Member>,
+    pub voters: Vec<MemberId>,
+    pub filed: Vec<Member>,
+}
+
+/// How far a member has come.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug)]
+pub struct Standing {
+    pub term: u64,
+    /// The end of its log, or its floor if that is higher.
+    pub reach: Position,
+    pub applied: u64,
+    pub voters: Vec<MemberId>,
+    /// It has forgotten what it promised, so its answer vouches for nothing.
+    pub is_lost: bool,
 }
 
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 
 use ringkeeper_protocol::{ErrorCode, Reader, Request, RequestHeader};
 use ringkeeper_storage::archive;
-use ringkeeper_storage::command::ArchivedBatch;
+use ringkeeper_storage::command::{ArchivedBatch, Directive};
 use ringkeeper_storage::membership::{Member, MemberId, participants};
 
 use super::Sequencer;
 use crate::config::members;
 
 impl Sequencer {
-    pub(super) fn judge_reconfig(&self, batch: &[u8]) -> Result<Vec<Member>, ErrorCode> {
+    pub(super) fn judge_reconfig(&self, batch: &[u8]) -> Result<Directive, ErrorCode> {
         let Some(Request::Reconfig { joining, leaving, new_members, from_config }) =
             last_request(batch)
         else {
@@ -38,14 +38,19 @@ impl Sequencer {
             tracing::warn!("refusing a reconfig: {why}");
             ErrorCode::BadArguments
         })?;
-        let synced = participants(&members).filter(|&id| self.is_synced(id)).count();
-        if synced <= participants(&members).count() / 2 {
+        // A newcomer is listed only by this change, so it cannot have caught up. It votes later.
+        let voters = participants(&members).filter(|&id| current.votes(id) || self.is_synced(id));
+        let voters: Vec<_> = voters.collect();
+        let keeps_voters = current.voters.iter().all(|voter| voters.contains(voter));
+        let counted = if keeps_voters { voters.len() } else { participants(&members).count() };
+        if voters.iter().filter(|&&id| self.is_synced(id)).count() <= counted / 2 {
             tracing::warn!(
-                "refusing a reconfig: start the new members first, and let them catch up"
+                "refusing a reconfig: a majority of the new participants has not caught up; add \
+                 the new members first, and remove the old ones once those show a Mode"
             );
             return Err(ErrorCode::NewConfigNoQuorum);
         }
-        Ok(members)
+        Ok(Directive::Reconfigure { members, voters })
     }
 }
 

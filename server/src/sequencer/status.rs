@@ -39,6 +39,10 @@ pub struct Status {
     pub role: Option<Role>,
     /// Why it cannot commit a write.
     pub why_not_ready: Option<&'static str>,
+    /// It takes no session, and lacks only a place in the membership.
+    pub awaits_roll: bool,
+    /// How its file differs from the voters that count, and what is awaited.
+    pub disagreement: Option<String>,
     pub zxid: Zxid,
     pub totals: Totals,
     pub session_count: usize,
@@ -84,7 +88,7 @@ impl ProposalSizes {
 
 impl Sequencer {
     pub fn role(&self, now: Moment) -> Option<Role> {
-        let is_observer = self.state.membership().member(self.me).is_some_and(|me| me.is_observer);
+        let is_observer = self.is_observer();
         match self.lease.service.mode {
             _ if self.config.ensemble.is_none() => {
                 self.is_established().then_some(Role::Standalone)
@@ -108,6 +112,8 @@ impl Sequencer {
         Status {
             role: self.role(now),
             why_not_ready: self.why_not_ready(now),
+            awaits_roll: self.awaits_roll(now),
+            disagreement: self.disagreement(),
             zxid: self.state.zxid(),
             totals: tree.totals(),
             session_count: self.state.sessions().count(),

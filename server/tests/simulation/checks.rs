@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ringkeeper_protocol::{Zxid, path};
 use ringkeeper_storage::State;
+use ringkeeper_storage::membership::MemberId;
 use ringkeeper_storage::tree::NodeRef;
 use todc_utils::linearizability::WGLChecker;
 use todc_utils::linearizability::history::{Action, History as Operations};
@@ -13,8 +14,20 @@ use crate::history::{History, KEYS, WriteId};
 use crate::world::{Time, World};
 
 impl World {
+    fn state_of(&self, index: usize) -> Option<&State> {
+        Some(self.servers[index].process.as_ref()?.sequencer.state())
+    }
+
     fn states(&self) -> impl Iterator<Item = &State> {
-        self.servers.iter().filter_map(|server| Some(server.process.as_ref()?.sequencer.state()))
+        let listed = (0..self.servers.len()).filter(|&index| !self.is_left_out(index));
+        listed.filter_map(|index| self.state_of(index))
+    }
+
+    /// Whether this is the stranger, and every other server runs and has no line for it.
+    pub fn is_left_out(&self, index: usize) -> bool {
+        let lacks_it = |state: &State| state.membership().member(MemberId(index as u8)).is_none();
+        let is_unlisted = || (0..index).all(|other| self.state_of(other).is_some_and(lacks_it));
+        self.stranger == Some(index) && (!self.is_stranger_invited || is_unlisted())
     }
 
     /// Every client must write and get the lock again, which takes dead holders' expiry too.
@@ -28,6 +41,7 @@ impl World {
         let now = self.outside.now;
         let is_serving = |index: &usize| {
             self.servers[*index].process.as_ref().is_some_and(|one| one.has_caught_up(now))
+                || self.is_left_out(*index)
         };
         if let Some(index) = (0..self.servers.len()).find(|index| !is_serving(index)) {
             return Some(format!("server {index} does not serve"));
@@ -50,6 +64,9 @@ impl World {
         for state in self.states() {
             assert!(all_nodes(state) == all_nodes(first), "the servers' trees differ");
             assert_eq!((state.digest(), state.membership()), (first.digest(), first.membership()));
+        }
+        if let Some(stranger) = self.stranger.filter(|_| !self.is_stranger_invited) {
+            assert_eq!(self.state_of(stranger).unwrap().applied().index, 0, "a stranger got data");
         }
         let applied = applied_writes(first);
         check_writes(history, &applied);

@@ -5,7 +5,6 @@ use std::io::ErrorKind;
 use fastrand::Rng;
 use ringkeeper::sequencer::status::Role;
 use ringkeeper_protocol::Request;
-use ringkeeper_storage::disk::MemoryDisk;
 use ringkeeper_storage::membership::MemberId;
 
 use crate::client::{Client, Purpose};
@@ -43,7 +42,7 @@ pub enum Fault {
 }
 
 /// The milder profiles draw from the start of this list.
-pub const NAMES: [&str; 19] = [
+pub const NAMES: [&str; 20] = [
     "kill",
     "stop",
     "stalled disk",
@@ -62,6 +61,7 @@ pub const NAMES: [&str; 19] = [
     "client dies",
     "wipe",
     "corruption",
+    "old disk",
     "reconfig",
 ];
 
@@ -170,6 +170,7 @@ impl World {
                 self.clients.push(Client::new(self.clients.len(), count, outside));
             }
             "wipe" | "corruption" => self.destroy_data(victim, name == "wipe", lasting)?,
+            "old disk" => self.put_back_disk(lasting)?,
             _ => self.reconfigure(client, victim, other)?,
         }
         Some(())
@@ -186,14 +187,13 @@ impl World {
         self.outside.after(lasting, Event::Mend(Fault::Partition(pairs)));
     }
 
-    /// One member at a time: losing a majority's data is beyond what any cluster survives.
     fn destroy_data(&mut self, victim: usize, is_wipe: bool, lasting: Time) -> Option<()> {
-        (self.voters > 1 && self.servers.iter().all(|server| server.is_recovered)).then_some(())?;
+        self.may_lose_data().then_some(())?;
         let server = &mut self.servers[victim];
         server.kill(false, lasting / 8, &mut self.outside);
         server.is_recovered = false;
         if is_wipe {
-            server.disk = MemoryDisk::default();
+            server.old_disk = Some(std::mem::take(&mut server.disk));
             return Some(());
         }
         let files = server.files();
@@ -224,6 +224,7 @@ impl World {
             (None, false) if membership.voters.len() > 3 => (String::new(), a.to_string()),
             _ => return None,
         };
+        self.is_stranger_invited |= outsider == self.stranger;
         let (joining, leaving) = (Some(joining.into()), Some(leaving.into()));
         let request = Request::Reconfig {
             joining,

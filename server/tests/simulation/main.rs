@@ -11,6 +11,7 @@ mod history;
 mod lock;
 mod network;
 mod server;
+mod slips;
 mod world;
 
 use std::ops::Range;

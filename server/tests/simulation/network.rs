@@ -101,7 +101,8 @@ impl World {
         }
     }
 
-    /// Does what the transport does: ends silent links, and opens missing ones.
+    /// Does what the transport does: ends links that are silent or unlisted, and opens missing ones
+    /// between servers that list each other.
     pub fn redial(&mut self) {
         let count = self.servers.len();
         for (a, b) in
@@ -112,7 +113,9 @@ impl World {
                 !outside.network.blocked.contains(&(b, a)) && self.servers[b].is_awake(now);
             match self.servers[a].link_to(b) {
                 Some(wire) => {
-                    let is_heard = is_audible && self.servers[b].link_to(a) == Some(wire ^ 1);
+                    let is_listed = self.servers[a].dials(b, now) || !self.servers[a].is_awake(now);
+                    let is_heard =
+                        is_audible && is_listed && self.servers[b].link_to(a) == Some(wire ^ 1);
                     let since = &mut outside.network.wires[wire ^ 1].silent_since;
                     *since = (!is_heard).then(|| since.unwrap_or(now));
                     if since.is_some_and(|since| now - since > SILENCE_LIMIT) {
@@ -122,6 +125,7 @@ impl World {
                 None if is_audible
                     && !outside.network.blocked.contains(&(a, b))
                     && self.servers[a].dials(b, now)
+                    && self.servers[b].dials(a, now)
                     && outside.rng.bool() =>
                 {
                     let wire = outside.connect(Party::Server(a), Party::Server(b));

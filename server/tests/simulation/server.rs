@@ -30,13 +30,14 @@ const SHARDS: usize = 2;
 const WALL_CLOCK_START_MS: i64 = 1_700_000_000_000;
 
 pub struct Server {
-    index: usize,
+    pub index: usize,
     config: Config,
     pub disk: MemoryDisk,
+    pub old_disk: Option<MemoryDisk>,
     pub process: Option<Process>,
     pub frozen_until: Time,
     pub disk_stalled_until: Time,
-    /// Whether it has served since its disk was last empty.
+    /// Whether it has caught up since its disk was last emptied or exchanged.
     pub is_recovered: bool,
     /// Kept down on purpose until then.
     pub down_until: Time,
@@ -104,6 +105,7 @@ impl Server {
             index,
             config,
             disk,
+            old_disk: None,
             process: None,
             frozen_until: 0,
             disk_stalled_until: 0,
@@ -262,6 +264,7 @@ impl Process {
 
     pub fn has_caught_up(&self, now: Time) -> bool {
         self.sequencer.role(self.moment(now)).is_some()
+            || (self.sequencer.awaits_roll(self.moment(now)) && self.sequencer.cluster().is_some())
     }
 
     /// Returns when the next turn is due.

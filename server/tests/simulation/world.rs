@@ -77,6 +77,10 @@ pub struct World {
     pub servers: Vec<Server>,
     pub clients: Vec<Client>,
     pub voters: usize,
+    /// A server that only its own file lists.
+    pub stranger: Option<usize>,
+    /// Whether a reconfig has been asked to add it.
+    pub is_stranger_invited: bool,
     pub is_faulty: bool,
 }
 
@@ -89,8 +93,16 @@ impl World {
         let settings = Server::draw_settings(profile, &mut rng);
         tracing::info!("{profile:?} with {voters} voters of {count} servers, and {settings:?}");
         let is_audited = seed % 3 == 1;
-        let server =
-            |index| Server::new(index, voters, count, &settings).with_audit_log(is_audited);
+        let stranger =
+            (count > voters && profile == Profile::Chaos && rng.bool()).then_some(voters);
+        let server = |index| {
+            let (voters, count) = match stranger {
+                Some(stranger) if stranger == index => (count, count),
+                Some(_) => (voters, voters),
+                None => (voters, count),
+            };
+            Server::new(index, voters, count, &settings).with_audit_log(is_audited)
+        };
         let servers = (0..count).map(server).collect();
         let (network, history) = (Network::default(), History::new(profile, is_audited));
         let mut outside =
@@ -104,7 +116,16 @@ impl World {
             if profile == Profile::Chaos { outside.rng.u64(..1500 * MS) } else { 2 * SECOND };
         outside.at(first_fault, Event::NextFault);
         let clients = (0..CLIENTS).map(|id| Client::new(id, count, &mut outside)).collect();
-        World { outside, profile, servers, clients, voters, is_faulty: true }
+        World {
+            outside,
+            profile,
+            servers,
+            clients,
+            voters,
+            stranger,
+            is_stranger_invited: false,
+            is_faulty: true,
+        }
     }
 
     pub fn run(mut self) -> Tally {

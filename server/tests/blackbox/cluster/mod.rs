@@ -4,10 +4,13 @@ mod faults;
 mod founding;
 mod local;
 mod locker;
+mod old_data;
 mod read_only;
+mod readiness;
 mod reconfig;
 mod recovery;
 mod serving;
+mod strangers;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;

@@ -114,6 +114,8 @@ fn a_removed_majority_may_be_killed_as_soon_as_the_change_is_answered() {
     let leader = ensemble.leader();
     let [stays, leaves] = ensemble.others(leader)[..] else { unreachable!() };
     let fourth = ensemble.add("participant");
+    let observer = ensemble.server_line(fourth).replace("participant", "observer");
+    reconfigure(&mut administrator(&ensemble[leader]), &change(&observer, "", -1));
     ensemble[fourth].start();
     let leaving = format!("{},{}", leader + 1, leaves + 1);
     let request = change(&ensemble.server_line(fourth), &leaving, -1);
@@ -121,6 +123,38 @@ fn a_removed_majority_may_be_killed_as_soon_as_the_change_is_answered() {
     ensemble[leader].kill();
     ensemble[leaves].kill();
     assert_identical(&ensemble, &[stays, fourth]);
+}
+
+#[test]
+fn members_may_be_added_before_they_run_and_vote_once_they_have_caught_up() {
+    let mut ensemble = reconfigurable();
+    let added = [(); 3].map(|()| ensemble.add("participant"));
+    let lines = added.map(|member| ensemble.server_line(member)).join(",");
+    // This one is away throughout, and its file lists none of the newcomers.
+    ensemble[0].kill();
+    let mut admin = administrator(&ensemble[ensemble.leader()]);
+    assert_lists(&admin.ok(&change(&lines, "", -1)), &ensemble, &[0, 1, 2, 3, 4, 5]);
+    admin.ok(&op::create("/by-two-of-three-voters", b""));
+    added.into_iter().for_each(|member| ensemble[member].start());
+    // A newcomer must lead, so that the absent member can learn of it only from its peers.
+    let demoted =
+        [1, 2].map(|member| ensemble.server_line(member).replace("participant", "observer"));
+    reconfigure(&mut admin, &change(&demoted.join(","), "", -1));
+    ensemble.leader_among(&added);
+    ensemble[0].start();
+    assert_identical(&ensemble, &[0, 5]);
+}
+
+#[test]
+fn a_removed_member_that_no_file_lists_is_cut_off() {
+    let mut ensemble = reconfigurable();
+    let mut admin = administrator(&ensemble[0]);
+    let fourth = ensemble.add("participant");
+    reconfigure(&mut admin, &change(&ensemble.server_line(fourth), "", -1));
+    ensemble[fourth].start();
+    reconfigure(&mut admin, &change("", "4", -1));
+    ensemble[fourth].wait_for_log(&["does not list this server"]);
+    wait_for_mode(&ensemble[fourth], None);
 }
 
 #[test]
