@@ -5,7 +5,7 @@
 readonly START_LIMIT_S=600 STOP_LIMIT_S=60 STATUS_LIMIT_S=10
 
 usage() {
-    echo "Usage: $0 [--config DIR] {start|start-foreground|stop|restart|status|version|print-cmd} [FILE]" >&2
+    echo "Usage: $0 [--config DIR] {start|start-foreground|stop|restart|status|started|version|print-cmd} [FILE]" >&2
     exit 2
 }
 
@@ -60,7 +60,7 @@ find_config() {
         -D*=*) settings+=("$flag") ;;
         -D?*) settings+=("$flag=") ;;
         @* | -XX:VMOptionsFile=*) fail "$flag may hold settings; move them into zoo.cfg or JVMFLAGS." ;;
-        *) [[ $action == stop || $action == status ]] || echo "Ignoring $flag, which only a JVM has." >&2 ;;
+        *) [[ $action == stop || $action == status || $action == started ]] || echo "Ignoring $flag, which only a JVM has." >&2 ;;
         esac
     done
 }
@@ -77,6 +77,8 @@ check_config() {
         dataLogDir) data_log_dir=$value ;;
         clientPortAddress) client_host=${value:-localhost} ;;
         clientPort) client_port=$value ;;
+        probeAddress) probe_host=${value:-localhost} ;;
+        probePort) probe_port=$value ;;
         esac
     done <<<"$facts"
     pid_file=${ZOOPIDFILE:-${data_dir:+$data_dir/zookeeper_server.pid}}
@@ -160,16 +162,34 @@ stop() {
     echo STOPPED
 }
 
+# Sends $3 to port $2 of host $1, and prints the answer.
+ask() {
+    # shellcheck disable=SC2016 # The inner shell expands these.
+    timeout "$STATUS_LIMIT_S" bash -c 'exec 3<>"/dev/tcp/$1/$2" && printf %s "$3" >&3 && cat <&3' \
+        - "$@" 2>/dev/null
+}
+
+# Unlike `status`, this lets a roll go on past a member that waits for it.
+started() {
+    local answer
+    [[ $probe_port ]] || {
+        status
+        return
+    }
+    answer=$(ask "$probe_host" "$probe_port" $'GET /started HTTP/1.0\r\n\r\n')
+    [[ $answer == *'"started" : '* ]] || fail "Ringkeeper does not answer on $probe_host:$probe_port."
+    echo "${answer#*$'\r\n\r\n'}"
+    [[ $answer == *'"started" : true'* ]]
+}
+
 status() {
     local answer
     [[ $client_port ]] || fail "There is no clientPort to ask; send srvr to secureClientPort with openssl s_client."
     echo "Client port found: $client_port. Client address: $client_host. Client SSL: false."
-    # shellcheck disable=SC2016 # The inner shell expands these.
-    answer=$(timeout "$STATUS_LIMIT_S" bash -c 'exec 3<>"/dev/tcp/$1/$2" && echo -n srvr >&3 && cat <&3' \
-        - "$client_host" "$client_port" 2>/dev/null)
+    answer=$(ask "$client_host" "$client_port" srvr)
     grep '^Mode: ' <<<"$answer" && return
     echo "Error contacting service. It is probably not running."
-    [[ $answer == *'not currently serving'* ]] && echo "It answers, but has no quorum; start the other members." >&2
+    [[ $answer == *'not currently serving'* ]] && echo "It answers, but has no quorum or no vote; its log and /ready say which." >&2
     exit 1
 }
 
@@ -187,6 +207,11 @@ status)
     find_config
     check_config || exit 1
     status
+    ;;
+started)
+    find_config
+    check_config || exit 1
+    started
     ;;
 stop)
     find_config

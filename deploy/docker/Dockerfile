@@ -21,6 +21,6 @@ USER 1000:1000
 WORKDIR /data
 VOLUME ["/data", "/datalog"]
 EXPOSE 2181 2888 8080
-HEALTHCHECK --interval=10s --timeout=15s --start-period=60s CMD ["entrypoint", "zkServer.sh", "status"]
+HEALTHCHECK --interval=10s --timeout=15s --start-period=60s CMD ["entrypoint", "zkServer.sh", "started"]
 ENTRYPOINT ["entrypoint"]
 CMD ["zkServer.sh", "start-foreground"]

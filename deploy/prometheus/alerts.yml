@@ -9,11 +9,17 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer. Start it, or read its log for the cause."
       - alert: RingkeeperCannotCommit
-        expr: ringkeeper_ready{job="ringkeeper"} == 0
+        expr: ringkeeper_ready{job="ringkeeper"} == 0 unless ringkeeper_awaits_roll{job="ringkeeper"} == 1
         for: 30s
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} cannot commit writes. Its /ready says why."
+      - alert: RingkeeperMembershipDisagrees
+        expr: ringkeeper_membership_disagreement{job="ringkeeper"} == 1 or ringkeeper_awaits_roll{job="ringkeeper"} == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The server.N lines of {{ $labels.instance }} are not the members that vote. Its /ready says what is awaited."
       - alert: RingkeeperMemberMissing
         expr: synced_followers{job="ringkeeper"} < quorum_size{job="ringkeeper"} - 1
         for: 5m

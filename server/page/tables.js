@@ -7,6 +7,7 @@ import { count, duration, element, nodeLink, note, show, table, terms } from "./
 /**
  * @typedef {{
  *   version: string, id: number | null, role: string | null, whyNotReady: string | null,
+ *   awaitsRoll: boolean, disagreement: string | null,
  *   uptimeMs: number, zxid: string, nodes: number, bytes: number, ephemerals: number,
  *   sessions: number, connections: number, watches: number, members: Member[],
  * }} Summary
@@ -32,18 +33,19 @@ const ROLE_STYLES = {
   unreachable: "bad",
   "not serving": "bad",
   "no leader": "bad",
+  "no vote yet": "bad",
 };
 
 /** @param {Summary} summary */
 export function showSummary(summary) {
-  const { id, role, whyNotReady, members } = summary;
+  const { id, role, whyNotReady, awaitsRoll, disagreement, members } = summary;
   const name = id === null ? "standalone" : `server ${id}, ${role ?? "not serving"}`;
   document.title = `Ringkeeper: ${name}`;
   show("identity", `${name} · ${summary.version}`);
   show(
     "readiness",
     whyNotReady
-      ? element("span", "bad", `Not ready: ${whyNotReady}`)
+      ? element("span", "bad", `${awaitsRoll ? "Waiting" : "Not ready"}: ${whyNotReady}`)
       : element("span", "good", "Ready"),
   );
   show(
@@ -66,7 +68,12 @@ export function showSummary(summary) {
     member.lag === null ? "–" : count(member.lag),
   ]);
   const headings = ["Server", "Role", "Quorum address", "Entries behind"];
-  show("members", rows.length ? table(headings, rows) : note("This server is standalone."));
+  const alone = id === null ? "This server is standalone." : "This server has joined no cluster.";
+  show(
+    "members",
+    disagreement ? element("p", "bad", `The configuration disagrees: ${disagreement}.`) : "",
+    rows.length ? table(headings, rows) : note(alone),
+  );
 }
 
 /** @param {{total: number, sessions: Session[]}} answer */

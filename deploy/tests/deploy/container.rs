@@ -110,7 +110,9 @@ fn an_ensemble_works_under_the_profile() {
         for word in ["envi", "dirs", "dump", "mntr"] {
             assert!(!server.four_letter_word(word).contains("not executed"));
         }
-        wait_until("health", || member(index, server, "status").output().unwrap().status.success());
+        wait_until("health", || {
+            member(index, server, "started").output().unwrap().status.success()
+        });
         assert!(server.four_letter_word("conf").contains("tickTime=2500"));
     }
     for server in ensemble.iter_mut() {
@@ -124,4 +126,14 @@ fn the_profile_is_in_force_in_these_tests() {
     allowed.retain(|rule| rule["syscall"] != "io_uring_setup");
     server.spawn_command(container(&server, "start-foreground", allowed));
     assert_eq!(server.process().wait().signal(), Some(SIGSYS));
+}
+
+#[test]
+fn a_member_whose_list_is_blank_does_not_start() {
+    let mut server = setup().stopped();
+    let mut command = container(&server, "start-foreground", allowed_calls());
+    command.env("ZOO_SERVERS", " ").env("ZOO_MY_ID", "1");
+    server.spawn_command(command);
+    assert_eq!(server.process().wait().code(), Some(2));
+    assert!(server.log().contains("ZOO_SERVERS is set but empty"));
 }

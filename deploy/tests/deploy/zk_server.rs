@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use ringkeeper_harness::{
-    PATIENCE, Process, Program, Server, Setup, op, ringkeeper_binary, wait_until,
+    PATIENCE, Port, Process, Program, Server, Setup, op, ringkeeper_binary, wait_until,
 };
 
 use crate::deploy_file;
@@ -113,6 +113,27 @@ fn starts_reports_restarts_and_stops() {
     zk.check(&["stop"], 0, &["no zookeeper to stop"]);
     let log = fs::read_dir(zk.path("logs")).unwrap().next().unwrap().unwrap().path();
     assert_eq!(fs::read_to_string(log).unwrap().matches("stopped").count(), 2);
+}
+
+#[test]
+fn a_member_that_waits_for_a_roll_has_started_but_has_no_mode() {
+    let (mut ensemble, port) = (setup().stopped_ensemble(3, 0), Port::reserve());
+    let added = ensemble.add("participant");
+    ensemble[added].set("admin.enableServer", true);
+    ensemble[added].set("admin.serverPort", port.number());
+    let config = ensemble[added].config_file();
+    ensemble[added].command(&[]);
+    let zk = Installation::new();
+    let ask = |action| [action, config.to_str().unwrap()];
+    zk.check(&ask("started"), 1, &["does not answer"]);
+
+    ensemble[added].spawn();
+    ensemble[added].wait_for_log(&["listening for clients"]);
+    zk.check(&ask("started"), 1, &[r#""started" : false"#]);
+
+    ensemble[..added].iter_mut().for_each(Server::spawn);
+    wait_until("the probe", || zk.command(&ask("started")).output().unwrap().status.success());
+    zk.check(&ask("status"), 1, &["no vote"]);
 }
 
 #[test]

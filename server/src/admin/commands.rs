@@ -54,7 +54,7 @@ const COMMANDS: &[(&[&str], Who, Action)] = &[
     (&["observer_connection_stat_reset", "orst"], Administrator, Report(Totals, nothing)),
     (&["observers", "obsr"], Anyone, Report(Totals, summaries::observers)),
     (&["restore", "rest"], Super, Always(snapshot::restore)),
-    (&["ruok"], Anyone, Report(Totals, nothing)),
+    (&["ruok"], Anyone, Always(liveness)),
     (&["server_stats", "srvr"], Anyone, Report(Totals, summaries::server)),
     (&["set_trace_mask", "stmk"], Administrator, Always(set_trace_mask)),
     (&["snapshot", "snap"], Super, Snapshot),
@@ -152,6 +152,12 @@ fn authorise(server: &Inspector, call: &Call, who: Who, name: &str) -> Result<()
 
 fn nothing(_: &Facts<'_>) -> Value {
     json!({})
+}
+
+/// A member that only awaits its place is well, so that a roll which asks this goes on.
+fn liveness(server: &Inspector, _: &Call) -> Result<Value, Refusal> {
+    let facts = server.facts(Totals);
+    if facts.status.awaits_roll { Ok(json!({})) } else { serving(facts).map(|_| json!({})) }
 }
 
 fn trace_mask(server: &Inspector, _: &Call) -> Result<Value, Refusal> {

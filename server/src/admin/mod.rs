@@ -21,6 +21,7 @@ use hyper::{Method, StatusCode};
 use serde_json::json;
 
 use crate::runtime::Inspector;
+use crate::sequencer::status::Status;
 use crate::shard::report::Inquiry;
 pub use reach::ClientPorts;
 use reply::{Refusal, Reply};
@@ -62,7 +63,7 @@ impl Admin {
     /// Whether the work may grow with the tree or with the number of clients.
     pub fn may_take_long(&self, call: &Call) -> bool {
         match call.head.uri.path() {
-            "/ready" | "/metrics" | "/status/summary" => false,
+            "/ready" | "/started" | "/metrics" | "/status/summary" => false,
             path => self.command_name(path).is_none_or(commands::may_take_long),
         }
     }
@@ -84,7 +85,10 @@ impl Admin {
         }
         match (path, call.port) {
             ("/metrics", _) => Ok(prometheus::scrape(&self.server, &self.window)),
-            ("/ready", _) => Ok(self.readiness()),
+            ("/ready", _) => Ok(self.probe("ready", |it| it.why_not_ready.is_none())),
+            ("/started", _) => {
+                Ok(self.probe("started", |it| it.why_not_ready.is_none() || it.awaits_roll))
+            }
             (_, Port::Metrics) => Err(Refusal::new(StatusCode::NOT_FOUND, "Ask for /metrics")),
             _ => match self.command_name(path) {
                 Some("") => Ok(commands::index(&self.server.config.http.command_path)),
@@ -103,9 +107,11 @@ impl Admin {
         if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
     }
 
-    fn readiness(&self) -> Reply {
-        let why_not = self.server.facts(Inquiry::Totals).status.why_not_ready;
-        let status = why_not.map_or(StatusCode::OK, |_| StatusCode::SERVICE_UNAVAILABLE);
-        reply::json(status, &json!({ "ready": why_not.is_none(), "reason": why_not }))
+    fn probe(&self, name: &str, test: fn(&Status) -> bool) -> Reply {
+        let status = self.server.facts(Inquiry::Totals).status;
+        let (passes, reason) = (test(&status), status.why_not_ready);
+        let code = if passes { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+        let answer = json!({ name: passes, "reason": reason, "disagreement": status.disagreement });
+        reply::json(code, &answer)
     }
 }

@@ -60,6 +60,8 @@ fn summary(facts: &Facts<'_>) -> Value {
         "id": facts.config.ensemble.as_ref().map(|ensemble| ensemble.me.0),
         "role": status.role.map(Role::name),
         "whyNotReady": status.why_not_ready,
+        "awaitsRoll": status.awaits_roll,
+        "disagreement": status.disagreement,
         "uptimeMs": (facts.now - Moment::START).as_millis(),
         "zxid": status.zxid.to_string(),
         "nodes": status.totals.nodes,
@@ -83,6 +85,7 @@ fn member(facts: &Facts<'_>, member: &Member) -> Value {
         _ if link.is_none() => "unreachable",
         _ if status.leader == Some(member.id) => "leader",
         _ if member.is_observer => "observer",
+        _ if !status.membership.votes(member.id) => "no vote yet",
         _ if status.leader.is_none() => "no leader",
         _ => "follower",
     };

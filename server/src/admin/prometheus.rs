@@ -132,6 +132,11 @@ fn of_state(out: &mut Text, facts: &Facts<'_>) -> Result {
     writeln!(out.0, "ringkeeper_build_info{{version=\"{VERSION}\"}} 1")?;
     let is_ready = u8::from(status.why_not_ready.is_none());
     out.single("gauge", "ringkeeper_ready", is_ready, "1 while this server can commit")?;
+    let help = "1 while this server takes no session and lacks only a place in the membership";
+    out.single("gauge", "ringkeeper_awaits_roll", u8::from(status.awaits_roll), help)?;
+    let help = "1 while this server's file and the membership differ; /ready says how";
+    let disagrees = u8::from(status.disagreement.is_some());
+    out.single("gauge", "ringkeeper_membership_disagreement", disagrees, help)?;
     out.family("gauge", "ringkeeper_role", "1 for the role that this server has")?;
     for role in [Role::Standalone, Role::Leader, Role::Follower, Role::Observer, Role::ReadOnly] {
         let has_it = u8::from(status.role == Some(role));

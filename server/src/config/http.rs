@@ -38,6 +38,18 @@ pub struct HttpAddress {
     pub port: Option<u16>,
 }
 
+impl HttpRules {
+    /// Where `/ready` and `/started` are answered, if that is known before the start.
+    pub fn probe_address(&self) -> Option<(Option<&str>, u16)> {
+        // The metrics port first, since the server may go without a busy admin port.
+        let ports = [(&self.metrics, DEFAULT_METRICS_PORT), (&self.admin, DEFAULT_ADMIN_PORT)];
+        let mut open = ports.into_iter().filter_map(|(address, default)| {
+            address.as_ref().map(|it| (it.host.as_deref(), it.port.unwrap_or(default)))
+        });
+        open.find(|&(_, port)| port != 0)
+    }
+}
+
 /// Every key and value that the server was given, less the secrets.
 #[derive(Clone)]
 pub struct Settings(pub Vec<(String, String)>);

@@ -133,9 +133,53 @@ fn only_a_member_that_can_commit_is_ready() {
     ensemble.others(leader).into_iter().for_each(|other| ensemble[other].freeze());
     wait_until("the leader not to be ready", || status(&ensemble[leader]) == 503);
     assert_eq!(samples(&ask(&ensemble[leader], "/metrics", &[]).text())["ringkeeper_ready"], 0.0);
+    assert_eq!(ask(&ensemble[leader], "/started", &[]).status, 503);
     let other = ensemble.others(leader)[0];
     ensemble[other].thaw();
     wait_until("it to be ready again", || status(&ensemble[leader]) == 200);
+}
+
+#[test]
+fn a_member_that_only_the_files_list_says_what_it_awaits() {
+    let mut ensemble = setup().set("reconfigEnabled", true).set("skipACL", "yes").ensemble(3);
+    let added = ensemble.add("participant");
+    ensemble[added].spawn();
+    let gauges = |server: &Server| {
+        let text = ask(server, "/metrics", &[]).text();
+        ["ready", "awaits_roll", "membership_disagreement"]
+            .map(|name| samples(&text)[&*format!("ringkeeper_{name}")])
+    };
+    let waiter = &ensemble[added];
+    wait_until("it to have started", || ask(waiter, "/started", &[]).status == 200);
+    let ready = ask(waiter, "/ready", &[]);
+    assert!(ready.status == 503 && ready.text().contains("reconfig"), "{}", ready.text());
+    assert_eq!((waiter.four_letter_word("ruok"), waiter.mode()), ("imok".into(), None));
+    assert_eq!(ask(waiter, "/commands/ruok", &[]).json()["error"], json!(null));
+    assert_eq!(gauges(waiter)[..2], [0.0, 1.0]);
+    assert_eq!(ask(waiter, "/status/summary", &[]).json()["awaitsRoll"], true);
+    assert_eq!(gauges(&ensemble[0])[1..], [0.0, 0.0]);
+
+    // The roll reaches a voter.
+    let address = ensemble.peer_address(added);
+    ensemble.route(0, added, address);
+    ensemble[0].restart();
+    wait_until("it to be ready", || gauges(&ensemble[0]) == [1.0, 0.0, 1.0]);
+    for route in ["/ready", "/started", "/status/summary"] {
+        let answer = ask(&ensemble[0], route, &[]).json();
+        assert!(answer["disagreement"].as_str().unwrap().contains("server 4"), "{answer}");
+    }
+
+    let line = ensemble.server_line(added);
+    let joining = op::text(&line);
+    ensemble[0].client().ok(&Request::Reconfig {
+        joining,
+        leaving: None,
+        new_members: None,
+        from_config: -1,
+    });
+    wait_until("both to agree", || {
+        [0, added].iter().all(|&it| gauges(&ensemble[it]) == [1.0, 0.0, 0.0])
+    });
 }
 
 #[test]

@@ -18,8 +18,9 @@ const ROUTES: [&str; 5] = [
     "/status/node?path=/vault",
 ];
 const WORDS: [&str; 3] = ["dump", "wchc", "wchp"];
-const PROBES: [&str; 7] = [
+const PROBES: [&str; 8] = [
     "/ready",
+    "/started",
     "/metrics",
     "/commands/ruok",
     "/commands/mntr",
