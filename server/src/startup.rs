@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use fastrand::Rng;
+use ringkeeper_protocol::Zxid;
 use ringkeeper_storage::command::{Directive, Entry, Stamp};
 use ringkeeper_storage::files::Files;
 use ringkeeper_storage::log::{LogWriter, Record, Vote};
@@ -11,11 +12,13 @@ use ringkeeper_storage::membership::{
     ClusterId, DiskId, Enrolment, Founding, MemberId, Membership, participants,
 };
 use ringkeeper_storage::recovery::Recovered;
+use ringkeeper_storage::state::epochs;
 use ringkeeper_storage::zookeeper::ImportError;
 use ringkeeper_storage::{State, StoreError, store};
 
 use crate::config::{Config, ConfigError};
 use crate::sequencer::Opened;
+use crate::sequencer::admission::doubt_directory;
 
 pub use ringkeeper_storage::files::SUBDIRECTORY;
 
@@ -36,6 +39,18 @@ pub enum StartError {
     Locked { dir: PathBuf },
     #[error("cannot import ZooKeeper's data: {0}")]
     Import(#[from] ImportError),
+    #[error(
+        "{log_dir} holds no log.* file, so importing ZooKeeper's snapshot would lose its latest \
+         changes. Mount the log's disk, or correct dataLogDir. If there really is no log, run \
+         rkcli import-zookeeper --snapshot-only {dir} with dataDir as the destination"
+    )]
+    NoZooKeeperLog { dir: PathBuf, log_dir: PathBuf },
+    #[error(
+        "ZooKeeper's files in {dir} go up to zxid {last}, and hold changes that Ringkeeper's \
+         beside them lack. To import ZooKeeper's, move the {SUBDIRECTORY} directories out of \
+         dataDir and dataLogDir; to go on with Ringkeeper's, move the version-2 directories out"
+    )]
+    NewerZooKeeper { dir: PathBuf, last: Zxid },
     #[error(
         "{dir} holds the data of {found}, but the configuration and myid say {configured}; \
          {remedy}"
@@ -71,6 +86,7 @@ impl StartError {
         match self {
             Config(_) => 2,
             Store(_) | Damaged(_) | Locked { .. } | Import(_) => 3,
+            NoZooKeeperLog { .. } | NewerZooKeeper { .. } => 3,
             WrongServer { .. } | NothingToSeed { .. } => 3,
             NoAdminServer(_) => 4,
             Listen { .. } | NoIoUring(_) | NoExecutor(_) | System(_) | Failed(_) => 1,
@@ -87,12 +103,17 @@ fn damage_or_other(error: StoreError) -> StartError {
 }
 
 /// Reads the data directory, or starts it. A member with damaged data starts again as an empty one.
-pub fn open(config: &Config, files: &Files, rng: &mut Rng) -> Result<Opened, StartError> {
+pub fn open(
+    config: &Config,
+    files: &Files,
+    wall_ms: i64,
+    rng: &mut Rng,
+) -> Result<Opened, StartError> {
     // An observer could not lead, and so could not hand the data back.
     let has_peers = config.ensemble.as_ref().is_some_and(|ensemble| {
         participants(&ensemble.members).any(|participant| participant != ensemble.me)
     });
-    let found = match read(config, files, rng) {
+    let found = match read(config, files, wall_ms, rng) {
         Err(error) if error.is_damage() && has_peers => {
             store::owner(files)?.map_or(Ok(()), |owner| check_owner(config, &owner))?;
             tracing::error!(
@@ -112,8 +133,9 @@ pub fn open(config: &Config, files: &Files, rng: &mut Rng) -> Result<Opened, Sta
             why,
         }));
     }
-    let found = found.unwrap_or_else(|| store::fresh(first_enrolment(config, None, rng)));
+    let mut found = found.unwrap_or_else(|| store::fresh(first_enrolment(config, None, rng)));
     check_owner(config, &found.summary.enrolment)?;
+    doubt_directory(&mut found, rng);
     warn_of_outdated_settings(config, &found);
     let log = resume(config, files, &found, rng)?;
     Ok(Opened { found, log, may_found })
@@ -130,11 +152,18 @@ fn resume(
 }
 
 /// Returns `None` for a directory that is empty.
-fn read(config: &Config, files: &Files, rng: &mut Rng) -> Result<Option<Recovered>, StoreError> {
-    if let Some(found) = store::read(files)? {
+fn read(
+    config: &Config,
+    files: &Files,
+    wall_ms: i64,
+    rng: &mut Rng,
+) -> Result<Option<Recovered>, StoreError> {
+    if let Some(mut found) = store::read(files)? {
+        found.state.renew_epoch(wall_ms);
         return Ok(Some(found));
     }
-    Ok(store::new_base(files)?.map(|base| {
+    Ok(store::new_base(files)?.map(|mut base| {
+        base.renew_epoch(wall_ms);
         let enrolment = first_enrolment(config, Some(&base), rng);
         store::fresh_on(base, enrolment)
     }))
@@ -220,8 +249,9 @@ pub fn seed(
     let (me, cluster) = (config.me(), ClusterId(rng.u64(1..)));
     let members =
         config.ensemble.as_ref().map(|ensemble| ensemble.members.clone()).unwrap_or_default();
-    let stamp =
-        Stamp { time_ms: wall_ms, directive: Directive::Seed { members, voter: me } }.encode();
+    let epoch = epochs::after_loss(found.last_epoch(), wall_ms);
+    let directive = Directive::SeedAt { members, voter: me, epoch };
+    let stamp = Stamp { time_ms: wall_ms, directive }.encode();
     let (index, term) = (summary.last.index + 1, summary.vote.term + 1);
     let enrolment = Enrolment {
         member: configured_member(config),

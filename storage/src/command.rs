@@ -77,7 +77,7 @@ pub enum Directive {
     /// Makes members compare their digests.
     Audit,
     RaiseRules(u32),
-    /// Starts a new cluster from this state, with one voter and no sessions.
+    /// As logs of format 1 hold [`Directive::SeedAt`], with the epoch rising by a fixed margin.
     Seed {
         members: Vec<Member>,
         voter: MemberId,
@@ -87,6 +87,12 @@ pub enum Directive {
     Reconfigure {
         members: Vec<Member>,
         voters: Vec<MemberId>,
+    },
+    /// Starts a new cluster from this state in `epoch`, with one voter and no sessions.
+    SeedAt {
+        members: Vec<Member>,
+        voter: MemberId,
+        epoch: u32,
     },
 }
 

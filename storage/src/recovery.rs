@@ -7,6 +7,8 @@ mod salvage;
 use std::collections::VecDeque;
 use std::path::Path;
 
+use ringkeeper_protocol::Zxid;
+
 pub use salvage::{GivenUp, salvage};
 
 use crate::command::Entry;
@@ -38,6 +40,14 @@ impl Recovered {
     pub(crate) fn new(summary: Summary, state: State) -> Self {
         let (roster, tail, backlog, is_copy, end) = Default::default();
         Recovered { summary, roster, state, tail, backlog, is_copy, end }
+    }
+
+    /// The epoch that the state is in once all of the log has been applied.
+    pub fn last_epoch(&self) -> u32 {
+        let applied = self.state.zxid().max(Zxid(self.state.membership().version)).epoch();
+        let terms = self.tail.iter().map(|entry| entry.term);
+        let before = [self.state.applied().term].into_iter().chain(terms.clone());
+        applied + before.zip(terms).filter(|(before, term)| before != term).count() as u32
     }
 }
 

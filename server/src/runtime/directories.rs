@@ -1,16 +1,13 @@
-//! Making and locking the data directories, and taking over ZooKeeper's.
+//! Making and locking the data directories.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use ringkeeper_storage::disk::{Disk, OsDisk};
 use ringkeeper_storage::error::Doing;
 use ringkeeper_storage::files::Files;
-use ringkeeper_storage::snapshot::{self, Encoder};
-use ringkeeper_storage::zookeeper::{self, Imported, Source};
 use ringkeeper_storage::{StoreError, store};
 
 use super::listen::retry_while_busy;
@@ -33,6 +30,11 @@ pub fn claim(config: &Config) -> Result<(Files, Vec<File>), StartError> {
     Ok((files, locks))
 }
 
+/// After a refusal, so that `rkcli` can make the directories instead. Only an empty one goes.
+pub fn remove_if_empty(files: &Files) {
+    files.directories().for_each(|dir| _ = fs::remove_dir(dir));
+}
+
 fn locate(config: &Config) -> Result<Files, StoreError> {
     let [snapshot_dir, log_dir] = [&config.data_dir, &config.log_dir].map(|parent| {
         let dir = parent.join(SUBDIRECTORY);
@@ -40,50 +42,6 @@ fn locate(config: &Config) -> Result<Files, StoreError> {
         found.doing("find", &dir)
     });
     Ok(Files { disk: Arc::new(OsDisk), snapshot_dir: snapshot_dir?, log_dir: log_dir? })
-}
-
-/// On the very first start, takes over the data of a ZooKeeper that used the same directories.
-/// The result appears all at once, so an import that is cut short is simply done again.
-pub fn import_zookeeper(config: &Config, files: &Files) -> Result<(), StartError> {
-    let [dir, log_dir] =
-        [&config.data_dir, &config.log_dir].map(|dir| dir.join(zookeeper::SUBDIRECTORY));
-    if !store::is_blank(files)? {
-        if last_change(&log_dir).max(last_change(&dir))
-            > last_change(&files.log_dir).max(last_change(&files.snapshot_dir))
-        {
-            tracing::warn!(
-                "ZooKeeper's files in {} are newer than Ringkeeper's, and are not used; to import \
-                 them, stop and move the {SUBDIRECTORY} directories in dataDir and dataLogDir away",
-                dir.display()
-            );
-        }
-        return Ok(());
-    }
-    let source = Source::list(&OsDisk, &dir, &log_dir)?;
-    if source.is_empty() {
-        return Ok(());
-    }
-    if !source.has_logs() {
-        tracing::warn!("{} holds no log, so only a snapshot is imported", log_dir.display());
-    }
-    let Imported { base, digest, is_digest_checked, .. } = source.import(true)?;
-    snapshot::save(files, Encoder::new(&base))?;
-    tracing::info!(
-        "imported {} nodes and {} sessions from {}, up to zxid {}, with the {} digest {digest}; \
-         ZooKeeper's files are left as they are",
-        base.tree().totals().nodes,
-        base.sessions().count(),
-        dir.display(),
-        base.zxid(),
-        if is_digest_checked { "checked" } else { "unchecked" }
-    );
-    Ok(())
-}
-
-/// Only for a warning, so what cannot be read does not count.
-fn last_change(dir: &Path) -> Option<SystemTime> {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    entries.flat_map(|entry| entry.metadata()?.modified()).max()
 }
 
 /// Flushes each directory that gains an entry, or a power cut could take the log with its parent.

@@ -20,6 +20,7 @@ mod peers;
 mod preamble;
 mod ring;
 mod sockets;
+mod takeover;
 mod targets;
 mod transport;
 
@@ -27,6 +28,7 @@ use std::sync::Arc;
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use ringkeeper_storage::state::epochs;
 
 use crate::VERSION;
 use crate::config::Config;
@@ -53,7 +55,7 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     let http_listeners = listen::for_http(&config.http)?;
     let (address, ports) = (listeners.describe()?, listeners.ports()?);
     // Only now, since a ZooKeeper that is still writing would have held the port.
-    directories::import_zookeeper(&config, &files)?;
+    takeover::take_over(&config, &files).inspect_err(|_| directories::remove_if_empty(&files))?;
     let (acceptor, events) = Acceptor::new(listeners, &config)?;
     transport::keep_renewed(config.client_tls.as_ref(), "clients")?;
     let peer_tls = config.ensemble.as_ref().and_then(|ensemble| ensemble.tls.as_ref());
@@ -61,7 +63,8 @@ pub fn serve(config: Config) -> Result<(), StartError> {
 
     let mut entropy = StdRng::from_entropy();
     let mut rng = fastrand::Rng::with_seed(entropy.r#gen());
-    let opened = startup::open(&config, &files, &mut rng)?;
+    let opened = startup::open(&config, &files, clock::wall_ms(), &mut rng)?;
+    std::thread::sleep(epochs::lead(opened.found.last_epoch(), clock::wall_ms()));
     // Huge pages make loading a tree faster. While serving, each can stall a core for a compaction,
     // and they turn sparsely used buffers into some 40 MiB of resident memory.
     rustix::thread::disable_transparent_huge_pages(true).map_err(std::io::Error::from)?;

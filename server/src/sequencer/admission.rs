@@ -20,8 +20,8 @@ use crate::time::Moment;
 const MARK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Takes the vote from a member whose directory is a copy, before anything is written to it.
-pub fn doubt_directory(found: &mut Recovered, is_copy: bool, rng: &mut Rng) {
-    let enrolment = &mut found.summary.enrolment;
+pub fn doubt_directory(found: &mut Recovered, rng: &mut Rng) {
+    let (enrolment, is_copy) = (&mut found.summary.enrolment, found.is_copy);
     if enrolment.member.is_none() {
         return;
     }

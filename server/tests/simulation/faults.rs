@@ -42,7 +42,7 @@ pub enum Fault {
 }
 
 /// The milder profiles draw from the start of this list.
-pub const NAMES: [&str; 20] = [
+pub const NAMES: [&str; 24] = [
     "kill",
     "stop",
     "stalled disk",
@@ -62,6 +62,10 @@ pub const NAMES: [&str; 20] = [
     "wipe",
     "corruption",
     "old disk",
+    "old copy",
+    "cluster moves",
+    "wrong directory",
+    "lost segment",
     "reconfig",
 ];
 
@@ -171,6 +175,10 @@ impl World {
             }
             "wipe" | "corruption" => self.destroy_data(victim, name == "wipe", lasting)?,
             "old disk" => self.put_back_disk(lasting)?,
+            "old copy" => self.put_back_copy(victim, lasting)?,
+            "cluster moves" => self.move_cluster()?,
+            "wrong directory" => self.start_on_wrong_directory()?,
+            "lost segment" => self.lose_segment(victim)?,
             _ => self.reconfigure(client, victim, other)?,
         }
         Some(())
@@ -193,7 +201,7 @@ impl World {
         server.kill(false, lasting / 8, &mut self.outside);
         server.is_recovered = false;
         if is_wipe {
-            server.old_disk = Some(std::mem::take(&mut server.disk));
+            server.replace_disk();
             return Some(());
         }
         let files = server.files();

@@ -24,6 +24,7 @@ use ringkeeper_storage::{StoreError, archive};
 use crate::core::Core;
 use crate::faults::Profile;
 use crate::network::{Packet, Party};
+use crate::slips::delete_newest_segment;
 use crate::world::{Event, MS, Outside, SECOND, Time};
 
 const SHARDS: usize = 2;
@@ -31,9 +32,12 @@ const WALL_CLOCK_START_MS: i64 = 1_700_000_000_000;
 
 pub struct Server {
     pub index: usize,
-    config: Config,
+    pub config: Config,
     pub disk: MemoryDisk,
+    capacity_bytes: Option<u64>,
     pub old_disk: Option<MemoryDisk>,
+    pub old_copy: Option<MemoryDisk>,
+    pub is_about_to_lose_segment: bool,
     pub process: Option<Process>,
     pub frozen_until: Time,
     pub disk_stalled_until: Time,
@@ -105,7 +109,10 @@ impl Server {
             index,
             config,
             disk,
+            capacity_bytes: None,
             old_disk: None,
+            old_copy: None,
+            is_about_to_lose_segment: false,
             process: None,
             frozen_until: 0,
             disk_stalled_until: 0,
@@ -119,6 +126,18 @@ impl Server {
         self.config.clients.switches =
             self.config.clients.switches.with(Switches::AUDIT_LOG, is_on);
         self
+    }
+
+    pub fn with_capacity(mut self, bytes: Option<u64>) -> Self {
+        self.capacity_bytes = bytes;
+        self.replace_disk();
+        Server { old_disk: None, ..self }
+    }
+
+    /// With an empty one of the same size.
+    pub fn replace_disk(&mut self) {
+        self.old_disk = Some(std::mem::take(&mut self.disk));
+        self.capacity_bytes.inspect(|&bytes| self.disk.set_capacity(bytes));
     }
 
     pub fn files(&self) -> Files {
@@ -148,7 +167,8 @@ impl Server {
         }
         let _span = tracing::info_span!("server", id = self.index).entered();
         let mut rng = outside.rng.fork();
-        let opened = match startup::open(&self.config, &self.files(), &mut rng) {
+        let opened = match startup::open(&self.config, &self.files(), WALL_CLOCK_START_MS, &mut rng)
+        {
             Ok(opened) => opened,
             Err(StartError::Store(StoreError::Io { .. })) => {
                 return outside.after(300 * MS, Event::Start(self.index));
@@ -197,6 +217,7 @@ impl Server {
         if cut_power {
             self.disk.cut_power(&mut outside.rng);
         }
+        self.is_about_to_lose_segment = false;
         self.down_until = outside.now + down_for;
         outside.after(down_for, Event::Start(self.index));
     }
@@ -239,10 +260,14 @@ impl Server {
         let _span = tracing::info_span!("server", id = self.index).entered();
         match process.turn(&files, &self.disk, self.disk_stalled_until, outside) {
             Ok(_) if process.sequencer.is_stopped() => {
+                if self.is_about_to_lose_segment {
+                    delete_newest_segment(self);
+                }
                 self.kill(false, outside.rng.u64(..500 * MS), outside)
             }
             Ok(next) => {
-                self.is_recovered |= process.has_caught_up(outside.now);
+                self.is_recovered |=
+                    process.has_caught_up(outside.now) && !self.is_about_to_lose_segment;
                 self.wake(next.max(outside.now + 20), outside);
             }
             Err(error) => {

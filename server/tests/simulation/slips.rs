@@ -1,7 +1,11 @@
 //! What an operator does to a data directory by mistake, or to move it.
 
-use ringkeeper_storage::disk::MemoryDisk;
+use ringkeeper::startup::{self, StartError};
+use ringkeeper_storage::disk::{BLOCK, Disk, MemoryDisk};
+use ringkeeper_storage::files::Files;
+use ringkeeper_storage::store;
 
+use crate::server::Server;
 use crate::world::{SECOND, Time, World};
 
 impl World {
@@ -19,6 +23,53 @@ impl World {
         self.put_back(victim, disk, lasting)
     }
 
+    /// Puts back a copy that was taken earlier, or else takes one for next time.
+    pub fn put_back_copy(&mut self, victim: usize, lasting: Time) -> Option<()> {
+        self.may_lose_data().then_some(())?;
+        let older = self.servers.iter_mut().find_map(|one| Some((one.index, one.old_copy.take()?)));
+        let Some((victim, copy)) = older else {
+            self.servers[victim].old_copy = Some(self.servers[victim].disk.copy());
+            return None;
+        };
+        self.put_back(victim, copy, lasting)
+    }
+
+    /// Every member goes on with a copy, so that no leader can admit them.
+    pub fn move_cluster(&mut self) -> Option<()> {
+        self.may_lose_data().then_some(())?;
+        for server in &mut self.servers {
+            server.kill(false, self.outside.rng.u64(..SECOND), &mut self.outside);
+            (server.disk, server.is_recovered) = (server.disk.copy(), false);
+        }
+        Some(())
+    }
+
+    /// Every member is started once with the same disk not mounted.
+    pub fn start_on_wrong_directory(&mut self) -> Option<()> {
+        self.servers.iter().all(|server| server.is_recovered).then_some(())?;
+        let lacks_log = self.outside.rng.bool();
+        for server in &mut self.servers {
+            server.kill(false, self.outside.rng.u64(..SECOND), &mut self.outside);
+            let files = match lacks_log {
+                true => Files { log_dir: "/unmounted".into(), ..server.files() },
+                false => Files { snapshot_dir: "/unmounted".into(), ..server.files() },
+            };
+            let outcome = startup::open(&server.config, &files, 0, &mut self.outside.rng);
+            assert!(matches!(outcome, Err(StartError::Store(_))), "it started without a disk");
+        }
+        Some(())
+    }
+
+    /// Stops a member, whose newest segment goes once it has stopped.
+    pub fn lose_segment(&mut self, victim: usize) -> Option<()> {
+        self.may_lose_data().then_some(())?;
+        let server = &mut self.servers[victim];
+        server.process.as_ref()?;
+        (server.is_about_to_lose_segment, server.is_recovered) = (true, false);
+        server.begin_stop(&mut self.outside);
+        Some(())
+    }
+
     /// It is most dangerous when the others restart too, and the first two back may elect.
     fn put_back(&mut self, victim: usize, disk: MemoryDisk, lasting: Time) -> Option<()> {
         self.may_lose_data().then_some(())?;
@@ -32,4 +83,18 @@ impl World {
         (server.disk, server.is_recovered) = (disk, false);
         Some(())
     }
+}
+
+/// The newest that holds a group, and the spare after it.
+pub fn delete_newest_segment(server: &Server) {
+    let files = server.files();
+    server.disk.stop_failing();
+    for path in files.segments().unwrap().into_iter().rev().map(|id| files.segment(id)) {
+        let is_used = server.disk.tamper(&path, |bytes| bytes[BLOCK..][..16] != [0; 16]);
+        server.disk.remove(&path).unwrap();
+        if is_used {
+            break;
+        }
+    }
+    assert!(store::read(&files).is_err_and(|error| error.is_damage()), "a segment is not missed");
 }

@@ -22,6 +22,8 @@ pub const FAULTY_PERIOD: Time = 8 * SECOND;
 /// Covers a link's timeout, an election, a snapshot and a dead session's expiry, several times.
 const RECOVERY_LIMIT: Time = 40 * SECOND;
 const CLIENTS: usize = 5;
+/// A run writes several times as much.
+const SMALL_DISK_BYTES: u64 = 4 << 20;
 
 thread_local!(static LOG_TIME: Cell<Time> = const { Cell::new(0) });
 
@@ -93,6 +95,7 @@ impl World {
         let settings = Server::draw_settings(profile, &mut rng);
         tracing::info!("{profile:?} with {voters} voters of {count} servers, and {settings:?}");
         let is_audited = seed % 3 == 1;
+        let capacity = (seed % 4 == 2).then_some(SMALL_DISK_BYTES);
         let stranger =
             (count > voters && profile == Profile::Chaos && rng.bool()).then_some(voters);
         let server = |index| {
@@ -101,7 +104,9 @@ impl World {
                 Some(_) => (voters, voters),
                 None => (voters, count),
             };
-            Server::new(index, voters, count, &settings).with_audit_log(is_audited)
+            Server::new(index, voters, count, &settings)
+                .with_audit_log(is_audited)
+                .with_capacity(capacity)
         };
         let servers = (0..count).map(server).collect();
         let (network, history) = (Network::default(), History::new(profile, is_audited));

@@ -9,7 +9,7 @@ use ringkeeper_protocol::{
 };
 
 use super::State;
-use super::base::LOST_EPOCHS_MARGIN;
+use super::epochs::LOST_EPOCHS_MARGIN;
 use super::requester::Requester;
 use super::transaction::Transaction;
 use crate::archive::{self, Malformed};
@@ -136,7 +136,10 @@ impl Applier<'_> {
                 // A new leader may propose this before it has applied a later version.
                 self.state.rules_version = self.state.rules_version.max(*version);
             }
-            Directive::Seed { members, voter } => self.seed(members, *voter),
+            Directive::Seed { members, voter } => self.seed(members, *voter, LOST_EPOCHS_MARGIN),
+            Directive::SeedAt { members, voter, epoch } => {
+                self.seed(members, *voter, epoch.saturating_sub(self.state.zxid.epoch()).max(1));
+            }
         }
         Ok(())
     }
@@ -329,8 +332,8 @@ impl Applier<'_> {
     }
 
     /// The entries that were lost may have passed a lock on, so no session can be trusted.
-    fn seed(&mut self, members: &[Member], voter: MemberId) {
-        self.state.raise_epoch(LOST_EPOCHS_MARGIN, &mut self.list);
+    fn seed(&mut self, members: &[Member], voter: MemberId, epochs: u32) {
+        self.state.raise_epoch(epochs, &mut self.list);
         for (id, _) in self.state.sessions.sorted() {
             self.end_session(id);
         }

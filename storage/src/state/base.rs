@@ -5,6 +5,7 @@
 
 use ringkeeper_protocol::{Zxid, path};
 
+use super::epochs::{self, LOST_EPOCHS_MARGIN};
 use super::nodes::Nodes;
 use super::transaction::Transaction;
 use super::{Position, Sessions, State};
@@ -12,13 +13,6 @@ use crate::membership::{ClusterId, Founding, Membership};
 
 /// The term is not 0, which Raft takes to match a log that lacks the entry.
 pub const BASE_POSITION: Position = Position { index: 1, term: 1 };
-
-/// Data that is put back has lost an unknown number of elections, whose zxids clients have seen.
-pub(super) const LOST_EPOCHS_MARGIN: u32 = 10_000;
-/// The start of 2026. Seconds since then fit an epoch for decades.
-const CLOCK_ORIGIN_S: i64 = 1_767_225_600;
-/// So that a clock which is far off cannot use up the epochs.
-const MAX_CLOCK_EPOCH: i64 = 1 << 30;
 
 impl State {
     /// `last` is the last zxid of the data's former home, and new ones start in `epoch`.
@@ -49,17 +43,24 @@ impl State {
     }
 
     /// A base for going back to this state after later changes were lost. Those may have passed a
-    /// lock on, so every session ends. The epoch also follows the clock, so that it rises even
-    /// when the same state, or an older one, is put back a second time.
+    /// lock on, so every session ends.
     pub fn into_restored(mut self, wall_ms: i64) -> State {
         let owned = self.tree().owners().flat_map(|owner| self.tree().ephemerals_of(owner));
         let ephemerals: Vec<_> = owned.cloned().collect();
         let (mut zxid, mut changes) = (self.zxid, Vec::new());
         let mut transaction = Transaction::begin(&mut self.nodes, &mut zxid, 0, &mut changes);
         ephemerals.iter().for_each(|path| transaction.delete(path));
-        let by_clock = (wall_ms / 1000 - CLOCK_ORIGIN_S).clamp(0, MAX_CLOCK_EPOCH) as u32;
-        let epoch = by_clock.max(self.zxid.epoch() + LOST_EPOCHS_MARGIN);
+        let epoch = epochs::after_loss(self.zxid.epoch(), wall_ms);
         State::base(self.nodes, Sessions::default(), self.zxid, epoch)
+    }
+
+    /// Brings a restored base up to the clock, since others may have run while it lay unused.
+    pub fn renew_epoch(&mut self, wall_ms: i64) {
+        let epoch = Zxid(self.membership.version).epoch();
+        if self.base_digest().is_some() && epoch >= LOST_EPOCHS_MARGIN {
+            let epoch = epoch.max(epochs::next_by_clock(wall_ms));
+            self.membership.version = Zxid::start_of_epoch(epoch).0;
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod apply;
 mod base;
+pub mod epochs;
 mod limits;
 pub(crate) mod nodes;
 mod quotas;

@@ -67,6 +67,23 @@ impl<'a> Source<'a> {
         !self.logs.is_empty()
     }
 
+    /// As far as the names and the newest log tell. Damage in that is for an import to judge.
+    pub fn last_zxid(&self) -> Result<Zxid, ImportError> {
+        let mut last = self.snapshots.last().map_or(Zxid(0), |(zxid, _)| *zxid);
+        let Some((first, path)) = self.logs.last() else { return Ok(last) };
+        last = last.max(Zxid(first.0 - 1));
+        let read = LogFile::open(self.disk, path).and_then(|mut log| {
+            while let Some(transaction) = log.next()? {
+                last = last.max(transaction.zxid);
+            }
+            Ok(())
+        });
+        match read {
+            Ok(()) | Err(ImportError::Damaged { .. }) => Ok(last),
+            Err(error) => Err(error),
+        }
+    }
+
     pub fn import(&self, checks_digest: bool) -> Result<Imported, ImportError> {
         if self.is_empty() {
             return Err(ImportError::NoData { dir: self.dir.into() });

@@ -4,6 +4,7 @@ mod draft;
 mod export;
 mod import;
 mod log_file;
+mod progress;
 mod snappy;
 mod snapshot_file;
 
@@ -14,6 +15,7 @@ use ringkeeper_protocol::{SessionId, Zxid};
 
 pub use export::{Exported, export};
 pub use import::{Imported, Source};
+pub use progress::Progress;
 
 use crate::tree::{Kind, Node};
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use ringkeeper_harness::{Client, Server, Setup, op, wait_until};
-use ringkeeper_protocol::{CreateMode, ErrorCode, Reader, Request};
+use ringkeeper_protocol::{CreateMode, ErrorCode, Reader, Request, Zxid};
 use tempfile::TempDir;
 
 use crate::driver::{Done, run, run_with_input};
@@ -74,6 +75,37 @@ fn a_restore_keeps_the_tree_and_ends_the_sessions() {
     let mut client = client.resume(server.address()).unwrap();
     assert_eq!(client.ok(&op::children("/")).names(), ["kept", "new", "zookeeper"]);
     assert_eq!(client.ok(&op::get("/kept")).body, kept);
+}
+
+#[test]
+fn fencing_tokens_rise_with_every_restore() {
+    let (mut server, mut early) = (setup().standalone(), setup().stopped());
+    let mut highest = Zxid(0);
+    let mut assert_rises = |server: &mut Server| {
+        for _start in 0..2 {
+            server.restart();
+            let create = op::create_as(CreateMode::PersistentSequential, "/n", b"");
+            let token = server.client().ok(&create).header.zxid;
+            assert!(token > std::mem::replace(&mut highest, token));
+        }
+    };
+    let first = back_up(&server, "first");
+    restore(&first, &early);
+    server.wipe();
+    restore(&first, &server);
+    assert_rises(&mut server);
+    let second = back_up(&server, "second");
+    for backup in [&second, &second, &first] {
+        server.wipe();
+        restore(backup, &server);
+        assert_rises(&mut server);
+    }
+    server.kill();
+    server.spawn_command(server.command(&["--seed-new-cluster"]));
+    assert!(server.process().wait().success());
+    assert_rises(&mut server);
+    server.kill();
+    assert_rises(&mut early);
 }
 
 #[test]
@@ -284,23 +316,92 @@ fn repair_keeps_what_precedes_the_damage_and_the_original_files() {
 }
 
 #[test]
-fn an_export_comes_back_by_itself_and_a_damaged_one_stops_the_start() {
-    let mut source = setup().standalone();
+fn verify_misses_the_end_of_the_log() {
+    let mut server = setup().standalone();
+    server.restart();
+    server.client().ok(&op::create("/a", b""));
+    server.terminate();
+    let newest = server.data_dir().join("ringkeeper/log-0000000000000002");
+    for length in [8192, 0] {
+        fs::File::options().write(true).open(&newest).unwrap().set_len(length).unwrap();
+        offline("verify", &[&server.data_dir()]).fails(1, newest.to_str().unwrap());
+    }
+}
+
+/// Stops `source`, and puts its data into `server`'s `version-2` as ZooKeeper would have left it.
+fn export_with_log(source: &mut Server, server: &Server) -> [PathBuf; 2] {
+    source.kill();
+    let new = TempDir::new().unwrap();
+    let last = offline("--json export-zookeeper", &[&source.data_dir(), new.path()]).json();
+    let last = i64::from_str_radix(&last["lastZxid"].as_str().unwrap()[2..], 16).unwrap();
+    let (dir, name) = (server.data_dir().join("version-2"), format!("snapshot.{last:x}"));
+    fs::create_dir_all(&dir).unwrap();
+    let (snapshot, log) = (dir.join(&name), dir.join(format!("log.{:x}", last + 1)));
+    fs::copy(new.path().join("version-2").join(name), &snapshot).unwrap();
+    fs::write(&log, "").unwrap();
+    [snapshot, log]
+}
+
+fn assert_refuses(server: &mut Server, causes: &[&str]) {
+    server.kill();
+    server.spawn();
+    assert_eq!(server.process().wait().code(), Some(3));
+    server.wait_for_log(causes);
+}
+
+#[test]
+fn a_damaged_snapshot_or_a_missing_log_stops_the_import() {
+    let (mut source, mut server) = (setup().standalone(), setup().stopped());
     let mut client = source.client();
     client.ok(&op::create("/a", b"needle"));
     let node = client.ok(&op::get("/a")).body;
-    source.kill();
-    let mut server = setup().stopped();
-    offline("export-zookeeper", &[&source.data_dir(), &server.data_dir()]).ok();
+    let [snapshot, log] = export_with_log(&mut source, &server);
 
-    let snapshot = server.data_dir().join("version-2/snapshot.2");
     let bytes = fs::read(&snapshot).unwrap();
     fs::write(&snapshot, &bytes[..bytes.len() - 1]).unwrap();
-    server.spawn();
-    assert_eq!(server.process().wait().code(), Some(3));
-    server.wait_for_log(&["cannot import", "snapshot.2 is damaged"]);
-
+    assert_refuses(&mut server, &["cannot import", "snapshot.2 is damaged"]);
     fs::write(&snapshot, bytes).unwrap();
+    fs::remove_file(log).unwrap();
+    assert_refuses(&mut server, &["holds no log.* file", "dataLogDir", "--snapshot-only"]);
+
+    offline("import-zookeeper --snapshot-only", &[snapshot.parent().unwrap(), &server.data_dir()])
+        .ok();
     server.start();
     assert_eq!(server.client().ok(&op::get("/a")).body, node);
+}
+
+#[test]
+fn a_trial_is_not_served_once_zookeeper_has_gone_on() {
+    // The trial began empty, imported by itself, or was imported and never started.
+    for trial in ["empty", "automatic", "rkcli"] {
+        let (mut zookeeper, mut server) = (setup().standalone(), setup().stopped());
+        let old = server.data_dir().join("version-2");
+        zookeeper.client().ok(&op::create("/before", b""));
+        if trial != "empty" {
+            export_with_log(&mut zookeeper, &server);
+        }
+        match trial {
+            "rkcli" => _ = offline("import-zookeeper", &[&old, &server.data_dir()]).ok(),
+            _ => server.start(),
+        }
+        zookeeper.restart();
+        zookeeper.client().ok(&op::create("/after", b""));
+        for file in export_with_log(&mut zookeeper, &server) {
+            // As a copy from another machine may have it.
+            fs::File::open(file).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        }
+        assert_refuses(&mut server, &["hold changes that", "move the ringkeeper directories"]);
+
+        fs::rename(server.data_dir().join("ringkeeper"), server.dir().join("trial")).unwrap();
+        server.start();
+        server.client().all_ok(&[op::get("/after"), op::create("/ours", b"")]);
+        // Files that were only touched, or tidied away, hold nothing new.
+        for file in fs::read_dir(&old).unwrap().map(|entry| entry.unwrap().path()) {
+            fs::File::open(file).unwrap().set_modified(SystemTime::now()).unwrap();
+        }
+        server.restart();
+        fs::remove_dir_all(old).unwrap();
+        server.restart();
+        server.client().ok(&op::get("/ours"));
+    }
 }

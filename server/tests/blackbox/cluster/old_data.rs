@@ -55,6 +55,17 @@ fn assert_the_write_survives(ensemble: &mut Ensemble, logged: &[&str]) {
 }
 
 #[test]
+fn an_older_copy_makes_no_quorum_with_a_member_that_was_down() {
+    let mut ensemble = setup().ensemble(3);
+    ensemble[2].terminate();
+    let old = copy(&mut ensemble[1], "-a");
+    ensemble[1].start();
+    write_without_the_third(&mut ensemble);
+    put_back(&mut ensemble[1], old);
+    assert_the_write_survives(&mut ensemble, &["is a copy"]);
+}
+
+#[test]
 fn nor_does_the_disk_that_a_member_had_before() {
     let mut ensemble = setup().ensemble(3);
     let old = volume_snapshot(&mut ensemble[1]);

@@ -176,7 +176,7 @@ fn directive_lines(directive: &Directive, list: Option<&ChangeList>) -> Vec<Line
         })),
         Directive::Promote(id) => plain(format!("promote server {id}")),
         Directive::RaiseRules(version) => plain(format!("raise the rules to version {version}")),
-        Directive::Seed { voter, .. } => plain(format!("seed a new cluster from server {voter}")),
+        Directive::Seed { voter, .. } | Directive::SeedAt { voter, .. } => plain(format!("seed a new cluster from server {voter}")),
         _ => Vec::new(),
     }
 }

@@ -8,7 +8,9 @@ mod places;
 use std::ffi::OsString;
 use std::path::Path;
 
+use ringkeeper_protocol::Zxid;
 use ringkeeper_storage::disk::OsDisk;
+use ringkeeper_storage::state::epochs;
 use ringkeeper_storage::zookeeper::{self, ImportError, Imported, Source};
 use ringkeeper_storage::{State, StoreError, snapshot};
 use serde_json::json;
@@ -140,7 +142,9 @@ fn restore(arguments: &Arguments) -> Outcome<Reply> {
 
 fn put_back(state: State, destination: Destination, headline: String) -> Outcome<Reply> {
     let ephemerals = state.tree().totals().ephemerals;
-    let base = state.into_restored(jiff::Timestamp::now().as_millisecond());
+    let wall_ms = || jiff::Timestamp::now().as_millisecond();
+    let base = state.into_restored(wall_ms());
+    std::thread::sleep(epochs::lead(Zxid(base.membership().version).epoch(), wall_ms()));
     destination.put_base(&base)?;
     let floor = hex(base.membership().version);
     let reply = summary(headline, &base)
