@@ -107,6 +107,9 @@ fn check_config(properties: Properties) -> Result<(), StartError> {
     let config = Config::from_properties(properties)?;
     writeln!(out, "dataLogDir={}", config.log_dir.display())?;
     writeln!(out, "clientPortAddress={}", config.client_host.unwrap_or_default())?;
+    if let Some((host, port)) = config.http.probe_address() {
+        writeln!(out, "probeAddress={}\nprobePort={port}", host.unwrap_or_default())?;
+    }
     let port = config.client_port.map(|port| port.to_string());
     Ok(writeln!(out, "clientPort={}", port.unwrap_or_default())?)
 }

@@ -89,6 +89,7 @@ fn a_sequence_counter_is_reported_when_half_used_and_when_spent() {
     let dir = server.data_dir().join("version-2");
     fs::create_dir(&dir).unwrap();
     fs::write(dir.join("snapshot.1"), snapshot_with_counters(&nodes)).unwrap();
+    fs::write(dir.join("log.2"), "").unwrap();
     server.start();
     server.client().all_ok(&["/young/n", "/half/n", "/spent/n"].map(|path| op::create(path, b"")));
     server.wait_for_log(&["WARN", "\"/half\" has used 1073741824 of", "recreate"]);

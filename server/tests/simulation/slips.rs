@@ -1,5 +1,7 @@
 //! What an operator does to a data directory by mistake, or to move it.
 
+use std::path::PathBuf;
+
 use ringkeeper::startup::{self, StartError};
 use ringkeeper_storage::disk::{BLOCK, Disk, MemoryDisk};
 use ringkeeper_storage::files::Files;
@@ -85,16 +87,16 @@ impl World {
     }
 }
 
-/// The newest that holds a group, and the spare after it.
+/// The newest that holds a group, and the spare after it. With no log at all, a member would wait
+/// for its disk to be mounted, so the only segment stays.
 pub fn delete_newest_segment(server: &Server) {
     let files = server.files();
-    server.disk.stop_failing();
-    for path in files.segments().unwrap().into_iter().rev().map(|id| files.segment(id)) {
-        let is_used = server.disk.tamper(&path, |bytes| bytes[BLOCK..][..16] != [0; 16]);
-        server.disk.remove(&path).unwrap();
-        if is_used {
-            break;
-        }
+    let paths: Vec<_> = files.segments().unwrap().into_iter().map(|id| files.segment(id)).collect();
+    let is_used = |path: &PathBuf| server.disk.tamper(path, |it| it[BLOCK..][..16] != [0; 16]);
+    let newest = paths.iter().rposition(is_used).filter(|&place| place != 0);
+    // A disk that is failing may not have taken the marker either.
+    if newest.is_some_and(|at| paths[at..].iter().all(|path| server.disk.remove(path).is_ok())) {
+        let is_missed = store::read(&files).is_err_and(|error| error.is_damage());
+        assert!(is_missed, "a segment is not missed");
     }
-    assert!(store::read(&files).is_err_and(|error| error.is_damage()), "a segment is not missed");
 }

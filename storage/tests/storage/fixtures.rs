@@ -15,10 +15,13 @@ use ringkeeper_storage::command::{Directive, Entry, Handshake, Reap, Switches};
 use ringkeeper_storage::disk::OsDisk;
 use ringkeeper_storage::files::{FORMAT_VERSION, Files};
 use ringkeeper_storage::log::{Record, Vote};
-use ringkeeper_storage::membership::{Endpoint, Enrolment, MemberId, Membership};
+use ringkeeper_storage::membership::{DiskId, Endpoint, Enrolment, MemberId, Membership};
 use ringkeeper_storage::recovery::Recovered;
+use ringkeeper_storage::roster::{Mark, Roster};
 use ringkeeper_storage::snapshot::{self, Encoder};
+use ringkeeper_storage::state::Position;
 use ringkeeper_storage::tree::Kind;
+use ringkeeper_storage::zookeeper::Progress;
 use ringkeeper_storage::{State, store};
 
 use crate::support::*;
@@ -115,18 +118,57 @@ fn assert_is_format_1(found: Recovered) {
     assert_eq!((&*state.membership().text(), state.sessions().count()), (seeded, 0));
 }
 
-#[test]
-fn format_1_is_read_and_carried_on() {
+/// Checks a copy of a fixture, and again after a start of this build has written to it.
+fn read_and_carry_on(version: u32, check: fn(Recovered)) {
     let copy = tempfile::tempdir().unwrap();
-    for file in fs::read_dir(fixture_dir(1)).unwrap().map(Result::unwrap) {
+    for file in fs::read_dir(fixture_dir(version)).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
     }
     let files = files_in(copy.path());
-    for _start in 0..2 {
+    for start in 0..2 {
         let found = store::read(&files).unwrap().unwrap();
+        assert_eq!(found.is_copy, version >= 2 && start == 0);
         store::resume(&files, &found, SEGMENT_BYTES, Rng::with_seed(0)).unwrap();
-        assert_is_format_1(found);
+        check(found);
     }
+}
+
+#[test]
+fn format_1_is_read_and_carried_on() {
+    read_and_carry_on(1, assert_is_format_1);
+}
+
+#[test]
+fn format_2_is_read_and_carried_on() {
+    read_and_carry_on(2, |mut found| {
+        assert_eq!(found.roster, roster());
+        assert_eq!(found.state.outline().last, found.state.applied());
+        let added = found.tail.split_off(1);
+        let mut state = found.state.clone();
+        found.tail.iter().chain(&added).for_each(|entry| _ = state.apply(entry, None).unwrap());
+        let seeded = "server.1=zk1:2888:3888:participant\nversion=3b9aca000000001";
+        assert_eq!((&*state.membership().text(), state.rules_version()), (seeded, 2));
+        assert_eq!(found.summary.last, state.applied());
+        found.summary.last = found.tail[0].position();
+        assert_is_format_1(found);
+    });
+    let progress = Progress::read(&files_in(&fixture_dir(2))).unwrap();
+    assert_eq!(progress, Some(PROGRESS));
+}
+
+const PROGRESS: Progress = Progress { last_zxid: 0x7_0000_0009, changed_ns: 1 << 60 };
+
+fn roster() -> Roster {
+    let (mut roster, at) = (Roster::default(), |index| Position { index, term: 2 });
+    roster.merge(Mark {
+        member: MemberId(3),
+        disk: DiskId(33),
+        since: at(4),
+        term: 3,
+        held: at(8),
+    });
+    (roster.floor, roster.is_copy) = (at(2), true);
+    roster
 }
 
 #[test]
@@ -202,6 +244,10 @@ fn entries() -> Vec<Entry> {
         Request::Reconfig { joining: None, leaving: None, new_members: None, from_config: -1 };
     let expire = Directive::Expire { term: 2, sessions: vec![(FIRST_SESSION + 2, 0)] };
     let seed = Directive::Seed { members: members(&[2]), voter: MemberId(2) };
+    let reconfigure =
+        Directive::Reconfigure { members: members(&[1, 2]), voters: vec![MemberId(2)] };
+    let seed_at =
+        Directive::SeedAt { members: members(&[1]), voter: MemberId(1), epoch: 62_500_000 };
     vec![
         script.entry(Directive::None, &[1, 2, 3].map(handshake), &every_kind("/old")),
         script.entry(Directive::Audit, &[resume, handshake(4)], &every_kind("/new")),
@@ -217,6 +263,9 @@ fn entries() -> Vec<Entry> {
         script.entry(Directive::RaiseRules(1), &[], &[]),
         Entry { index: 10, term: 3, ..Entry::default() },
         entry(11, 3, START_MS, seed, batch(Switches::default())),
+        entry(12, 3, START_MS, Directive::RaiseRules(2), batch(Switches::default())),
+        entry(13, 3, START_MS, reconfigure, batch(Switches::default())),
+        entry(14, 3, START_MS, seed_at, batch(Switches::default())),
     ]
 }
 
@@ -246,8 +295,13 @@ fn write_the_current_format() {
     log.spare_ready(spare);
     log.append(Record::Vote(Vote { term: 3, voted_for: Some(MemberId(2)) }));
     log.append(logged(&entries[9]));
-    log.append(Record::Entry { entry: entries[10].clone(), commit: 9 });
+    for entry in &entries[10..] {
+        log.append(Record::Entry { entry: entry.clone(), commit: 9 });
+    }
+    log.append(Record::Roster(roster().into()));
     log.flush_now(&files).unwrap();
     log.append(Record::Commit(10));
     log.flush_now(&files).unwrap();
+    store::mark(&files, log.reach()).unwrap();
+    PROGRESS.write(&files).unwrap();
 }

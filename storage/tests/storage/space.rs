@@ -33,7 +33,7 @@ fn a_purge_gives_up_only_as_many_snapshots_as_the_reserve_needs() {
         member.start().unwrap();
     }
     let mut member = member_with_history();
-    member.disk.set_capacity(0);
+    member.disk.set_capacity(member.disk.used_bytes() / 4);
     purge(&member, false);
     assert_eq!(member.files.snapshots().unwrap(), [90]);
     member.disk.set_capacity(1 << 20);

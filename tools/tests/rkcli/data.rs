@@ -269,6 +269,7 @@ fn log_shows_each_request_with_its_zxid_and_outcome() {
     assert_eq!(
         Vec::from_iter(log.lines().map(|line| line.split_once("Z ").unwrap().1)),
         [
+            "- - raise the rules to version 2",
             "0x1 S createSession timeout=120000 -> ok",
             r#"0x2 S create "/n-" PersistentSequential 6 bytes -> "/n-0000000000""#,
             r#"0x3 S delete "/\u{1b}[2J" version=-1 -> NoNode"#,
