@@ -33,6 +33,17 @@ impl fmt::Display for ClusterId {
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DiskId(pub u64);
 
+impl DiskId {
+    /// For a directory that is admitted anew. The upper half stays, to tell its log from others.
+    pub fn renewed(self, rng: &mut fastrand::Rng) -> Self {
+        DiskId(self.0 ^ u64::from(rng.u32(1..)))
+    }
+
+    pub fn is_of_same_directory(self, other: DiskId) -> bool {
+        self.0 >> 32 == other.0 >> 32
+    }
+}
+
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     /// A name or an address, without brackets.

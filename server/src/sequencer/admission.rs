@@ -34,7 +34,7 @@ pub fn doubt_directory(found: &mut Recovered, rng: &mut Rng) {
     }
     // No admission that was granted to an earlier run may be taken for this one's.
     if is_copy || (enrolment.founding.is_some() && enrolment.votes_from.is_none()) {
-        enrolment.disk = DiskId(rng.u64(..));
+        enrolment.disk = enrolment.disk.renewed(rng);
     }
 }
 

@@ -44,7 +44,8 @@ impl Sequencer {
                  has admitted it"
             );
             self.consensus.follow(self.consensus.term(), None);
-            (self.enrolment.votes_from, self.enrolment.disk) = (None, DiskId(self.rng.u64(..)));
+            self.enrolment.votes_from = None;
+            self.enrolment.disk = self.enrolment.disk.renewed(&mut self.rng);
             self.enrolment_changed();
         }
     }

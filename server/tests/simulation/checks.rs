@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use ringkeeper_protocol::{Zxid, path};
-use ringkeeper_storage::State;
 use ringkeeper_storage::membership::MemberId;
 use ringkeeper_storage::tree::NodeRef;
+use ringkeeper_storage::{State, store};
 use todc_utils::linearizability::WGLChecker;
 use todc_utils::linearizability::history::{Action, History as Operations};
 use todc_utils::specifications::Specification;
@@ -66,7 +66,8 @@ impl World {
             assert_eq!((state.digest(), state.membership()), (first.digest(), first.membership()));
         }
         if let Some(stranger) = self.stranger.filter(|_| !self.is_stranger_invited) {
-            assert_eq!(self.state_of(stranger).unwrap().applied().index, 0, "a stranger got data");
+            let found = store::read(&self.servers[stranger].files()).unwrap();
+            assert_eq!(found.map_or(0, |it| it.summary.last.index), 0, "a stranger got data");
         }
         let applied = applied_writes(first);
         check_writes(history, &applied);

@@ -96,7 +96,7 @@ pub fn delete_newest_segment(server: &Server) {
     let newest = paths.iter().rposition(is_used).filter(|&place| place != 0);
     // A disk that is failing may not have taken the marker either.
     if newest.is_some_and(|at| paths[at..].iter().all(|path| server.disk.remove(path).is_ok())) {
-        let is_missed = store::read(&files).is_err_and(|error| error.is_damage());
-        assert!(is_missed, "a segment is not missed");
+        let error = store::read(&files).err().expect("a lost segment is missed");
+        assert!(error.is_damage(), "{error}");
     }
 }

@@ -84,7 +84,7 @@ impl InUse {
         Ok(files.disk.metadata(&path).doing("examine", &path)?.identity != self.identity)
     }
 
-    /// The salt decides while its segment is there, since a directory may be enrolled anew.
+    /// The salt decides while its segment is there, since a copy has the same disk id.
     fn is_of_another_log(&self, files: &Files) -> Result<bool, StoreError> {
         let Reach { disk, segment, .. } = self.reach;
         if files.segments()?.contains(&segment.id)
@@ -92,7 +92,7 @@ impl InUse {
         {
             return Ok(reader.salt() != segment.salt);
         }
-        Ok(owner(files)?.is_some_and(|owner| owner.disk != disk))
+        Ok(owner(files)?.is_some_and(|owner| !owner.disk.is_of_same_directory(disk)))
     }
 
     /// Then no disk is missing, and to have no log is to have lost the newest segment.

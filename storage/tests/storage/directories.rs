@@ -61,7 +61,7 @@ fn a_wrong_directory_is_refused_and_never_taken_for_damage() {
 
         // The same member of the same cluster, on the disk that it had before.
         let other = Files { snapshot_dir: "/other".into(), ..with_log_in("/other-log") };
-        let former = store::fresh(Enrolment { disk: DiskId(9), ..own_enrolment() });
+        let former = store::fresh(Enrolment { disk: DiskId(9 << 32), ..own_enrolment() });
         store::resume(&other, &former, 8192, Rng::with_seed(99)).unwrap();
         (0..rng.u64(..8)).for_each(|run| start(&other, 100 + run));
         let error = refusal(&with_log_in("/other-log"));
@@ -159,7 +159,8 @@ fn a_copy_is_known_for_one_until_its_new_start_record_is_flushed() {
                 break assert_eq!(found.summary.vote, doubt);
             }
             // A new enrolment must not make the log pass for another directory's.
-            (found.summary.vote, found.summary.enrolment.disk) = (doubt, DiskId(rng.u64(..)));
+            found.summary.vote = doubt;
+            found.summary.enrolment.disk = found.summary.enrolment.disk.renewed(&mut rng);
             member.disk.fail_after(rng.u32(..24), ErrorKind::Other);
             let _may_fail = store::resume(&member.files, &found, 8192, rng.fork());
             member.disk.cut_power(&mut rng);
