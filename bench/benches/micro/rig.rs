@@ -80,7 +80,7 @@ impl Rig {
     }
 
     pub fn follow(&mut self, feed: &Feed) {
-        self.shard.handle_feed(feed, NOW);
+        while !self.shard.handle_feed(feed, NOW) {}
     }
 
     fn commit(&mut self) {
