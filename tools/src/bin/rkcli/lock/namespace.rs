@@ -39,11 +39,11 @@ impl Policy {
 
     /// What to try, in order.
     pub fn choices(self) -> Vec<Namespace> {
-        let in_user_namespace = Namespace::InUserNamespace(Uid::effective(), Gid::effective());
+        let unprivileged = Namespace::Unprivileged(Uid::effective(), Gid::effective());
         match self {
             Self::Never => vec![Namespace::None],
-            Self::Always => vec![Namespace::Privileged, in_user_namespace],
-            Self::Auto if has_no_privilege_to_lose() => vec![in_user_namespace, Namespace::None],
+            Self::Always => vec![Namespace::Privileged, unprivileged],
+            Self::Auto if has_no_privilege_to_lose() => vec![unprivileged, Namespace::None],
             Self::Auto => vec![Namespace::Privileged, Namespace::None],
         }
     }
@@ -60,8 +60,8 @@ fn has_no_privilege_to_lose() -> bool {
 #[derive(Clone, Copy)]
 pub enum Namespace {
     Privileged,
-    /// With the ids that the command keeps.
-    InUserNamespace(Uid, Gid),
+    /// In a user namespace, with the ids that the command keeps.
+    Unprivileged(Uid, Gid),
     None,
 }
 
@@ -71,7 +71,7 @@ impl Namespace {
         let own = CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWNS;
         match self {
             Self::Privileged => own,
-            Self::InUserNamespace(..) => own | CloneFlags::CLONE_NEWUSER,
+            Self::Unprivileged(..) => own | CloneFlags::CLONE_NEWUSER,
             Self::None => CloneFlags::empty(),
         }
     }
@@ -81,7 +81,7 @@ impl Namespace {
         match self {
             Self::None => return Ok(()),
             Self::Privileged => {}
-            Self::InUserNamespace(user, group) => {
+            Self::Unprivileged(user, group) => {
                 fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
                 fs::write("/proc/self/setgroups", "deny")?;
                 fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
