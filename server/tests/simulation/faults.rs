@@ -174,6 +174,10 @@ impl World {
                 self.clients.push(Client::new(self.clients.len(), count, outside));
             }
             "wipe" | "corruption" => self.destroy_data(victim, name == "wipe", lasting)?,
+            // So that there is one next time.
+            "old disk" if self.servers.iter().all(|server| server.old_disk.is_none()) => {
+                return self.destroy_data(victim, true, lasting).and(None);
+            }
             "old disk" => self.put_back_disk(lasting)?,
             "old copy" => self.put_back_copy(victim, lasting)?,
             "cluster moves" => self.move_cluster()?,
