@@ -53,7 +53,7 @@ fn execute(command: Command) -> Result<()> {
             result.and(output.print(&report))
         }
         Command::WriteManuals { dir } => {
-            Ok(ringkeeper_deploy::write_manuals(Cli::command(), &dir)?)
+            Ok(ringkeeper_manuals::write_manuals(Cli::command(), &dir)?)
         }
         Command::Report(options) => {
             let mut report = Report::read(&options.results[0])?;

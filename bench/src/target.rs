@@ -97,7 +97,7 @@ fn resolve(host: &str) -> Result<Vec<SocketAddr>> {
 /// The server's role, or nothing while it does not serve.
 pub fn mode(address: SocketAddr) -> Option<String> {
     let answer = ask(address, "srvr").ok()?;
-    answer.lines().find_map(|line| line.strip_prefix("Mode: ")).map(str::to_owned)
+    ringkeeper_protocol::srvr::mode(&answer).map(str::to_owned)
 }
 
 /// Sends a text command and reads until the server closes.

@@ -4,6 +4,7 @@ use std::fmt;
 
 /// A place in the single order of committed changes: an epoch, then a counter within it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "rkyv", derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize))]
 pub struct Zxid(pub i64);
 
 impl Zxid {
@@ -33,6 +34,7 @@ impl fmt::Display for Zxid {
 
 /// Opaque to clients. Ordered only so that iteration is the same on every run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "rkyv", derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize))]
 pub struct SessionId(pub i64);
 
 impl SessionId {

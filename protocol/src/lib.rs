@@ -4,6 +4,7 @@
 //! never allocates from a length or count that the input merely claims.
 
 pub mod acl;
+pub mod client;
 pub mod codes;
 pub mod contender;
 pub mod ids;
@@ -11,6 +12,7 @@ pub mod path;
 pub mod quota;
 pub mod records;
 pub mod request;
+pub mod srvr;
 pub mod wire;
 
 pub use acl::Acl;

@@ -39,6 +39,10 @@ impl<'a> ConnectRequest<'a> {
         out.put_buffer(Some(self.password));
         out.extend(self.read_only.map(u8::from));
     }
+
+    pub fn encode_frame(&self, out: &mut Vec<u8>) {
+        out.put_frame(|out| self.encode(out));
+    }
 }
 
 /// The default value, all zeros, tells a client that its session is gone.

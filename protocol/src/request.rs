@@ -1,7 +1,9 @@
 //! Request bodies.
 
+use std::borrow::Cow;
+
 use crate::acl::Acl;
-use crate::codes::OpCode;
+use crate::codes::{ANY_VERSION, CreateMode, OpCode};
 use crate::ids::Zxid;
 use crate::records::{MultiHeader, RequestHeader};
 use crate::wire::{DecodeError, Put, Reader, Text};
@@ -109,6 +111,26 @@ pub struct SetWatches<'a> {
 }
 
 impl<'a> Request<'a> {
+    /// With an open ACL.
+    pub fn create(path: impl Into<Cow<'a, str>>, data: &'a [u8], mode: CreateMode) -> Self {
+        Request::Write(Write::create(OpCode::Create, path, data, mode))
+    }
+
+    /// Whatever the node's version.
+    pub fn delete(path: impl Into<Cow<'a, str>>) -> Self {
+        Request::Write(Write::Delete { path: Some(path.into()), version: ANY_VERSION })
+    }
+
+    /// Whatever the node's version.
+    pub fn set_data(path: impl Into<Cow<'a, str>>, data: &'a [u8]) -> Self {
+        let (path, data) = (Some(path.into()), Some(data));
+        Request::Write(Write::SetData { path, data, version: ANY_VERSION })
+    }
+
+    pub fn read(opcode: OpCode, path: impl Into<Cow<'a, str>>, watch: bool) -> Self {
+        Request::Read(Read { opcode, path: Some(path.into()), watch })
+    }
+
     /// Decodes the body that follows a [`RequestHeader`]. Bytes after it are left alone.
     #[inline]
     pub fn decode(opcode: i32, reader: &mut Reader<'a>) -> Result<Self, DecodeError> {
@@ -278,6 +300,17 @@ impl<'a> Read<'a> {
 }
 
 impl<'a> Write<'a> {
+    /// With an open ACL, by one of the opcodes that take no TTL.
+    pub fn create(
+        opcode: OpCode,
+        path: impl Into<Cow<'a, str>>,
+        data: &'a [u8],
+        mode: CreateMode,
+    ) -> Self {
+        let (path, data, acl) = (Some(path.into()), Some(data), Some(vec![Acl::open()]));
+        Write::Create(Create { opcode, path, data, acl, flags: mode.code(), ttl_ms: -1 })
+    }
+
     pub fn path(&self) -> &Text<'a> {
         match self {
             Write::Create(Create { path, .. })

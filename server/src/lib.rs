@@ -1,20 +1,25 @@
-//! The Ringkeeper server.
+//! The Ringkeeper server. `docs/architecture.md` follows a write through it.
 //!
-//! [`shard`] and [`sequencer`] hold the logic: they take input and time as arguments and return
-//! effects. [`runtime`] is the thin loop that gives them sockets, a disk and a clock.
+//! [`shard`], [`sequencer`] and [`cluster`] hold the logic: they take input and time as arguments,
+//! and return effects. [`core`] is the loop round them, [`io`] gives that sockets, a disk and a
+//! clock, and [`serve`] puts a process together.
 
-mod admin;
 pub mod allocator;
+pub mod cluster;
 pub mod config;
+pub mod core;
 pub mod histogram;
+mod identity;
+pub mod io;
+pub mod jobs;
 pub mod local_cluster;
 pub mod messages;
-pub mod runtime;
+pub mod report;
 pub mod sequencer;
+pub mod serve;
 pub mod shard;
 pub mod startup;
 pub mod time;
-pub mod words;
 
 /// Clients choose features by the leading number, so it is that of the ZooKeeper we stand in for.
 pub const VERSION: &str = concat!("3.9.5-ringkeeper-", env!("CARGO_PKG_VERSION"));

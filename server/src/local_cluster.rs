@@ -128,7 +128,7 @@ fn is_serving(port: u16) -> io::Result<bool> {
     stream.set_read_timeout(Some(Duration::from_secs(1)))?;
     stream.write_all(b"srvr")?;
     stream.read_to_string(&mut answer)?;
-    Ok(answer.contains("\nMode: "))
+    Ok(ringkeeper_protocol::srvr::mode(&answer).is_some())
 }
 
 impl Cluster {

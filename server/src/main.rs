@@ -8,7 +8,7 @@ use clap::{CommandFactory, Parser};
 use ringkeeper::allocator::Allocator;
 use ringkeeper::config::{Config, ConfigError, Properties};
 use ringkeeper::startup::StartError;
-use ringkeeper::{VERSION, local_cluster, runtime};
+use ringkeeper::{VERSION, local_cluster, serve};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::LevelFilter;
 
@@ -81,7 +81,7 @@ fn run(arguments: &Arguments) -> Result<(), StartError> {
         rustix::process::set_parent_process_death_signal(signal).map_err(std::io::Error::from)?;
     }
     if let Some(share) = &arguments.write_manuals {
-        return Ok(ringkeeper_deploy::write_manuals(Arguments::command(), share)?);
+        return Ok(ringkeeper_manuals::write_manuals(Arguments::command(), share)?);
     }
     if arguments.check_config {
         return check_config(properties(arguments)?);
@@ -97,7 +97,7 @@ fn run(arguments: &Arguments) -> Result<(), StartError> {
                    server.N lines, or leave it out to run standalone";
         return Err(ConfigError::new(why).into());
     }
-    if arguments.seed_new_cluster { runtime::seed(&config) } else { runtime::serve(config) }
+    if arguments.seed_new_cluster { serve::seed(&config) } else { serve::serve(config) }
 }
 
 /// zkServer.sh reads this. It needs `dataDir` to stop a server, whatever else is wrong in the file.

@@ -4,14 +4,17 @@ use bytes::Bytes;
 use ringkeeper_protocol::{SessionId, Zxid};
 use ringkeeper_storage::Tree;
 use ringkeeper_storage::changes::ChangeList;
+use ringkeeper_storage::command::ShardId;
 use rkyv::{Archive, Deserialize, Serialize};
 
+use crate::config::Config;
 use crate::time::Moment;
 
+/// What a shard tells the sequencer.
 #[derive(Debug)]
 pub enum ToSequencer {
     Propose {
-        shard: u16,
+        shard: ShardId,
         number: u64,
         proposal: Proposal,
     },
@@ -20,11 +23,12 @@ pub enum ToSequencer {
     /// The shard has reported all that its clients sent before this moment. That is
     /// [`Moment::NEVER`] if it has none, and will say no more until it has.
     Heartbeat {
-        shard: u16,
+        shard: ShardId,
         heard_through: Moment,
     },
 }
 
+/// A shard's batch, on its way to the leader.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug)]
 pub struct Proposal {
     /// An archived `Batch`.
@@ -45,21 +49,25 @@ pub enum Feed {
     Service(Service),
 }
 
+/// What the shards may offer their clients.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Service {
     pub mode: Mode,
     /// A leader with a quorum knows of all activity up to this moment.
     pub confirmed_at: Moment,
     /// The voters have changed, and a majority of the former ones is still needed.
-    pub is_settling: bool,
+    pub is_joint: bool,
 }
 
 impl Service {
     /// A standalone server is its own quorum, always.
     pub const STANDALONE: Service =
-        Service { mode: Mode::Up, confirmed_at: Moment::NEVER, is_settling: false };
-    pub const DOWN: Service =
-        Service { mode: Mode::Down, confirmed_at: Moment::START, is_settling: false };
+        Service { mode: Mode::Up, confirmed_at: Moment::NEVER, is_joint: false };
+
+    pub fn at_start(config: &Config) -> Service {
+        let down = Service { mode: Mode::Down, confirmed_at: Moment::START, is_joint: false };
+        if config.ensemble.is_some() { down } else { Service::STANDALONE }
+    }
 }
 
 /// Which handshakes a server accepts.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use fastrand::Rng;
 use ringkeeper_protocol::Zxid;
 use ringkeeper_storage::command::{Directive, Entry, Stamp};
-use ringkeeper_storage::files::Files;
+use ringkeeper_storage::files::{Files, SUBDIRECTORY};
 use ringkeeper_storage::log::{LogWriter, Record, Vote};
 use ringkeeper_storage::membership::{
     ClusterId, DiskId, Enrolment, Founding, MemberId, Membership, participants,
@@ -16,12 +16,10 @@ use ringkeeper_storage::state::epochs;
 use ringkeeper_storage::zookeeper::ImportError;
 use ringkeeper_storage::{State, StoreError, store};
 
+use crate::cluster::{Opened, doubt_directory};
 use crate::config::{Config, ConfigError};
-use crate::sequencer::Opened;
-use crate::sequencer::admission::doubt_directory;
 
-pub use ringkeeper_storage::files::SUBDIRECTORY;
-
+/// Why the server does not start, or stops.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
@@ -63,16 +61,11 @@ pub enum StartError {
     #[error("{0}, or set admin.enableServer=false")]
     NoAdminServer(Box<StartError>),
     #[error(
-        "io_uring is not available: {0}. Ringkeeper needs Linux 5.8 or later, the sysctl \
-         kernel.io_uring_disabled=0, and in a container a seccomp profile that allows \
-         io_uring_setup, io_uring_enter and io_uring_register"
+        "ioBackend=io_uring is set, but io_uring is not available: {0}. It needs Linux 5.8 or \
+         later, the sysctl kernel.io_uring_disabled=0, and in a container a seccomp profile that \
+         allows it; or remove that setting, to flush from a thread"
     )]
     NoIoUring(io::Error),
-    #[error(
-        "cannot start a core: {0}. Each needs 512 KiB of lockable memory; raise the limit with \
-         ulimit -l or systemd's LimitMEMLOCK, or lower cores"
-    )]
-    NoExecutor(String),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
     #[error("stopping: {0}")]
@@ -89,7 +82,7 @@ impl StartError {
             NoZooKeeperLog { .. } | NewerZooKeeper { .. } => 3,
             WrongServer { .. } | NothingToSeed { .. } => 3,
             NoAdminServer(_) => 4,
-            Listen { .. } | NoIoUring(_) | NoExecutor(_) | System(_) | Failed(_) => 1,
+            Listen { .. } | NoIoUring(_) | System(_) | Failed(_) => 1,
         }
     }
 }

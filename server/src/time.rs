@@ -46,3 +46,19 @@ impl Sub for Moment {
 pub const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
+
+/// Lets a warning through at most once a second.
+#[derive(Default)]
+pub struct Throttle {
+    next: Moment,
+}
+
+impl Throttle {
+    pub fn allows(&mut self, now: Moment) -> bool {
+        let is_due = now >= self.next;
+        if is_due {
+            self.next = now + millis(1000);
+        }
+        is_due
+    }
+}

@@ -45,7 +45,7 @@ pub enum Refusal {
 
 /// A request that was applied, and its reply, both without their length prefix.
 #[derive(Debug)]
-pub struct Deed {
+pub struct AuditedRequest {
     pub caller: Caller,
     pub request: Vec<u8>,
     pub reply: Vec<u8>,
@@ -63,12 +63,12 @@ pub struct ChangeList {
     pub has_gap: bool,
     /// Some session began, moved or ended.
     pub touches_sessions: bool,
-    pub is_audit: bool,
+    pub compares_digests: bool,
     pub excess: Option<Excess>,
     /// The last write that was refused for what it would cost.
     pub over_limit: Option<OverLimit>,
     /// Only for an origin that keeps an audit log.
-    pub deeds: Vec<Deed>,
+    pub audited: Vec<AuditedRequest>,
 }
 
 impl ChangeList {

@@ -4,6 +4,7 @@
 //! and in every later replay. The layouts here are part of the disk and peer formats.
 
 use bytes::Bytes;
+use ringkeeper_protocol::{SessionId, Zxid};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use crate::access::Identity;
@@ -64,18 +65,17 @@ pub enum Directive {
     /// Ends sessions, each named with its generation, that the leader of `term` found silent.
     Expire {
         term: u64,
-        sessions: Vec<(i64, u64)>,
+        sessions: Vec<(SessionId, u64)>,
     },
     Reap(Vec<Reap>),
     /// The leader's refusal of the batch's reconfig request, as an error code. Logs of format 1
     /// also hold its consent here: the new members, of whom every participant votes at once.
     Reconfig(Result<Vec<Member>, i32>),
     /// Ends the period in which the outgoing voters count too.
-    Settle,
+    LeaveJoint,
     /// Gives a participant that has caught up its vote.
     Promote(MemberId),
-    /// Makes members compare their digests.
-    Audit,
+    CompareDigests,
     RaiseRules(u32),
     /// As logs of format 1 hold [`Directive::SeedAt`], with the epoch rising by a fixed margin.
     Seed {
@@ -100,8 +100,8 @@ pub enum Directive {
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Reap {
     pub path: String,
-    pub mzxid: i64,
-    pub pzxid: i64,
+    pub mzxid: Zxid,
+    pub pzxid: Zxid,
 }
 
 /// The configuration that changes what a request does. Bits, so that it can grow in place.
@@ -133,6 +133,16 @@ impl Switches {
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProcessId(pub u64);
 
+/// Names a shard within its process, and the core that runs it.
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ShardId(pub u16);
+
+impl ShardId {
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
 /// Names a connection within its shard, and is never used twice.
 #[derive(
     Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash,
@@ -143,7 +153,7 @@ pub struct ConnectionId(pub u64);
 pub struct Origin {
     pub member: MemberId,
     pub process: ProcessId,
-    pub shard: u16,
+    pub shard: ShardId,
     /// Counts the shard's batches.
     pub number: u64,
 }
@@ -194,7 +204,7 @@ impl Batch {
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Caller {
     pub connection: ConnectionId,
-    pub session: i64,
+    pub session: SessionId,
     /// Rises with each resume, which fences the connection that the session had before.
     pub generation: u64,
     pub identity: Identity,
@@ -211,12 +221,12 @@ pub struct Submission {
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Handshake {
     pub connection: ConnectionId,
-    /// The session to resume, or 0 for a new one.
-    pub session: i64,
+    /// The session to resume, or [`SessionId::NONE`] for a new one.
+    pub session: SessionId,
     pub password: PasswordHash,
     /// Already clamped to the server's limits.
     pub timeout_ms: u32,
-    pub last_zxid_seen: i64,
+    pub last_zxid_seen: Zxid,
     /// Random, so that apply knows a handshake that was sent twice.
     pub nonce: u64,
 }

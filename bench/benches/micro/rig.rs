@@ -6,12 +6,12 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use ringkeeper::config::{Config, Properties};
 use ringkeeper::messages::{Feed, ToSequencer};
-use ringkeeper::shard::{Seed, Shard};
+use ringkeeper::shard::{Shard, Start};
 use ringkeeper::time::Moment;
 use ringkeeper_protocol::wire::split_frame;
 use ringkeeper_protocol::{ConnectRequest, Put, Reader, ReplyHeader, Request};
 use ringkeeper_storage::State;
-use ringkeeper_storage::command::{ConnectionId, Directive, Entry, ProcessId, Stamp};
+use ringkeeper_storage::command::{ConnectionId, Directive, Entry, ProcessId, ShardId, Stamp};
 use ringkeeper_storage::membership::{ClusterId, Founding, Membership};
 
 const NOW: Moment = Moment::START;
@@ -39,8 +39,8 @@ impl Rig {
             disks: Vec::new(),
         });
         let mut rng = StdRng::seed_from_u64(1);
-        let seed = Seed::new(state.tree().clone(), state.zxid(), &mut rng);
-        Rig { state, process: seed.process, shard: Shard::new(&config, 0, seed, rng) }
+        let start = Start::new(&state, &mut rng);
+        Rig { state, process: start.process, shard: Shard::new(&config, ShardId(0), start, rng) }
     }
 
     pub fn connect(&mut self) -> ConnectionId {

@@ -1,14 +1,15 @@
 //! A blocking client for the work round a load.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{BufReader, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ringkeeper_protocol::{ConnectResponse, CreateMode, ErrorCode, Stat, Zxid};
+use ringkeeper_protocol::client::{Client, Incoming, read_frame};
+use ringkeeper_protocol::{CreateMode, ErrorCode, OpCode, Request, Stat};
 
-use super::message::{Call, Reply, decode_handshake, encode_handshake, next_frame};
-use crate::failure::{check, stop_if_interrupted};
+use super::reply::{MAX_REPLY_BYTES, Reply};
+use crate::failure::{Violation, check, stop_if_interrupted, violation};
 use crate::target::Target;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -23,9 +24,9 @@ trait Stream: Read + Write {}
 impl<T: Read + Write> Stream for T {}
 
 pub struct Admin {
-    stream: Box<dyn Stream>,
-    input: Vec<u8>,
-    broken: bool,
+    stream: BufReader<Box<dyn Stream>>,
+    /// Each request's tag is its place in its batch.
+    client: Client<usize>,
 }
 
 impl Admin {
@@ -53,65 +54,54 @@ impl Admin {
             Some(tls) => Box::new(tls.connect_over(address.ip(), stream)?),
             None => Box::new(stream),
         };
-        let mut admin = Admin { stream, input: Vec::new(), broken: false };
-        let mut output = Vec::new();
-        encode_handshake(&ConnectResponse::default(), Zxid(0), REPLY_TIMEOUT, &mut output);
-        admin.exchange(&output, 1, |_, frame| {
-            ensure!(decode_handshake(frame)?.timeout_ms > 0, "the session was refused");
-            Ok(())
-        })?;
+        let (stream, client, mut output) = (BufReader::new(stream), Client::default(), Vec::new());
+        client.handshake(REPLY_TIMEOUT.as_millis() as i32).encode_frame(&mut output);
+        let mut admin = Admin { stream, client };
+        admin.write(&output)?;
+        let answer = admin.read()?;
+        admin.client.receive(&answer).map_err(|why| anyhow!("the session was refused: {why}"))?;
         socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
         Ok(admin)
     }
 
-    fn exchange(
-        &mut self,
-        output: &[u8],
-        count: usize,
-        mut handle: impl FnMut(usize, &[u8]) -> Result<()>,
-    ) -> Result<()> {
-        // Any early return leaves replies unread.
-        self.broken = true;
-        self.stream.write_all(output).and_then(|()| self.stream.flush())?;
-        let (mut handled, mut chunk) = (0, [0; 16 * 1024]);
-        while handled < count {
-            let length = match self.stream.read(&mut chunk) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => bail!("no answer came"),
-                other => other?,
-            };
-            ensure!(length > 0, "closed by the server");
-            self.input.extend_from_slice(&chunk[..length]);
-            let mut rest = self.input.as_slice();
-            while let Some((frame, after)) = next_frame(rest)? {
-                check!(handled < count, "a reply came that nothing had asked for");
-                handle(handled, frame)?;
-                (handled, rest) = (handled + 1, after);
-            }
-            self.input.drain(..self.input.len() - rest.len());
-        }
-        self.broken = false;
-        Ok(())
+    fn write(&mut self, output: &[u8]) -> Result<()> {
+        Ok(self.stream.get_mut().write_all(output).and_then(|()| self.stream.get_mut().flush())?)
+    }
+
+    fn read(&mut self) -> Result<Vec<u8>> {
+        read_frame(&mut self.stream, MAX_REPLY_BYTES).map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => anyhow!("no answer came"),
+            ErrorKind::UnexpectedEof => anyhow!("closed by the server"),
+            _ => error.into(),
+        })
     }
 
     fn pipeline(
         &mut self,
-        calls: &[Call],
+        calls: &[Request],
         mut handle: impl FnMut(usize, Reply) -> Result<()>,
     ) -> Result<()> {
+        ensure!(self.client.in_flight() == 0, "an earlier request has failed");
         let mut output = Vec::new();
-        calls.iter().zip(1..).for_each(|(call, xid)| call.encode(xid, &mut output));
-        self.exchange(&output, calls.len(), |index, frame| {
-            let reply = Reply::decode(frame)?;
-            check!(reply.xid as usize == index + 1, "replies came out of order");
+        calls.iter().enumerate().for_each(|(at, call)| self.client.send(at, call, &mut output));
+        self.write(&output)?;
+        while self.client.in_flight() != 0 {
+            let frame = self.read()?;
+            let Incoming::Reply(index, reply) =
+                self.client.receive(&frame).map_err(Violation::from)?
+            else {
+                violation!("a reply came that nothing had asked for");
+            };
+            let reply = Reply::new(reply);
             if let Some(error) = reply.passing_error() {
                 bail!("the server answered {error:?}");
             }
-            handle(index, reply)
-        })
+            handle(index, reply)?;
+        }
+        Ok(())
     }
 
-    fn call<T>(&mut self, call: Call, read: impl Fn(Reply) -> Result<T>) -> Result<T> {
+    fn call<T>(&mut self, call: Request, read: impl Fn(Reply) -> Result<T>) -> Result<T> {
         let mut value = None;
         self.pipeline(&[call], |_, reply| read(reply).map(|read| value = Some(read)))?;
         value.context("no reply came")
@@ -119,7 +109,7 @@ impl Admin {
 
     /// Creates a persistent sequential node, and returns its path.
     pub fn create_unique(&mut self, prefix: &str) -> Result<String> {
-        let call = Call::Create { path: prefix, data: b"", mode: CreateMode::PersistentSequential };
+        let call = Request::create(prefix, b"", CreateMode::PersistentSequential);
         self.call(call, |mut reply| {
             ensure!(
                 !matches!(reply.error, Some(ErrorCode::NoNode | ErrorCode::BadArguments)),
@@ -149,7 +139,7 @@ impl Admin {
                 return Ok(());
             }
             let mode = CreateMode::Persistent;
-            let calls = batch.iter().map(|(path, data)| Call::Create { path, data, mode });
+            let calls = batch.iter().map(|(path, data)| Request::create(path, data, mode));
             let calls: Vec<_> = calls.collect();
             self.pipeline(&calls, |index, reply| reply.succeeded(&batch[index].0))?;
         }
@@ -157,18 +147,18 @@ impl Admin {
 
     /// Waits until this server has every write that any has acknowledged.
     pub fn sync(&mut self) -> Result<()> {
-        self.call(Call::Sync, |reply| reply.succeeded("/"))
+        self.call(Request::Sync { path: Some("/".into()) }, |reply| reply.succeeded("/"))
     }
 
     pub fn stat(&mut self, path: &str) -> Result<Stat> {
-        self.call(Call::Exists { path, watch: false }, |mut reply| {
+        self.call(Request::read(OpCode::Exists, path, false), |mut reply| {
             reply.succeeded(path)?;
             Ok(reply.stat()?)
         })
     }
 
     fn child_paths(&mut self, path: &str) -> Result<Vec<String>> {
-        self.call(Call::GetChildren { path }, |mut reply| {
+        self.call(Request::read(OpCode::GetChildren, path, false), |mut reply| {
             reply.succeeded(path)?;
             let names = (0..reply.count()?).map(|_| reply.bytes());
             names.map(|name| Ok(format!("{path}/{}", String::from_utf8_lossy(name?)))).collect()
@@ -181,7 +171,7 @@ impl Admin {
         while !doomed.is_empty() {
             // Children are pushed after their parent, and so go before it.
             let batch: Vec<_> = std::iter::from_fn(|| doomed.pop()).take(BATCH).collect();
-            let calls: Vec<_> = batch.iter().map(|path| Call::Delete { path }).collect();
+            let calls: Vec<_> = batch.iter().map(Request::delete).collect();
             let mut parents = Vec::new();
             self.pipeline(&calls, |index, reply| {
                 match reply.error {
@@ -203,8 +193,8 @@ impl Admin {
 impl Drop for Admin {
     fn drop(&mut self) {
         // A session that cannot be closed owns nothing, and expires.
-        if !self.broken {
-            let _ = self.call(Call::CloseSession, |_| Ok(()));
+        if self.client.is_connected() {
+            let _ = self.call(Request::CloseSession, |_| Ok(()));
         }
     }
 }

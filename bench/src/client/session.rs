@@ -1,17 +1,17 @@
 //! A session under load: handshake, pings, reconnecting, and the checks that hold for any reply.
 
-use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use ringkeeper_protocol::codes::xid;
-use ringkeeper_protocol::{ConnectResponse, ErrorCode, SessionId, WatchEvent, Zxid};
+use ringkeeper_protocol::client::{Client, Incoming};
+use ringkeeper_protocol::wire::split_frame;
+use ringkeeper_protocol::{ErrorCode, Request, SessionId, WatchEvent};
 
-use super::message::{Call, Reply, decode_handshake, encode_handshake, next_frame};
+use super::reply::{MAX_REPLY_BYTES, Reply};
 use crate::engine::{Activity, Context, Driver, Phase, Socket};
-use crate::failure::{check, violation};
+use crate::failure::{Violation, violation};
 use crate::target::Target;
 
 /// The pause after trying every server. Far shorter than real clients', so that a gap in service
@@ -47,41 +47,28 @@ pub trait Script: Send {
     fn handle_close(&mut self, _: &mut Context) {}
 }
 
-/// Requests that await replies. They are numbered in order, so only the oldest's xid is kept.
-struct Pending<Step> {
-    steps: VecDeque<Step>,
-    oldest_xid: u32,
-    /// A close follows the last step. It outlives the connection, and is sent again on the next.
-    closing: bool,
-}
-
-impl<Step> Pending<Step> {
-    /// Negative xids have meanings of their own.
-    fn xid(&self, position: usize) -> i32 {
-        self.oldest_xid.wrapping_add(position as u32) as i32 & i32::MAX
-    }
-}
-
+/// Where a script puts its requests.
 pub struct Outbox<'a, Step> {
     bytes: &'a mut Vec<u8>,
-    pending: &'a mut Pending<Step>,
+    /// A close is the request with no step.
+    client: &'a mut Client<Option<Step>>,
+    is_closing: &'a mut bool,
 }
 
 impl<Step> Outbox<'_, Step> {
     #[inline]
-    pub fn send(&mut self, step: Step, call: Call) {
-        call.encode(self.pending.xid(self.in_flight()), self.bytes);
-        self.pending.steps.push_back(step);
+    pub fn send(&mut self, step: Step, request: Request) {
+        self.client.send(Some(step), &request, self.bytes);
     }
 
     /// The script is not polled again until it has a new session.
     pub fn close_session(&mut self) {
-        Call::CloseSession.encode(self.pending.xid(self.in_flight()), self.bytes);
-        self.pending.closing = true;
+        self.client.send(None, &Request::CloseSession, self.bytes);
+        *self.is_closing = true;
     }
 
     pub fn in_flight(&self) -> usize {
-        self.pending.steps.len()
+        self.client.in_flight()
     }
 }
 
@@ -100,13 +87,13 @@ pub struct Session<S: Script> {
     target: Arc<Target>,
     requested_timeout: Duration,
     socket: Option<Socket>,
-    /// Whether this connection's handshake is over.
-    established: bool,
     ever_established: bool,
     reconnecting: bool,
-    granted: ConnectResponse,
-    last_zxid: Zxid,
-    pending: Pending<S::Step>,
+    client: Client<Option<S::Step>>,
+    /// A close outlives the connection, and is sent again on the next.
+    is_closing: bool,
+    /// Of a connection that is ending.
+    unanswered: Vec<S::Step>,
     attempts: usize,
     retry_at: Instant,
     last_heard: Instant,
@@ -122,12 +109,11 @@ impl<S: Script> Session<S> {
             target,
             requested_timeout: timeout,
             socket: None,
-            established: false,
             ever_established: false,
             reconnecting: false,
-            granted: ConnectResponse::default(),
-            last_zxid: Zxid(0),
-            pending: Pending { steps: VecDeque::new(), oldest_xid: 1, closing: false },
+            client: Client::default(),
+            is_closing: false,
+            unanswered: Vec::new(),
             attempts: 0,
             retry_at: now,
             last_heard: now,
@@ -140,15 +126,15 @@ impl<S: Script> Session<S> {
             cx.wake_at(self.retry_at);
             return Ok(());
         }
-        if self.granted.session == SessionId::NONE && !self.script.wants_session(cx) {
+        if self.client.session.session == SessionId::NONE && !self.script.wants_session(cx) {
             return Ok(());
         }
         match cx
             .connect(self.target.address(self.number, self.attempts), self.target.tls.as_deref())
         {
             Ok(mut socket) => {
-                let timeout = self.requested_timeout;
-                encode_handshake(&self.granted, self.last_zxid, timeout, &mut socket.output);
+                let timeout_ms = self.requested_timeout.as_millis().try_into().unwrap_or(i32::MAX);
+                self.client.handshake(timeout_ms).encode_frame(&mut socket.output);
                 (self.socket, self.last_heard) = (Some(socket), cx.now());
                 Ok(())
             }
@@ -173,7 +159,7 @@ impl<S: Script> Session<S> {
         } else if cx.now() > self.last_heard + self.timeout() * 2 / 3 {
             return Ok(Some(Hangup::Lost(io::ErrorKind::TimedOut.into())));
         }
-        if self.established && !self.pending.closing {
+        if self.client.is_connected() && !self.is_closing {
             self.fill(&mut socket.output, cx);
         }
         match socket.send() {
@@ -185,7 +171,7 @@ impl<S: Script> Session<S> {
     }
 
     fn timeout(&self) -> Duration {
-        match self.granted.timeout_ms {
+        match self.client.session.timeout_ms {
             granted @ 1.. => Duration::from_millis(granted as u64),
             _ => self.requested_timeout,
         }
@@ -193,100 +179,86 @@ impl<S: Script> Session<S> {
 
     fn fill(&mut self, bytes: &mut Vec<u8>, cx: &mut Context) {
         let ping_at = self.last_sent + self.timeout() / 4;
-        let mut out = Outbox { bytes, pending: &mut self.pending };
+        let mut out = Outbox { bytes, client: &mut self.client, is_closing: &mut self.is_closing };
         if cx.phase() == Phase::Closing {
             return out.close_session();
         }
         self.script.poll(&mut out, cx);
         if bytes.is_empty() && cx.now() >= ping_at {
-            Call::Ping.encode(xid::PING, bytes);
+            self.client.send_aside(&Request::Ping, bytes);
         }
     }
 
     fn handle_input(&mut self, socket: &mut Socket, cx: &mut Context) -> Result<Option<Hangup>> {
-        let was_established = self.established;
-        let mut rest = socket.input();
-        while let Some((frame, after)) = next_frame(rest)? {
+        let (was_connected, mut rest) = (self.client.is_connected(), socket.input());
+        let too_long = |error| Violation(format!("a reply is malformed: {error}"));
+        while let Some((frame, after)) = split_frame(rest, MAX_REPLY_BYTES).map_err(too_long)? {
             rest = after;
-            let hangup = match self.established {
-                true => self.handle_reply(Reply::decode(frame)?, cx)?,
-                false => self.handle_handshake(decode_handshake(frame)?, cx)?,
-            };
-            if hangup.is_some() {
-                return Ok(hangup);
+            if let Some(hangup) = self.handle_frame(frame, cx)? {
+                return Ok(Some(hangup));
             }
         }
         socket.consume(socket.input().len() - rest.len());
-        if self.established && !was_established && self.pending.closing {
-            Outbox { bytes: &mut socket.output, pending: &mut self.pending }.close_session();
+        if self.client.is_connected() && !was_connected && self.is_closing {
+            self.client.send(None, &Request::CloseSession, &mut socket.output);
         }
-        Ok(None)
-    }
-
-    fn handle_handshake(
-        &mut self,
-        granted: ConnectResponse,
-        cx: &mut Context,
-    ) -> Result<Option<Hangup>> {
-        let asked = self.granted.session;
-        if granted.timeout_ms <= 0 {
-            check!(asked != SessionId::NONE, "a new session was said to have expired");
-            return Ok(Some(if self.pending.closing { Hangup::Closed } else { Hangup::Expired }));
-        }
-        let given = granted.session;
-        check!(given != SessionId::NONE, "a session was granted with the id 0");
-        check!([SessionId::NONE, given].contains(&asked), "{asked} was resumed as {given}");
-        if asked == SessionId::NONE {
-            cx.progress();
-        }
-        if std::mem::take(&mut self.reconnecting) {
-            cx.meter.reconnect();
-        }
-        (self.granted, self.established, self.ever_established) = (granted, true, true);
         Ok(None)
     }
 
     #[inline]
-    fn handle_reply(&mut self, mut reply: Reply, cx: &mut Context) -> Result<Option<Hangup>> {
+    fn handle_frame(&mut self, frame: &[u8], cx: &mut Context) -> Result<Option<Hangup>> {
         // Once closing has begun, the script may have failed and cannot judge what comes.
-        let judged = cx.phase() != Phase::Closing;
-        if reply.xid == xid::PING || (reply.is_event() && !judged) {
-            return Ok(None);
+        let is_judged = cx.phase() != Phase::Closing;
+        let had_session = self.client.session.session != SessionId::NONE;
+        match self.client.receive(frame).map_err(Violation::from)? {
+            Incoming::Expired if self.is_closing => return Ok(Some(Hangup::Closed)),
+            Incoming::Expired => return Ok(Some(Hangup::Expired)),
+            Incoming::Connected => {
+                if !had_session {
+                    cx.progress();
+                }
+                if std::mem::take(&mut self.reconnecting) {
+                    cx.meter.reconnect();
+                }
+                self.ever_established = true;
+            }
+            Incoming::Event(_, event) if is_judged => {
+                cx.progress();
+                self.script.handle_event(event, cx)?;
+            }
+            Incoming::Event(..) | Incoming::Aside(_) => {}
+            Incoming::Reply(step, reply) => {
+                cx.progress();
+                let reply = Reply::new(reply);
+                match (reply.passing_error(), step) {
+                    (Some(error), _) => {
+                        self.unanswered.extend(step);
+                        return Ok(Some(Hangup::Refused(error)));
+                    }
+                    (_, Some(step)) if is_judged => self.script.handle_reply(step, reply, cx)?,
+                    (_, Some(_)) => {}
+                    (_, None) => {
+                        return reply.succeeded("the session").map(|()| Some(Hangup::Closed));
+                    }
+                }
+            }
         }
-        cx.progress();
-        if reply.is_event() {
-            return self.script.handle_event(reply.event()?, cx).map(|()| None);
-        }
-        let (xid, awaited) = (reply.xid, self.pending.xid(0));
-        let asked = self.pending.closing || !self.pending.steps.is_empty();
-        check!(asked, "reply {xid} came that nothing had asked for");
-        check!(xid == awaited, "reply {xid} came where {awaited} was due");
-        if let Some(error) = reply.passing_error() {
-            return Ok(Some(Hangup::Refused(error)));
-        }
-        let last = self.last_zxid;
-        check!(reply.zxid >= last, "time ran backwards, from zxid {last} to {}", reply.zxid);
-        self.last_zxid = reply.zxid;
-        self.pending.oldest_xid = self.pending.oldest_xid.wrapping_add(1);
-        match self.pending.steps.pop_front() {
-            Some(step) if judged => self.script.handle_reply(step, reply, cx).map(|()| None),
-            Some(_) => Ok(None),
-            None => reply.succeeded("the session").map(|()| Some(Hangup::Closed)),
-        }
+        Ok(None)
     }
 
     fn hang_up(&mut self, hangup: Hangup, cx: &mut Context) -> Result<()> {
         cx.wake_again();
-        let was_established = std::mem::take(&mut self.established);
+        let was_established = self.client.is_connected();
+        let mut unanswered = std::mem::take(&mut self.unanswered);
+        unanswered.extend(self.client.disconnect().flatten());
         let (error, cause) = match hangup {
             _ if cx.phase() == Phase::Closing => return Ok(()),
             Hangup::Closed => {
-                (self.granted, self.pending.closing) = (ConnectResponse::default(), false);
+                (self.client.session, self.is_closing) = Default::default();
                 self.script.handle_close(cx);
                 return Ok(());
             }
             Hangup::Expired => {
-                self.granted = ConnectResponse::default();
                 cx.meter.error("SessionExpired", 1);
                 return Ok(());
             }
@@ -294,11 +266,10 @@ impl<S: Script> Session<S> {
             Hangup::Lost(cause) => (ErrorCode::ConnectionLoss, Some(cause)),
         };
         if was_established {
-            let failed = self.pending.steps.len() + usize::from(self.pending.closing);
+            let failed = unanswered.len() + usize::from(self.is_closing);
             cx.meter.error(&format!("{error:?}"), failed as u64);
             self.reconnecting = true;
-            self.script.handle_disconnect(self.pending.steps.make_contiguous(), cx)?;
-            self.pending.steps.clear();
+            self.script.handle_disconnect(&unanswered, cx)?;
         } else if let Some(cause) = cause {
             self.handle_failed_attempt(&cause, cx)?;
         }
@@ -340,9 +311,15 @@ impl<S: Script> Driver for Session<S> {
         }
         Ok(match cx.phase() {
             Phase::Closing if self.socket.is_none() => Activity::Closed,
-            Phase::Preparing if self.socket.is_some() && !self.established => Activity::Preparing,
-            Phase::Preparing if self.attempts > 0 && !self.established => Activity::Preparing,
-            _ => self.script.activity(self.pending.steps.len()),
+            Phase::Preparing if self.socket.is_some() && !self.client.is_connected() => {
+                Activity::Preparing
+            }
+            Phase::Preparing if self.attempts > 0 && !self.client.is_connected() => {
+                Activity::Preparing
+            }
+            _ => {
+                self.script.activity(self.client.in_flight().saturating_sub(self.is_closing.into()))
+            }
         })
     }
 }

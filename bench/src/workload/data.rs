@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use ringkeeper_protocol::{OpCode, Request};
 
-use crate::client::{Call, Outbox, Reply, Script};
+use crate::client::{Outbox, Reply, Script};
 use crate::engine::{Activity, Context};
 use crate::failure::check;
 use crate::spec::{Spec, Workload};
@@ -96,17 +97,17 @@ impl Script for Data {
         {
             self.write_credit += self.write_percent;
             if self.write_credit < 100 {
-                out.send(Step { started, write: None }, Call::GetData { path, watch: false });
+                out.send(
+                    Step { started, write: None },
+                    Request::read(OpCode::GetData, path, false),
+                );
                 continue;
             }
             self.write_credit -= 100;
             self.writes_sent += 1;
             let stamp = self.writes_sent.to_le_bytes();
             put_stamp(&mut self.value, stamp);
-            out.send(
-                Step { started, write: Some(stamp) },
-                Call::SetData { path, data: &self.value },
-            );
+            out.send(Step { started, write: Some(stamp) }, Request::set_data(path, &self.value));
         }
     }
 

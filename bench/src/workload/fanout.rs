@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::Result;
-use ringkeeper_protocol::{EventType, WatchEvent};
+use ringkeeper_protocol::{EventType, OpCode, Request, WatchEvent};
 
-use crate::client::{Call, Outbox, Reply, Script};
+use crate::client::{Outbox, Reply, Script};
 use crate::engine::{Activity, Context};
 use crate::failure::check;
 use crate::spec::Spec;
@@ -70,7 +70,7 @@ impl Script for Writer {
             let Some(started) = cx.admit() else { return };
             (round.started, round.spoiled) = (Some(started), false);
         }
-        out.send((), Call::SetData { path: &self.path, data: &self.value });
+        out.send((), Request::set_data(&self.path, &self.value));
     }
 
     fn handle_reply(&mut self, (): (), reply: Reply, _: &mut Context) -> Result<()> {
@@ -115,7 +115,7 @@ impl Script for Watcher {
 
     fn poll(&mut self, out: &mut Outbox<()>, _: &mut Context) {
         if !self.armed && out.in_flight() == 0 && self.round.lock().unwrap().started.is_none() {
-            out.send((), Call::GetData { path: &self.path, watch: true });
+            out.send((), Request::read(OpCode::GetData, &self.path, true));
         }
     }
 

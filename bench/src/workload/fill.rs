@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use ringkeeper_protocol::{CreateMode, ErrorCode};
+use ringkeeper_protocol::{CreateMode, ErrorCode, Request};
 
 use super::ChildPaths;
-use crate::client::{Call, Outbox, Reply, Script};
+use crate::client::{Outbox, Reply, Script};
 use crate::engine::{Activity, Context};
 use crate::failure::check;
 use crate::spec::{Spec, Workload};
@@ -54,7 +54,7 @@ impl Script for Fill {
             && let Some(started) = if self.times_close() { Some(cx.now()) } else { cx.admit() }
         {
             let path = self.paths.get(self.created + out.in_flight());
-            out.send(started, Call::Create { path, data: &self.value, mode: self.mode });
+            out.send(started, Request::create(path, &self.value, self.mode));
         }
         if self.times_close() && self.created == self.total {
             self.close_started = cx.admit().inspect(|_| out.close_session());

@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use ringkeeper_protocol::{OpCode, Request};
 
-use crate::client::{Call, Outbox, Reply, Script};
+use crate::client::{Outbox, Reply, Script};
 use crate::engine::{Activity, Context};
 use crate::failure::check;
 use crate::spec::Spec;
@@ -30,7 +31,7 @@ impl Script for List {
         while out.in_flight() < self.depth
             && let Some(started) = cx.admit()
         {
-            out.send(started, Call::GetChildren { path: &self.parent });
+            out.send(started, Request::read(OpCode::GetChildren, &self.parent, false));
         }
     }
 

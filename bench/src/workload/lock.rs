@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ringkeeper_protocol::{CreateMode, ErrorCode, EventType, WatchEvent};
+use ringkeeper_protocol::{CreateMode, ErrorCode, EventType, OpCode, Request, WatchEvent};
 
 use super::ledger::Ledger;
 use super::number_in;
-use crate::client::{Call, Outbox, Reply, Script};
+use crate::client::{Outbox, Reply, Script};
 use crate::engine::{Activity, Context};
 use crate::failure::{check, violation};
 use crate::spec::{Spec, Workload};
@@ -124,7 +124,7 @@ impl Script for Lock {
 
     fn poll(&mut self, out: &mut Outbox<Step>, cx: &mut Context) {
         for path in self.orphans.drain(..) {
-            out.send(Step::DeleteOrphan, Call::Delete { path: &path });
+            out.send(Step::DeleteOrphan, Request::delete(&path));
         }
         let step = match self.state {
             State::Idle => {
@@ -143,15 +143,11 @@ impl Script for Lock {
             State::Sent | State::Waiting => return,
         };
         let call = match step {
-            Step::Create => Call::Create {
-                path: &self.prefix,
-                data: b"",
-                mode: CreateMode::EphemeralSequential,
-            },
-            Step::List => Call::GetChildren { path: &self.parent },
+            Step::Create => Request::create(&self.prefix, b"", CreateMode::EphemeralSequential),
+            Step::List => Request::read(OpCode::GetChildren, &self.parent, false),
             // Unlike exists, getData leaves no watch on a node that has gone already.
-            Step::Watch => Call::GetData { path: &self.predecessor, watch: true },
-            Step::Release | Step::DeleteOrphan => Call::Delete { path: &self.node },
+            Step::Watch => Request::read(OpCode::GetData, &self.predecessor, true),
+            Step::Release | Step::DeleteOrphan => Request::delete(&self.node),
         };
         out.send(step, call);
         self.state = State::Sent;

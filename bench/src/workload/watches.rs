@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use ringkeeper_protocol::{CreateMode, ErrorCode, EventType, WatchEvent};
+use ringkeeper_protocol::{CreateMode, ErrorCode, EventType, OpCode, Request, WatchEvent};
 
 use super::ChildPaths;
-use crate::client::{Call, Outbox, Reply, Script};
+use crate::client::{Outbox, Reply, Script};
 use crate::engine::{Activity, Context};
 use crate::failure::check;
 use crate::spec::Spec;
@@ -39,14 +39,14 @@ impl Script for Watches {
     fn poll(&mut self, out: &mut Outbox<Step>, cx: &mut Context) {
         while out.in_flight() < self.depth.min(self.total - self.watched) {
             let path = self.paths.get(self.watched + out.in_flight());
-            out.send(Step::Watch, Call::Exists { path, watch: true });
+            out.send(Step::Watch, Request::read(OpCode::Exists, path, true));
         }
         while out.in_flight() < self.depth.min(self.total - self.created)
             && let Some(started) = cx.admit()
         {
             let path = self.paths.get(self.created + out.in_flight());
             let mode = CreateMode::Persistent;
-            out.send(Step::Create { started }, Call::Create { path, data: b"", mode });
+            out.send(Step::Create { started }, Request::create(path, b"", mode));
         }
     }
 

@@ -44,7 +44,7 @@ pub struct Config {
     pub listen_backlog: i32,
     pub cores: usize,
     /// How many connections the first core takes before the others get any.
-    pub leader_core_clients: usize,
+    pub first_core_clients: usize,
     pub tick_ms: u64,
     /// 0 is unlimited, in both.
     pub max_connections_per_address: usize,
@@ -83,6 +83,16 @@ pub struct StorageRules {
     pub catch_up_bytes: usize,
     /// A flush that takes longer is logged.
     pub slow_flush: Duration,
+    pub backend: IoBackend,
+}
+
+/// What writes the log and the snapshots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IoBackend {
+    /// io_uring where the host allows it.
+    Auto,
+    IoUring,
+    Threads,
 }
 
 #[derive(Clone, Debug)]
@@ -150,7 +160,7 @@ impl Config {
             listen_backlog: given.number("clientPortListenBacklog", -1..=i32::MAX)?.unwrap_or(-1),
             cores: cores.unwrap_or(default_cores.min(MAX_CORES)),
             // Whoever asks for a number of cores expects to see them all used.
-            leader_core_clients: given
+            first_core_clients: given
                 .count("firstCoreClients", 0)?
                 .unwrap_or(cores.map_or(32, |_| 0)),
             tick_ms,
@@ -325,7 +335,14 @@ fn read_storage_rules(given: &mut Properties) -> Result<StorageRules, ConfigErro
     let retained = given.count("autopurge.snapRetainCount", 0)?.unwrap_or(0).max(3);
     let is_purging = given.count("autopurge.purgeInterval", 0)? != Some(0);
     let log_kib = given.number("snapSizeLimitInKb", i64::MIN..=1 << 50)?.unwrap_or(4 << 20);
+    let backend = given.take("ioBackend").map(|it| match &*it.value.to_ascii_lowercase() {
+        "auto" | "" => Ok(IoBackend::Auto),
+        "io_uring" => Ok(IoBackend::IoUring),
+        "threads" => Ok(IoBackend::Threads),
+        other => Err(it.error(format!("{other:?} is not auto, io_uring or threads"))),
+    });
     Ok(StorageRules {
+        backend: backend.unwrap_or(Ok(IoBackend::Auto))?,
         snapshot_changes: given.count("snapCount", 1)?.unwrap_or(100_000) as u64,
         // ZooKeeper switches this limit off with any value below 1.
         snapshot_log_bytes: if log_kib < 1 { u64::MAX } else { (log_kib as u64) << 10 },

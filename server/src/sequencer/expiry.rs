@@ -28,6 +28,7 @@ struct Timer {
     queued_for: Moment,
 }
 
+/// A leader's timer for every session.
 pub(super) struct Expiry {
     timers: HashMap<SessionId, Timer>,
     queue: BTreeSet<(Moment, SessionId)>,
@@ -127,7 +128,7 @@ impl Expiry {
                 tracing::info!(
                     "expiring session {id}: nothing was heard from it for {timeout_ms} ms"
                 );
-                sessions.push((id.0, session.generation));
+                sessions.push((id, session.generation));
                 path_bytes += state.tree().ephemeral_totals(id).1;
             }
         }
@@ -156,7 +157,8 @@ mod tests {
             let (index, batch) = (state.applied().index + 1, batch.take());
             state.replay(&Entry { index, term: 1, changes_voters: false, stamp, batch }).unwrap();
         };
-        let origin = Origin { member: MemberId(1), process: ProcessId(1), shard: 0, number: 0 };
+        let origin =
+            Origin { member: MemberId(1), process: ProcessId(1), shard: ShardId(0), number: 0 };
         let (mut batch, connection) = (Batch::new(origin, Switches::default()), ConnectionId(1));
         let (password, timeout_ms) = ([number; 32], 10);
         let (session, last_zxid_seen, nonce) = Default::default();
@@ -164,7 +166,7 @@ mod tests {
             vec![Handshake { connection, session, password, timeout_ms, last_zxid_seen, nonce }];
         apply(state, &mut batch);
 
-        let session = state.sessions().sorted().last().unwrap().0.0;
+        let session = state.sessions().sorted().last().unwrap().0;
         let identity = Identity::anonymous([127, 0, 0, 1].into());
         batch.callers.push(Caller { connection, session, generation: 0, identity });
         let (path, acl, mut frame) = (Some(path.into()), Some(vec![Acl::open()]), Vec::new());

@@ -7,10 +7,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use ringkeeper_storage::changes::ChangeList;
+use ringkeeper_storage::command::ShardId;
 use ringkeeper_storage::membership::MemberId;
 
-use super::Sequencer;
-use super::peer_message::PeerMessage;
 use crate::messages::Proposal;
 use crate::time::{Moment, millis};
 
@@ -21,8 +20,9 @@ const MAX_DOUBLINGS: u32 = 3;
 const GAP_PATIENCE: Duration = millis(50);
 
 /// A shard, and its number for a batch.
-type Key = (u16, u64);
+type Key = (ShardId, u64);
 
+/// The batches that have not been applied, and how far they have been sent.
 #[derive(Default)]
 pub(super) struct Forwarding {
     /// Each with the moment at which its shard handed it over.
@@ -69,32 +69,24 @@ impl Forwarding {
         self.route.take_if(|(leader, _)| *leader == member);
     }
 
-    pub fn clear(&mut self) {
-        *self = Forwarding::default();
-    }
-}
-
-impl Sequencer {
-    pub(super) fn forward(&mut self, now: Moment) {
-        let leader = self.consensus.leader().filter(|&id| id == self.me || self.is_joined(id));
-        let Some(leader) = leader else { return };
-        let (term, forwarding) = (self.consensus.term(), &mut self.forwarding);
-        let is_new_route = forwarding.route.replace((leader, term)) != Some((leader, term));
+    /// The batches to send now to `leader`, which leads in `term` and may be this server.
+    pub fn take_due(
+        &mut self,
+        leader: MemberId,
+        term: u64,
+        is_local: bool,
+        now: Moment,
+    ) -> impl Iterator<Item = Proposal> {
+        let is_new_route = self.route.replace((leader, term)) != Some((leader, term));
         // A leader loses none of its own proposals within its term.
-        let is_overdue = now >= forwarding.resend_at && (leader != self.me || forwarding.has_gap);
-        if is_new_route || is_overdue || forwarding.sent == 0 {
-            let is_timeout = !is_new_route && forwarding.sent != 0 && !forwarding.has_gap;
-            forwarding.timeouts =
-                if is_timeout { MAX_DOUBLINGS.min(forwarding.timeouts + 1) } else { 0 };
-            forwarding.resend_at = now + FIRST_TIMEOUT * (1 << forwarding.timeouts);
-            (forwarding.sent, forwarding.has_gap) = (0, false);
+        let is_overdue = now >= self.resend_at && (!is_local || self.has_gap);
+        if is_new_route || is_overdue || self.sent == 0 {
+            let is_timeout = !is_new_route && self.sent != 0 && !self.has_gap;
+            self.timeouts = if is_timeout { MAX_DOUBLINGS.min(self.timeouts + 1) } else { 0 };
+            self.resend_at = now + FIRST_TIMEOUT * (1 << self.timeouts);
+            (self.sent, self.has_gap) = (0, false);
         }
-        for (_, proposal, _) in forwarding.unanswered.range(forwarding.sent..).cloned() {
-            match &mut self.leadership {
-                Some(leadership) => leadership.enqueue(proposal, now),
-                None => self.consensus.send(leader, PeerMessage::Forward { term, proposal }),
-            }
-        }
-        forwarding.sent = forwarding.unanswered.len();
+        let sent = std::mem::replace(&mut self.sent, self.unanswered.len());
+        self.unanswered.range(sent..).map(|(_, proposal, _)| proposal.clone())
     }
 }

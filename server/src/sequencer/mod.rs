@@ -1,67 +1,60 @@
-//! The leader core's logic: it orders writes through Raft, applies them, and feeds every shard.
+//! The first core's logic: it orders writes through the cluster, applies them, and feeds the shards.
 //!
-//! A sequencer does no I/O. Its driver gives it input through the `handle_*` methods, calls
-//! [`Sequencer::poll`] after any input and at its [`Sequencer::deadline`], then carries out each
-//! [`Effect`] and publishes each [`Feed`], in order.
+//! A sequencer does no I/O. Each turn its core gives it input through the `handle_*` methods, then
+//! calls [`Sequencer::order`] and [`Sequencer::apply`], and after each carries out every [`Effect`].
+//! So the disk works on the next group while the last one is applied.
 
-mod addresses;
-pub mod admission;
-mod admitting;
-mod audit;
-mod consensus;
-mod elections;
-mod entries;
+pub mod audit_log;
+mod checkpoints;
 mod expiry;
 mod forwarding;
-mod founding;
-mod housekeeping;
-mod joining;
-mod leading;
+mod headroom;
+mod health;
 mod lease;
-pub mod measures;
-pub mod peer_message;
-mod readiness;
+mod liveness;
+mod meter;
+mod proposer;
+mod publisher;
 mod reaper;
-mod reconfig;
 mod shard_lag;
-pub mod status;
-pub mod trail;
-mod transfer;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
+use std::time::Duration;
 
+use bytes::Bytes;
 use fastrand::Rng;
-use raft::eraftpb::{Message, MessageType};
-use ringkeeper_storage::State;
-use ringkeeper_storage::command::ProcessId;
-use ringkeeper_storage::log::{GroupWrite, LogWriter};
-use ringkeeper_storage::membership::{ClusterId, Endpoint, Enrolment, MemberId};
-use ringkeeper_storage::recovery::Recovered;
-use ringkeeper_storage::state::{ApplyError, Position};
+use ringkeeper_storage::command::{ArchivedBatch, Entry, ProcessId};
+use ringkeeper_storage::log::GroupWrite;
+use ringkeeper_storage::membership::{ClusterId, Endpoint, MemberId};
+use ringkeeper_storage::state::ApplyError;
+use ringkeeper_storage::{State, archive};
 
-pub use housekeeping::{Done, Job};
-
+use crate::cluster::message::PeerMessage;
+use crate::cluster::{Cluster, Divergence, Notice, Opened};
 use crate::config::Config;
+use crate::jobs::{Done, Job};
 use crate::messages::{Feed, ToSequencer};
-use crate::time::Moment;
-use consensus::Consensus;
-use leading::Leadership;
-use peer_message::{Hello, PeerMessage};
+use crate::report::status::{Role, Status};
+use crate::time::{Moment, millis};
+use proposer::Proposer;
 
-/// Apply stops while this many change lists wait for a shard that lags, or for the audit log.
-const MAX_UNPUBLISHED: usize = 64;
-/// One poll applies about this much, so that ticks and reads get their turn.
-const APPLY_BYTES_PER_POLL: usize = 512 << 10;
+/// One turn applies about this much, so that ticks and reads get theirs.
+const APPLY_BYTES_PER_TURN: usize = 512 << 10;
 /// Past either of these, new entries are turned away until the disk or the shards catch up.
 const MAX_UNFLUSHED_BYTES: usize = 128 << 20;
 const MAX_UNAPPLIED_ENTRIES: u64 = 4096;
+/// When no entry has been applied for this long, sessions' timers stand still.
+const TIMERS_STALL: Duration = millis(250);
+/// A member is not ready while a write has waited this long.
+const READINESS_STALL: Duration = millis(2000);
 
+/// What the sequencer needs its core to do.
 pub enum Effect {
     /// Write and flush, then call [`Sequencer::handle_flushed`].
     Write(GroupWrite),
     /// Run off the core, then call [`Sequencer::handle_done`].
     Run(Job),
-    /// Append to the audit log and flush, then call [`Sequencer::handle_done`].
+    /// Append to the audit log and flush, then call [`Sequencer::handle_audited`].
     Audit(String),
     /// Deliver in order, or else report the link as down.
     Send(MemberId, PeerMessage),
@@ -74,107 +67,48 @@ pub enum Effect {
 pub enum Fatal {
     #[error("cannot apply log entry {index}: {source}")]
     Apply { index: u64, source: ApplyError },
-    #[error(
-        "this member's state after entry {index} differs from the cluster's, so it has stopped \
-         serving; move its ringkeeper directories aside, keep them for a bug report, and start it \
-         again to copy from the others"
-    )]
-    Diverged { index: u64 },
-    #[error(
-        "this member holds committed entries, up to {index}, that the leader, server {leader}, \
-         lacks: the others went on from older data. This directory may be the only copy of those \
-         writes, so keep it; rkcli log lists them. To go on with the others' history, move its \
-         ringkeeper directories aside and start it again. To go on with this one, stop all \
-         members and run ringkeeper --seed-new-cluster here"
-    )]
-    Forked { leader: MemberId, index: u64 },
+    #[error(transparent)]
+    Diverged(#[from] Divergence),
 }
 
-/// A data directory that has been read, and is open for writing.
-pub struct Opened {
-    pub found: Recovered,
-    pub log: LogWriter,
-    /// False if it once held data that was lost to damage.
-    pub may_found: bool,
-}
-
+/// Holds the one writable state, and the parts that feed it and follow it.
 pub struct Sequencer {
     config: Config,
-    me: MemberId,
     process: ProcessId,
-    rng: Rng,
-    enrolment: Enrolment,
     state: State,
-    consensus: Consensus,
-    leadership: Option<Leadership>,
-    /// The members that have a link, each with its hello once that has come.
-    peers: BTreeMap<MemberId, Option<Hello>>,
-    addresses: addresses::AddressBook,
-    joining: joining::Joining,
-    admission: admission::Admission,
-    elections: elections::Elections,
+    cluster: Cluster,
     forwarding: forwarding::Forwarding,
-    lease: lease::Lease,
-    incoming: Option<transfer::Incoming>,
-    housekeeping: housekeeping::Housekeeping,
-    audits: audit::Audits,
-    trail: trail::Trail,
-    measures: Box<measures::Measures>,
+    /// Only on a leader.
+    proposer: Option<Proposer>,
+    liveness: liveness::Liveness,
+    checkpoints: checkpoints::Checkpoints,
+    publisher: publisher::Publisher,
+    meter: meter::Meter,
     effects: VecDeque<Effect>,
-    feed: VecDeque<Feed>,
     /// When an entry was last applied, or there was last none to wait for.
     progressed_at: Moment,
-    has_put_off_apply: bool,
-    /// Found in a peer's message. No later one is heeded.
-    fatal: Option<Fatal>,
 }
 
 impl Sequencer {
-    pub fn new(
-        config: &Config,
-        opened: Opened,
-        process: ProcessId,
-        mut rng: Rng,
-        now: Moment,
-    ) -> Self {
-        let Opened {
-            found: Recovered { summary, roster, state, tail, backlog, .. },
-            log,
-            may_found,
-        } = opened;
-        let me = config.me();
-        let mut sequencer = Sequencer {
-            consensus: Consensus::new(me, summary.vote, state.applied(), tail, log),
-            elections: elections::Elections::new(config, &mut rng, now),
-            addresses: addresses::AddressBook::new(config),
-            joining: joining::Joining::new(may_found, now),
-            admission: admission::Admission::new(me, roster),
-            lease: lease::Lease::new(config, now),
-            housekeeping: housekeeping::Housekeeping::new(backlog, state.applied().index),
-            forwarding: forwarding::Forwarding::default(),
-            audits: audit::Audits::default(),
-            trail: trail::Trail::default(),
-            measures: Box::default(),
+    pub fn new(config: &Config, opened: Opened, process: ProcessId, rng: Rng, now: Moment) -> Self {
+        let Opened { found, log, .. } = &opened;
+        let checkpoints =
+            checkpoints::Checkpoints::new(&config.storage, found.backlog, &found.state, log);
+        let (cluster, state) = Cluster::new(config, opened, rng, now);
+        Sequencer {
             config: config.clone(),
-            enrolment: summary.enrolment,
-            leadership: None,
-            peers: BTreeMap::new(),
-            incoming: None,
-            effects: VecDeque::new(),
-            feed: VecDeque::new(),
-            progressed_at: now,
-            has_put_off_apply: false,
-            fatal: None,
-            me,
             process,
-            rng,
             state,
-        };
-        sequencer.membership_changed();
-        if config.ensemble.is_none() {
-            sequencer.campaign();
+            cluster,
+            forwarding: forwarding::Forwarding::default(),
+            proposer: None,
+            liveness: liveness::Liveness::new(config, process, now),
+            checkpoints,
+            publisher: publisher::Publisher::default(),
+            meter: meter::Meter::default(),
+            effects: VecDeque::new(),
+            progressed_at: now,
         }
-        sequencer
     }
 
     pub fn state(&self) -> &State {
@@ -182,7 +116,7 @@ impl Sequencer {
     }
 
     pub fn cluster(&self) -> Option<ClusterId> {
-        self.enrolment.founding.as_ref().map(|founding| founding.cluster)
+        self.cluster.id()
     }
 
     pub fn handle_shard(&mut self, message: ToSequencer, now: Moment) {
@@ -190,198 +124,352 @@ impl Sequencer {
             ToSequencer::Propose { shard, number, proposal } => {
                 self.forwarding.add((shard, number), proposal, now)
             }
-            ToSequencer::Activity(sessions) => {
-                self.lease.shard_lag.note_activity(&sessions, now);
-                self.note_activity(sessions, now);
-            }
+            ToSequencer::Activity(sessions) => self.liveness.handle_activity(&sessions, now),
             ToSequencer::Heartbeat { shard, heard_through } => {
-                self.lease.shard_lag.note_heartbeat(shard, heard_through)
+                self.liveness.handle_heartbeat(shard, heard_through)
             }
+        }
+    }
+
+    /// A link to `member` is up. It replaces any that there was.
+    pub fn handle_link_up(&mut self, member: MemberId) {
+        self.forwarding.link_changed(member);
+        self.cluster.handle_link_up(member, &self.state);
+    }
+
+    /// `was_reset` means that the other end closed it, as a dying process's kernel does.
+    pub fn handle_link_down(&mut self, member: MemberId, was_reset: bool, now: Moment) {
+        self.forwarding.link_changed(member);
+        self.cluster.handle_link_down(member, was_reset, &self.state, now);
+    }
+
+    /// A member of a cluster will not link to this server: it does not list it, or not here.
+    pub fn handle_kept_out(&mut self, is_unlisted: bool, now: Moment) {
+        self.cluster.handle_kept_out(is_unlisted, now);
+    }
+
+    pub fn handle_peer(&mut self, from: MemberId, message: PeerMessage, now: Moment) {
+        let has_room = self.has_room();
+        match self.cluster.handle_message(from, message, has_room, &mut self.state, now) {
+            Some(PeerMessage::Forward { term, proposal }) => {
+                let proposer = self.proposer.as_mut().filter(|it| it.term == term && it.has_room());
+                // What cannot be applied would stop every member, so it must never reach the log.
+                if let Some(proposer) = proposer
+                    && archive::view::<ArchivedBatch>(&proposal.batch).is_ok()
+                {
+                    proposer.enqueue(proposal, now);
+                }
+            }
+            Some(PeerMessage::Activity { report, sessions }) => {
+                self.liveness.handle_report(from, report, sessions, now)
+            }
+            Some(PeerMessage::Confirmed { report, commit }) => {
+                self.liveness.handle_confirmation(report, commit)
+            }
+            _ => self.follow_cluster(now),
         }
     }
 
     pub fn handle_flushed(&mut self, write: GroupWrite, now: Moment) {
-        let (bytes, persisted) = (write.bytes.len(), self.consensus.persisted());
-        self.consensus.flushed(write);
-        self.measure_flush(bytes, self.consensus.persisted().saturating_sub(persisted), now);
-        self.consensus.note_applied(self.state.applied().index);
-        self.housekeeping.flushed(now);
+        let (consensus, applied) = (&mut self.cluster.consensus, self.state.applied().index);
+        let (bytes, took, before) =
+            (write.bytes.len(), consensus.flush_duration(now), consensus.persisted());
+        consensus.flushed(write);
+        consensus.note_applied(applied);
+        self.checkpoints.note_flushed(now);
+        let entries = consensus.persisted().saturating_sub(before);
+        self.meter.note_flush(bytes, entries, took, self.config.storage.slow_flush);
+        let measures = &mut self.meter.measures;
+        measures.uncommitted_batches.record(self.forwarding.len() as u64);
+        measures.unapplied_entries.record(consensus.last_index().saturating_sub(applied));
+        measures.unpublished_changes.record(self.publisher.len() as u64);
     }
 
-    pub fn handle_peer(&mut self, from: MemberId, message: PeerMessage, now: Moment) {
-        use PeerMessage::*;
-        match message {
-            _ if self.fatal.is_some() => {}
-            Hello(hello) => self.handle_hello(from, *hello),
-            _ if !self.is_joined(from) => {}
-            Marks(marks) => self.handle_marks(from, &marks),
-            AskAdmission => self.handle_admission_request(from),
-            Admitted { disk, at } => self.handle_admitted(from, disk, at),
-            Standing { disk, .. } if disk != self.enrolment.disk => {}
-            Standing { standing, .. } => self.admission.hear_standing(from, *standing),
-            // Until it is admitted, a member must count in no quorum, so it answers nothing.
-            _ if self.enrolment.votes_from.is_none() => {}
-            Raft(_) if self.is_superseded(from) => {}
-            Raft(message) => {
-                message.unpack(from, self.me).into_iter().for_each(|m| self.handle_raft(m))
-            }
-            Forward { term, proposal } => self.handle_forward(term, proposal, now),
-            Activity { report, sessions } => self.handle_report(from, report, sessions, now),
-            Confirmed { report, commit } => self.lease.confirmed(self.process, report, commit),
-            SnapshotChunk { term, transfer, number, bytes } => {
-                self.handle_chunk(from, term, transfer, number, &bytes);
-            }
-            SnapshotProgress { transfer, chunks } => {
-                self.handle_progress(from, transfer, chunks, now)
-            }
-            SnapshotEnd { transfer, succeeded } => {
-                self.end_transfer(from, Some(transfer), succeeded)
-            }
-            Digest { index, digest } => self.audits.heard(from, index, digest),
-        }
-        self.follow_role(now);
+    pub fn handle_audited(&mut self) {
+        self.publisher.note_lines_flushed();
     }
 
-    fn handle_raft(&mut self, message: Message) {
-        use MessageType::*;
-        let last = Position { index: message.index, term: message.log_term };
-        match message.msg_type {
-            MsgRequestVote | MsgRequestPreVote if !self.may_vote_for(last) => {}
-            MsgAppend if !self.takes_entries() => {}
-            // Only after this member's disk was put back to an older copy. Its hello sets that right.
-            MsgHeartbeat if message.commit > self.consensus.last_index() => {}
-            MsgTimeoutNow => self.elections.invitation = Some(message),
-            _ => self.consensus.step(message),
-        }
-    }
-
-    fn takes_entries(&self) -> bool {
-        let ready = self.consensus.committed().min(self.consensus.persisted());
-        self.consensus.log.unflushed_bytes() <= MAX_UNFLUSHED_BYTES
-            && ready.saturating_sub(self.state.applied().index) <= MAX_UNAPPLIED_ENTRIES
-            && !self.housekeeping.is_closing()
-            && self.trail.has_room()
-    }
-
-    /// `wall_ms` is the wall clock, which goes into the entries proposed now.
-    pub fn poll(&mut self, now: Moment, wall_ms: i64) -> Result<(), Fatal> {
-        self.fatal.take().map_or(Ok(()), Err)?;
-        self.excuse_unheard(now);
-        self.tick(now);
-        self.follow_role(now);
-        self.forward(now);
-        self.lead(now, wall_ms);
-        self.drain(now);
-        self.start_write(now);
-        // Return once with the write, so that the disk works while the last group is applied.
-        let has_write = matches!(self.effects.front(), Some(Effect::Write(_)));
-        self.has_put_off_apply = has_write && !self.has_put_off_apply;
-        if !self.has_put_off_apply {
-            self.apply(now, wall_ms)?;
-        }
-        self.effects.extend(self.trail.next_lines(now).map(Effect::Audit));
-        self.accept_invitation();
-        self.follow_role(now);
-        self.drain(now);
-        self.renew_lease(now);
-        self.measure_elections(now);
-        self.keep_house(now);
-        self.start_write(now);
-        while let Some((to, message)) = self.consensus.next_message() {
-            let may_leave = match message {
-                PeerMessage::Hello(_) => self.peers.contains_key(&to),
-                // It may have waited for a flush while this member lost its vote.
-                PeerMessage::Raft(_) => self.is_joined(to) && self.enrolment.votes_from.is_some(),
-                _ => self.is_joined(to),
-            };
-            if may_leave {
-                self.effects.push_back(Effect::Send(to, message));
+    pub fn handle_done(&mut self, done: Done, now: Moment) {
+        let log = self.cluster.consensus.log_mut();
+        match done {
+            Done::Marked => self.checkpoints.note_marked(),
+            Done::Spare { segment, space } => {
+                self.checkpoints.note_spare(segment, space, log, &self.state)
+            }
+            Done::Upkeep { snapshot_bytes, space } => {
+                let took = self.checkpoints.note_upkeep(snapshot_bytes, space, log, now);
+                took.inspect(|&took| self.meter.measures.snapshot_time.record_time(took));
+            }
+            Done::Received { bytes } => {
+                let installed = self.cluster.install(&mut self.state, now).then_some(&self.state);
+                self.checkpoints.note_received(bytes, installed);
+                if let Some(state) = installed {
+                    self.forwarding = forwarding::Forwarding::default();
+                    self.publisher.push_state(state);
+                }
+                self.follow_cluster(now);
             }
         }
-        self.audits.verdict(self.state.membership(), self.me, self.consensus.leader(), now)
     }
 
-    /// When to poll again, even without input.
-    pub fn deadline(&self) -> Moment {
-        if self.next_to_apply().is_some() || self.has_work_to_propose() {
-            return Moment::START;
+    /// Runs the timers, and sends this server's batches on their way into the log. `wall_ms` is
+    /// the wall clock, which goes into the entries proposed now.
+    pub fn order(&mut self, now: Moment, wall_ms: i64) -> Result<(), Fatal> {
+        self.cluster.check_agreement(&self.state, now)?;
+        self.liveness.excuse_unheard(&self.state, now);
+        let has_ticked = self.cluster.tick(&mut self.state, now);
+        self.follow_cluster(now);
+        if has_ticked {
+            self.liveness.tick(&mut self.cluster.consensus, &self.state, now);
         }
-        let leading = self.leadership.as_ref().filter(|_| self.is_established());
-        let leading = leading.map_or(Moment::NEVER, Leadership::deadline);
-        self.elections.deadline().min(self.housekeeping.deadline()).min(leading)
+        if let Some(leader) = self.cluster.reachable_leader() {
+            let (term, is_local) = (self.cluster.consensus.term(), self.proposer.is_some());
+            for proposal in self.forwarding.take_due(leader, term, is_local, now) {
+                match &mut self.proposer {
+                    Some(proposer) => proposer.enqueue(proposal, now),
+                    None => {
+                        self.cluster.consensus.send(leader, PeerMessage::Forward { term, proposal })
+                    }
+                }
+            }
+        }
+        self.propose(now, wall_ms);
+        self.cluster.drain(&self.state, now);
+        self.follow_cluster(now);
+        Ok(())
     }
 
-    pub fn next_effect(&mut self) -> Option<Effect> {
-        self.effects.pop_front()
+    fn propose(&mut self, now: Moment, wall_ms: i64) {
+        let may_propose = self.may_propose();
+        let Sequencer { state, cluster, liveness, .. } = self;
+        let Some((proposer, expiry)) = self.proposer.as_mut().zip(liveness.expiry.as_mut()) else {
+            return;
+        };
+        let (applied, last) = (state.applied().index, cluster.consensus.last_index());
+        let is_stalled = applied < last && now - self.progressed_at > TIMERS_STALL;
+        let is_committing = may_propose && cluster.is_established(state) && !is_stalled;
+        expiry.advance(now, is_committing);
+        if may_propose {
+            proposer.propose_batches(cluster, state, now, wall_ms);
+            cluster.propose_own(state, wall_ms);
+        }
+        // After the batches, so that a resume which has reached this server comes before an expiry.
+        let may_delete = is_committing && proposer.is_empty();
+        let expired = may_delete.then(|| expiry.take_expired(state, proposer.term, now)).flatten();
+        for directive in expired.into_iter().chain(proposer.reap(may_delete, state, now, wall_ms)) {
+            cluster.consensus.propose(directive, Bytes::new(), wall_ms);
+        }
+        if cluster.consensus.last_index() != last {
+            cluster.consensus.broadcast();
+            if applied == last {
+                self.progressed_at = now;
+            }
+        }
     }
 
-    pub fn has_feed(&self) -> bool {
-        self.feed.front().is_some_and(|next| !self.trail.holds_back(next))
-    }
-
-    /// Take one only when every shard has room for it.
-    pub fn next_feed(&mut self) -> Option<Feed> {
-        let next = self.feed.pop_front_if(|next| !self.trail.holds_back(next));
-        next.inspect(|feed| self.trail.note_published(feed))
-    }
-
-    fn drain(&mut self, now: Moment) {
-        let wanted = self.consensus.drain();
-        assert!(!wanted.has_restored, "only a finished transfer restores a snapshot");
-        self.act_on(wanted, now);
-    }
-
-    fn act_on(&mut self, wanted: consensus::Wanted, now: Moment) {
-        wanted.snapshots_for.into_iter().for_each(|member| self.begin_transfer(member, now));
-        wanted.confirmations.iter().for_each(|confirmation| self.quorum_confirmed(confirmation));
-    }
-
-    fn next_to_apply(&self) -> Option<&ringkeeper_storage::command::Entry> {
-        let next = self.consensus.applicable(self.state.applied().index + 1);
-        next.filter(|_| self.feed.len() < MAX_UNPUBLISHED)
-    }
-
-    fn apply(&mut self, now: Moment, wall_ms: i64) -> Result<(), Fatal> {
+    /// Applies committed entries, and does what follows from them.
+    pub fn apply(&mut self, now: Moment, wall_ms: i64) -> Result<(), Fatal> {
         let mut bytes = 0;
-        while bytes < APPLY_BYTES_PER_POLL
+        while bytes < APPLY_BYTES_PER_TURN
             && let Some(entry) = self.next_to_apply().cloned()
         {
             bytes += entry.size();
-            let index = entry.index;
-            let list = self.state.apply(&entry, Some(self.process));
-            let list = list.map_err(|source| Fatal::Apply { index, source })?;
-            self.consensus.note_applied(index);
-            if entry.changes_voters {
-                self.membership_changed();
-            }
-            let transactions = list.transactions();
-            self.housekeeping.applied(transactions);
-            self.measures.transactions += transactions;
-            if let Some(took) = self.forwarding.applied(&list, now) {
-                self.measures.commit_time.record_time(took);
-            }
-            self.audit(&list, now);
-            self.measure_quota(&list, now);
-            self.lease.shard_lag.follow(&list, now);
-            if let Some(leadership) = &mut self.leadership {
-                leadership.expiry.follow(&list, &self.state, now);
-            }
-            if !list.changes.is_empty() || list.origin.is_some() {
-                if self.config.audit_log.is_some() {
-                    self.trail.record(&list, entry.batch.is_empty(), wall_ms);
-                }
-                self.feed.push_back(Feed::Changes(list));
-            }
+            self.apply_entry(&entry, now, wall_ms)?;
         }
-        if bytes != 0 || self.state.applied().index == self.consensus.last_index() {
+        if bytes != 0 || self.state.applied().index == self.cluster.consensus.last_index() {
             self.progressed_at = now;
+        }
+        self.cluster.drain(&self.state, now);
+        self.follow_cluster(now);
+        let mut kept_bytes = 0;
+        if self.config.ensemble.is_some() {
+            let (fitness, consensus) = (self.health(now).fitness(), &self.cluster.consensus);
+            self.meter.note_leader(consensus.leader(), consensus.term(), now);
+            let service = self.liveness.lease.renew(self.state.applied().index, fitness, now);
+            service.into_iter().for_each(|service| self.publisher.push_service(service));
+            kept_bytes = self.config.storage.catch_up_bytes;
+        }
+        self.cluster.compact(kept_bytes);
+        self.checkpoints.poll(&mut self.cluster, &self.state, now);
+        // Before anything that was just applied is published.
+        Ok(self.cluster.check_agreement(&self.state, now)?)
+    }
+
+    fn next_to_apply(&self) -> Option<&Entry> {
+        let next = self.cluster.consensus.applicable(self.state.applied().index + 1);
+        next.filter(|_| self.publisher.has_room_for_changes())
+    }
+
+    fn apply_entry(&mut self, entry: &Entry, now: Moment, wall_ms: i64) -> Result<(), Fatal> {
+        let list = self.state.apply(entry, Some(self.process));
+        let list = list.map_err(|source| Fatal::Apply { index: entry.index, source })?;
+        self.cluster.note_applied(&self.state, list.compares_digests, now);
+        if entry.changes_voters {
+            self.cluster.adopt_membership(&self.state);
+        }
+        let transactions = list.transactions();
+        self.checkpoints.note_applied(transactions);
+        self.meter.measures.transactions += transactions;
+        self.liveness.note_applied(&list, &self.state, now);
+        if list.origin.is_some() {
+            self.meter.note_own_batch(&list, now);
+            let took = self.forwarding.applied(&list, now);
+            took.inspect(|&took| self.meter.measures.commit_time.record_time(took));
+        }
+        if !list.changes.is_empty() || list.origin.is_some() {
+            let audit = self.config.audit_log.as_ref().map(|_| (wall_ms, entry.batch.is_empty()));
+            self.publisher.push_changes(list, audit);
         }
         Ok(())
     }
 
-    fn membership_changed(&mut self) {
-        self.consensus.adopt(self.state.membership());
-        self.update_addresses();
-        self.greet_all();
+    /// Must follow any call by which the cluster can change this member's role, or leave a notice.
+    fn follow_cluster(&mut self, now: Moment) {
+        let term = self.cluster.led_term();
+        if term != self.proposer.as_ref().map(|proposer| proposer.term) {
+            self.proposer = term.map(|term| Proposer::new(term, &self.config, &self.state, now));
+            self.liveness.change_role(term.is_some(), &self.state, now);
+        }
+        while let Some(notice) = self.cluster.next_notice() {
+            match notice {
+                Notice::Joined => self.publisher.push_state(&self.state),
+                Notice::Dial(members) => self.effects.push_back(Effect::Dial(members)),
+                Notice::Save(state) => {
+                    self.effects.push_back(Effect::Run(Job::SaveReceived(state)))
+                }
+                Notice::Confirmed { round, commit } => {
+                    self.liveness.handle_quorum(round, commit, &mut self.cluster.consensus)
+                }
+            }
+        }
+    }
+
+    /// Whether the log takes more entries, from this server or from a leader.
+    fn has_room(&self) -> bool {
+        let consensus = &self.cluster.consensus;
+        let ready = consensus.committed().min(consensus.persisted());
+        consensus.log().unflushed_bytes() <= MAX_UNFLUSHED_BYTES
+            && ready.saturating_sub(self.state.applied().index) <= MAX_UNAPPLIED_ENTRIES
+            && !self.checkpoints.is_closing()
+            && self.publisher.has_room_for_lines()
+    }
+
+    fn may_propose(&self) -> bool {
+        !self.cluster.consensus.is_handing_over() && self.has_room()
+    }
+
+    /// The log's write comes first, since everything else waits for it.
+    pub fn next_effect(&mut self, now: Moment) -> Option<Effect> {
+        (self.checkpoints.next_write(&mut self.cluster.consensus, now).map(Effect::Write))
+            .or_else(|| self.cluster.next_message().map(|(to, message)| Effect::Send(to, message)))
+            .or_else(|| self.publisher.next_lines(now).map(Effect::Audit))
+            .or_else(|| self.effects.pop_front())
+            .or_else(|| self.checkpoints.next_job().map(Effect::Run))
+    }
+
+    pub fn has_feed(&self) -> bool {
+        self.publisher.has_feed()
+    }
+
+    /// Take one only when every shard has room for it.
+    pub fn next_feed(&mut self) -> Option<Feed> {
+        self.publisher.next_feed()
+    }
+
+    /// For [`Shard::renew_lease`](crate::shard::Shard::renew_lease).
+    pub fn lease(&self) -> Moment {
+        self.liveness.lease.renewed_at(self.proposer.is_some())
+    }
+
+    /// When the next turn is due, even without input.
+    pub fn deadline(&self) -> Moment {
+        let has_work = |it: &Proposer| it.has_batch() || self.cluster.must_leave_joint(&self.state);
+        if self.next_to_apply().is_some()
+            || (self.proposer.as_ref().is_some_and(has_work) && self.may_propose())
+        {
+            return Moment::START;
+        }
+        let leading = self.proposer.as_ref().zip(self.liveness.expiry.as_ref());
+        let leading = leading.filter(|_| self.cluster.is_established(&self.state));
+        let leading =
+            leading.map_or(Moment::NEVER, |(it, expiry)| it.deadline().min(expiry.deadline()));
+        self.checkpoints
+            .deadline(self.cluster.consensus.log())
+            .min(self.cluster.deadline())
+            .min(leading)
+    }
+
+    /// Hands leadership over, if there is anyone to take it. Go on until [`Self::is_stopped`].
+    pub fn begin_stop(&mut self, now: Moment) {
+        self.cluster.begin_stop(&self.state, now);
+    }
+
+    /// Whether the process may now end.
+    pub fn is_stopped(&self) -> bool {
+        self.checkpoints.is_closed(self.cluster.consensus.log())
+            && self.publisher.has_flushed_all_lines()
+    }
+
+    fn health(&self, now: Moment) -> health::Health<'_> {
+        let Sequencer { config, state, cluster, liveness, .. } = self;
+        health::Health { config, state, cluster, lease: &liveness.lease, now }
+    }
+
+    /// `None` while the server cannot serve.
+    pub fn role(&self, now: Moment) -> Option<Role> {
+        self.health(now).role()
+    }
+
+    /// Whether all that this server lacks is a place in the membership.
+    pub fn awaits_roll(&self, now: Moment) -> bool {
+        self.health(now).awaits_roll()
+    }
+
+    /// Why a write sent to this server would not be committed now.
+    fn why_not_ready(&self, now: Moment) -> Option<&'static str> {
+        let consensus = &self.cluster.consensus;
+        let unapplied_since =
+            (self.state.applied().index < consensus.last_index()).then_some(self.progressed_at);
+        let waiting_since = self.forwarding.oldest().into_iter().chain(unapplied_since).min();
+        Some(match self.role(now) {
+            _ if self.cluster.is_stopping() => "it is stopping",
+            None | Some(Role::ReadOnly) => self.health(now).why_not_serving(),
+            _ if consensus.flush_duration(now) > READINESS_STALL => "its disk has stalled",
+            _ if self.publisher.flush_duration(now) > READINESS_STALL => {
+                "its audit log's disk has stalled"
+            }
+            _ if now - waiting_since? > READINESS_STALL => {
+                "writes have waited over 2 s for a quorum to flush them"
+            }
+            _ => return None,
+        })
+    }
+
+    pub fn status(&self, lists_sessions: bool, now: Moment) -> Status {
+        let (health, tree, consensus) =
+            (self.health(now), self.state.tree(), &self.cluster.consensus);
+        let owners = tree.owners().take_while(|_| lists_sessions);
+        let expiry = self.liveness.expiry.as_ref().filter(|_| lists_sessions);
+        let proposer = self.proposer.as_ref().filter(|_| self.config.ensemble.is_some());
+        let lag_of = |id| consensus.matched(id).map(|it| consensus.committed().saturating_sub(it));
+        Status {
+            role: health.role(),
+            why_not_ready: self.why_not_ready(now),
+            awaits_roll: health.awaits_roll(),
+            disagreement: health.disagreement(),
+            zxid: self.state.zxid(),
+            totals: tree.totals(),
+            session_count: self.state.sessions().count(),
+            tree_digest: self.state.tree_digest(),
+            digest_history: self.cluster.digest_history(),
+            membership: self.state.membership().clone(),
+            leader: consensus.leader(),
+            term: consensus.term(),
+            leading: proposer.map(|proposer| health.leading(proposer)),
+            links: self.cluster.joined().map(|id| (id, lag_of(id))).collect(),
+            measures: self.meter.measures.clone(),
+            expiries: expiry.map(|expiry| expiry.schedule()).unwrap_or_default(),
+            ephemerals: owners.map(|id| (id, tree.ephemerals_of(id).cloned().collect())).collect(),
+        }
     }
 }

@@ -51,13 +51,13 @@ impl Reaper {
             && bytes < MAX_PATH_BYTES_PER_STEP
             && let Some(node) = candidates.next()
         {
-            last = Some(node.path.clone());
+            last = Some(node.path().clone());
             if self.is_due(node, wall_ms) {
-                bytes += node.path.len();
+                bytes += node.path().len();
                 victims.push(Reap {
-                    path: node.path.to_string(),
-                    mzxid: node.mzxid.0,
-                    pzxid: node.counters().pzxid.0,
+                    path: node.path().to_string(),
+                    mzxid: node.mzxid(),
+                    pzxid: node.counters().pzxid,
                 });
             }
         }
@@ -73,7 +73,7 @@ impl Reaper {
     }
 
     fn is_due(&self, node: &Node, wall_ms: i64) -> bool {
-        let age_ms = wall_ms.saturating_sub(node.mtime);
+        let age_ms = wall_ms.saturating_sub(node.mtime());
         match node.kind() {
             Kind::Ttl { ttl_ms } => age_ms > ttl_ms,
             _ => {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use ringkeeper_protocol::SessionId;
 use ringkeeper_storage::changes::{Change, ChangeList};
+use ringkeeper_storage::command::ShardId;
 
 use crate::time::{Moment, millis};
 
@@ -19,6 +20,7 @@ const MAX_LAG: Duration = Duration::from_secs(60);
 const EXCUSE_INTERVAL: Duration = millis(50);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(10);
 
+/// How far each shard has read, and when it last heard from each session.
 pub(super) struct ShardLag {
     /// For each shard. [`Moment::NEVER`] while it has no connections.
     heard_through: Vec<Moment>,
@@ -38,8 +40,8 @@ impl ShardLag {
         }
     }
 
-    pub fn note_heartbeat(&mut self, shard: u16, heard_through: Moment) {
-        self.heard_through[usize::from(shard)] = heard_through;
+    pub fn note_heartbeat(&mut self, shard: ShardId, heard_through: Moment) {
+        self.heard_through[shard.index()] = heard_through;
     }
 
     pub fn note_activity(&mut self, sessions: &[SessionId], now: Moment) {
@@ -111,7 +113,7 @@ mod tests {
         let (mut lag, at) = (ShardLag::new(2), |ms| Moment::START + millis(ms));
         lag.note_activity(&[SessionId(1)], at(0));
         let is_excused = |&ms: &u64| {
-            lag.note_heartbeat(1, at(heard_through(ms)));
+            lag.note_heartbeat(ShardId(1), at(heard_through(ms)));
             !lag.excused(|_| Some(millis(4000)), at(ms)).is_empty()
         };
         (0..100_000).step_by(100).filter(is_excused).collect()

@@ -1,21 +1,16 @@
 //! The identities that a connection gathers.
 
-use std::net::IpAddr;
 use std::rc::Rc;
 
-use base64::prelude::*;
 use rand::Rng;
-use ringkeeper_protocol::acl::perms::{ADMIN, CREATE, DELETE, READ, WRITE};
+use rand::rngs::StdRng;
 use ringkeeper_protocol::{ErrorCode, Put, ReplyHeader, Text, Zxid};
-use ringkeeper_storage::access::{Credential, DIGEST, IP, Identity, SASL, X509, public_part};
-use sha1::{Digest, Sha1};
-use sha2::Sha256;
-use subtle::ConstantTimeEq;
+use ringkeeper_storage::access::{Credential, DIGEST, IP, Identity, SASL, X509};
 
-use super::Common;
 use super::connection::Connection;
 use super::digest_md5::Challenge;
 use crate::config::ClientRules;
+use crate::identity::{digest_identity, java_address, name_of};
 use crate::time::Moment;
 
 /// Every write carries its caller's identities through the log, so they must stay small.
@@ -24,9 +19,19 @@ const MAX_USER_BYTES: usize = 1024;
 /// The first byte of every GSS-API exchange.
 const KERBEROS_TOKEN: u8 = 0x60;
 
-impl Common {
-    pub(super) fn authenticate(
-        &mut self,
+/// Checks credentials, and gives connections the identities that they prove.
+pub(super) struct Authenticator {
+    rules: ClientRules,
+    rng: StdRng,
+}
+
+impl Authenticator {
+    pub fn new(rules: &ClientRules, rng: StdRng) -> Self {
+        Authenticator { rules: rules.clone(), rng }
+    }
+
+    pub fn authenticate(
+        &self,
         connection: &mut Connection,
         xid: i32,
         scheme: &Text<'_>,
@@ -36,7 +41,7 @@ impl Common {
         let outcome = match (scheme.as_deref(), credential) {
             (Some(DIGEST), Some(credential)) => {
                 let (proved, is_super) = digest_identity(credential, &self.rules);
-                self.grant(connection, proved, is_super)
+                grant(connection, proved, is_super)
             }
             // Every connection has its address as an identity already.
             (Some(IP), _) => Ok(()),
@@ -48,27 +53,21 @@ impl Common {
             Ok(()) => connection.reply(xid, Zxid(0), |_| ()),
             Err(why) => {
                 connection.refuse(xid, Zxid(0), ErrorCode::AuthFailed);
-                self.close_because(connection, format_args!("authentication failed: {why}"), now);
+                connection.close_because(format_args!("authentication failed: {why}"), now);
             }
         }
     }
 
-    pub(super) fn certify(&mut self, connection: &mut Connection, subject: String, now: Moment) {
+    pub fn certify(&self, connection: &mut Connection, subject: String, now: Moment) {
         let is_super = self.rules.auth.x509_super_user.as_ref() == Some(&subject);
         let proved = Credential { scheme: X509.into(), id: subject };
-        if let Err(why) = self.grant(connection, proved, is_super) {
-            self.close_because(connection, format_args!("its certificate is refused: {why}"), now);
+        if let Err(why) = grant(connection, proved, is_super) {
+            connection.close_because(format_args!("its certificate is refused: {why}"), now);
         }
     }
 
     /// One step of the SASL exchange.
-    pub(super) fn sasl(
-        &mut self,
-        connection: &mut Connection,
-        xid: i32,
-        token: &[u8],
-        now: Moment,
-    ) {
+    pub fn sasl(&mut self, connection: &mut Connection, xid: i32, token: &[u8], now: Moment) {
         let outcome = self.answer_token(connection, token);
         let rules = &self.rules.auth;
         let error = match &outcome {
@@ -83,9 +82,7 @@ impl Common {
         match (outcome, error) {
             (Ok(_), _) => {}
             (Err(why), None) => connection.complain(format_args!("SASL failed: {why}")),
-            (Err(why), _) => {
-                self.close_because(connection, format_args!("SASL failed: {why}"), now)
-            }
+            (Err(why), _) => connection.close_because(format_args!("SASL failed: {why}"), now),
         }
     }
 
@@ -105,82 +102,43 @@ impl Common {
         };
         let proof = challenge.verify(token, users)?;
         let is_super = self.rules.auth.sasl_super_users.contains(&proof.user);
-        self.grant(connection, Credential { scheme: SASL.into(), id: proof.user }, is_super)?;
+        grant(connection, Credential { scheme: SASL.into(), id: proof.user }, is_super)?;
         Ok(Some(proof.token))
     }
 
-    fn grant(
-        &mut self,
-        connection: &mut Connection,
-        proved: Credential,
-        is_super: bool,
-    ) -> Result<(), &'static str> {
-        if name_of(&proved).len() > MAX_USER_BYTES {
-            return Err("the user name is over 1,024 bytes");
-        }
-        let gained = is_super.then(Credential::of_super_user);
-        for credential in gained.into_iter().chain([proved]) {
-            if connection.identity.credentials.contains(&credential) {
-                continue;
-            }
-            if connection.identity.credentials.len() == MAX_CREDENTIALS {
-                return Err("a connection may hold at most 256 identities");
-            }
-            Rc::make_mut(&mut connection.identity).credentials.push(credential);
-            self.outbox.identity_changed();
-        }
-        Ok(())
-    }
-
     /// Refuses and closes a connection that lacks an identity which the configuration demands.
-    pub(super) fn meets_auth_requirement(
-        &mut self,
-        connection: &mut Connection,
-        xid: i32,
-        now: Moment,
-    ) -> bool {
+    pub fn meets_requirement(&self, connection: &mut Connection, xid: i32, now: Moment) -> bool {
         let is_met = self.rules.auth.admits(&connection.identity);
         if !is_met {
             connection.refuse(xid, Zxid(0), ErrorCode::SessionClosedRequireSaslAuth);
-            self.count_sent(connection);
+            connection.count_sent();
             let schemes = self.rules.auth.required_schemes.join(" or ");
             let why = format_args!("it has not authenticated, and this server requires {schemes}");
-            self.close_because(connection, why, now);
+            connection.close_because(why, now);
         }
         is_met
     }
 }
 
-/// No password is wrong: each gives an identity, which an ACL may or may not name. Also says
-/// whether it is the super user's.
-pub fn digest_identity(credential: &[u8], rules: &ClientRules) -> (Credential, bool) {
-    let credential = String::from_utf8_lossy(credential);
-    let user = public_part(DIGEST, &credential);
-    let id = format!("{user}:{}", BASE64_STANDARD.encode(Sha1::digest(credential.as_bytes())));
-    let is_super = rules.super_digest.as_ref() == Some(&id);
-    (Credential { scheme: DIGEST.into(), id }, is_super)
-}
-
-/// Checks `user:password` against the JAAS file. Also says whether that is a super user.
-pub fn sasl_identity(credential: &str, rules: &ClientRules) -> Option<(Credential, bool)> {
-    let (user, given) = credential.split_once(':')?;
-    let password = rules.auth.sasl_users.as_ref()?.get(user);
-    // Hashed, for an unknown user too, so that the time taken tells of neither name nor length.
-    let [known, given] = [password.map_or("", |it| it.expose()), given].map(Sha256::digest);
-    let is_right = bool::from(known.ct_eq(&given)) && password.is_some();
-    let is_super = rules.auth.sasl_super_users.iter().any(|name| name == user);
-    is_right.then(|| (Credential { scheme: SASL.into(), id: user.into() }, is_super))
-}
-
-pub fn name_of(credential: &Credential) -> &str {
-    public_part(&credential.scheme, &credential.id)
-}
-
-/// As `scheme:id:cdrwa`, without a digest's hash.
-pub fn describe_acl(scheme: &str, id: &str, perms: i32) -> String {
-    let letters = [('c', CREATE), ('d', DELETE), ('r', READ), ('w', WRITE), ('a', ADMIN)];
-    let letters = letters.into_iter().filter(|(_, bit)| perms & bit != 0).map(|(letter, _)| letter);
-    format!("{scheme}:{}:{}", public_part(scheme, id), letters.collect::<String>())
+fn grant(
+    connection: &mut Connection,
+    proved: Credential,
+    is_super: bool,
+) -> Result<(), &'static str> {
+    if name_of(&proved).len() > MAX_USER_BYTES {
+        return Err("the user name is over 1,024 bytes");
+    }
+    let gained = is_super.then(Credential::of_super_user);
+    for credential in gained.into_iter().chain([proved]) {
+        if connection.identity.credentials.contains(&credential) {
+            continue;
+        }
+        if connection.identity.credentials.len() == MAX_CREDENTIALS {
+            return Err("a connection may hold at most 256 identities");
+        }
+        Rc::make_mut(&mut connection.identity).credentials.push(credential);
+    }
+    Ok(())
 }
 
 pub(super) fn identities_size(who: &Identity) -> usize {
@@ -196,13 +154,5 @@ pub(super) fn encode_identities(who: &Identity, out: &mut Vec<u8>) {
     for credential in &who.credentials {
         out.put_str(&credential.scheme);
         out.put_str(name_of(credential));
-    }
-}
-
-/// Java never shortens an IPv6 address.
-pub fn java_address(address: IpAddr) -> String {
-    match address {
-        IpAddr::V4(address) => address.to_string(),
-        IpAddr::V6(address) => address.segments().map(|part| format!("{part:x}")).join(":"),
     }
 }

@@ -5,16 +5,17 @@
 
 use std::rc::Rc;
 
-use ringkeeper_protocol::{ErrorCode, Put};
+use ringkeeper_protocol::{ErrorCode, Put, Zxid};
+use ringkeeper_storage::Tree;
 use ringkeeper_storage::access::{Identity, SUPER};
 use ringkeeper_storage::snapshot::Encoder;
 
-use super::Common;
 use super::connection::Connection;
 
 /// On each core. A backup keeps alive every node that has changed since it began.
 const MAX_BACKUPS: usize = 2;
 
+/// How far a connection has come in its backup.
 pub(super) struct Backup {
     encoder: Encoder,
     next_chunk: i32,
@@ -22,14 +23,19 @@ pub(super) struct Backup {
     _place: Rc<()>,
 }
 
-impl Common {
+/// Counts the backups under way, each of which holds a reference.
+#[derive(Default)]
+pub(super) struct Backups(Rc<()>);
+
+impl Backups {
     /// Answers with the chunk, or with a null buffer after the last.
-    pub(super) fn back_up(
-        &mut self,
+    pub fn serve(
+        &self,
         connection: &mut Connection,
         xid: i32,
         chunk: i32,
         who: &Identity,
+        (tree, zxid): (&Tree, Zxid),
     ) -> Result<(), ErrorCode> {
         // It holds every node and every ACL, so no ACL can grant it.
         if !who.holds(SUPER) {
@@ -39,27 +45,23 @@ impl Common {
         let under_way = connection.backup.take().filter(|backup| backup.next_chunk == chunk);
         let mut backup = match under_way {
             Some(backup) => backup,
-            None if chunk == 0 => self.begin_backup(connection)?,
-            None => return Err(ErrorCode::BadArguments),
+            None if chunk != 0 => return Err(ErrorCode::BadArguments),
+            None if Rc::strong_count(&self.0) > MAX_BACKUPS => return Err(ErrorCode::ThrottledOp),
+            None => {
+                tracing::info!("{connection} is taking a backup at zxid {zxid}");
+                let encoder = Encoder::backup(tree, zxid);
+                Box::new(Backup { encoder, next_chunk: 0, _place: Rc::clone(&self.0) })
+            }
         };
         let Some(bytes) = backup.encoder.next() else {
-            connection.reply(xid, self.zxid, |out| out.put_buffer(None));
+            connection.reply(xid, zxid, |out| out.put_buffer(None));
             return Ok(());
         };
-        let output = connection.begin_reply(xid, self.zxid, 4 + bytes.len());
+        let output = connection.begin_reply(xid, zxid, 4 + bytes.len());
         output.bytes().put_int(bytes.len() as i32);
         output.put_blob(bytes.into());
         backup.next_chunk += 1;
         connection.backup = Some(backup);
         Ok(())
-    }
-
-    fn begin_backup(&self, connection: &Connection) -> Result<Box<Backup>, ErrorCode> {
-        if Rc::strong_count(&self.backups) > MAX_BACKUPS {
-            return Err(ErrorCode::ThrottledOp);
-        }
-        tracing::info!("{connection} is taking a backup at zxid {}", self.zxid);
-        let encoder = Encoder::backup(&self.tree, self.zxid);
-        Ok(Box::new(Backup { encoder, next_chunk: 0, _place: Rc::clone(&self.backups) }))
     }
 }

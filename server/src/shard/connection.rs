@@ -9,12 +9,13 @@ use std::time::Duration;
 use ringkeeper_protocol::{ConnectResponse, ErrorCode, Put, ReplyHeader, SessionId, Zxid};
 use ringkeeper_storage::access::Identity;
 use ringkeeper_storage::command::ConnectionId;
+use slab::Slab;
 
 use super::backup::Backup;
 use super::digest_md5::Challenge;
 use super::input::{Input, Pause};
 use super::output::Output;
-use super::report::Traffic;
+use crate::report::shards::{ConnectionReport, Traffic};
 use crate::time::{Moment, millis};
 
 /// Past either of these, a connection is paused until some of its requests are answered.
@@ -22,7 +23,49 @@ const MAX_PENDING_REQUESTS: usize = 2048;
 const MAX_PENDING_BYTES: usize = 2 << 20;
 /// The default `jute.maxbuffer` of the Java client, which hangs up on a longer reply.
 const DEFAULT_CLIENT_LIMIT: usize = 0xf_ffff;
+/// For a closing connection's client to read what is left.
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(5);
+const SLOT_BITS: u32 = 24;
 
+/// A small number that no other open connection of the shard has.
+pub fn slot_of(id: ConnectionId) -> usize {
+    (id.0 & ((1 << SLOT_BITS) - 1)) as usize
+}
+
+/// A shard's connections. An id that has been removed finds nothing, even if its slot is used again.
+#[derive(Default)]
+pub(super) struct Connections {
+    slots: Slab<Connection>,
+    accepted: u64,
+}
+
+impl Connections {
+    pub fn add(&mut self, address: SocketAddr, now: Moment) -> ConnectionId {
+        self.accepted += 1;
+        let id = ConnectionId(self.accepted << SLOT_BITS | self.slots.vacant_key() as u64);
+        self.slots.insert(Connection::new(id, address, now));
+        id
+    }
+
+    #[inline]
+    pub fn get(&mut self, id: ConnectionId) -> Option<&mut Connection> {
+        self.slots.get_mut(slot_of(id)).filter(|connection| connection.id == id)
+    }
+
+    pub fn remove(&mut self, id: ConnectionId) {
+        assert_eq!(self.slots.remove(slot_of(id)).id, id);
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn iter(&mut self) -> impl Iterator<Item = &mut Connection> {
+        self.slots.iter_mut().map(|(_, connection)| connection)
+    }
+}
+
+/// Any part of the shard may answer or close one. `Dispatcher::follow_up` must come after that.
 pub(super) struct Connection {
     pub id: ConnectionId,
     pub address: SocketAddr,
@@ -30,6 +73,8 @@ pub(super) struct Connection {
     pub opened_at: Moment,
     pub identity: Rc<Identity>,
     pub phase: Phase,
+    /// The session that it had when it was closed, until the shard has let go of that.
+    pub left_session: Option<Session>,
     pub input: Input,
     pub pause: Option<Pause>,
     /// The client sends nothing after `input`.
@@ -37,13 +82,15 @@ pub(super) struct Connection {
     /// It was closed while its client believed in a session, and so perhaps in a lock.
     pub needs_warning: bool,
     pub output: Output,
-    /// `output` has the reply to a reconfig, and waits until that has settled.
+    /// `output` has the reply to a reconfig, and waits until the former voters no longer count.
     pub is_held: bool,
     /// What `output` held when it was last counted toward the shard's budget.
     pub counted_bytes: usize,
     pending: VecDeque<Pending>,
     pending_bytes: usize,
     pub traffic: Traffic,
+    /// Frames with no latency of their own, which the shard's totals have yet to count.
+    pub uncounted_frames: u64,
     /// Of the last reply that was queued, less its length prefix.
     pub reply_bytes: usize,
     pub active_at: Moment,
@@ -63,6 +110,7 @@ pub(super) struct Queued {
     pub as_active: bool,
 }
 
+/// A connection goes through these in order, and may skip some.
 pub(super) enum Phase {
     AwaitingHandshake,
     /// The handshake is on its way through the log. This is its reply, but for the session id.
@@ -81,6 +129,7 @@ pub(super) enum Phase {
     Dropped,
 }
 
+/// What an open connection knows of its session.
 pub(super) struct Session {
     pub id: SessionId,
     pub timeout: Duration,
@@ -118,7 +167,7 @@ pub(super) struct Pending {
 }
 
 impl Connection {
-    pub fn new(id: ConnectionId, address: SocketAddr, now: Moment) -> Self {
+    fn new(id: ConnectionId, address: SocketAddr, now: Moment) -> Self {
         Connection {
             id,
             address,
@@ -126,6 +175,7 @@ impl Connection {
             opened_at: now,
             identity: Identity::anonymous(address.ip()).into(),
             phase: Phase::AwaitingHandshake,
+            left_session: None,
             input: Input::default(),
             pause: None,
             has_hung_up: false,
@@ -136,6 +186,7 @@ impl Connection {
             pending: VecDeque::new(),
             pending_bytes: 0,
             traffic: Traffic::default(),
+            uncounted_frames: 0,
             reply_bytes: 0,
             active_at: now,
             queued: Queued::default(),
@@ -183,9 +234,64 @@ impl Connection {
         self.pending.remove(position).inspect(|pending| self.pending_bytes -= pending.size)
     }
 
-    pub fn forget_requests(&mut self) {
+    /// Whether its input is still of any use.
+    #[inline]
+    pub fn takes_requests(&self) -> bool {
+        !matches!(self.phase, Phase::Closing { .. } | Phase::Dropped | Phase::Word)
+    }
+
+    /// Sends what is queued, then closes. Requests that are still waiting go unanswered.
+    pub fn close(&mut self, now: Moment) {
+        self.close_by(now + CLOSING_TIMEOUT, |session| now + session.timeout / 6);
+    }
+
+    /// Closes, and gives a client that believes in its session only until the next sweep to read.
+    pub fn cut_off(&mut self, now: Moment) {
+        self.close_by(now + CLOSING_TIMEOUT, |_| now);
+    }
+
+    /// The pings of a closed connection no longer count, so a client with a live session must know
+    /// well within its timeout: by `warned_by`.
+    fn close_by(&mut self, mut until: Moment, warned_by: impl FnOnce(&Session) -> Moment) {
+        if matches!(self.phase, Phase::Closing { .. } | Phase::Dropped) {
+            return;
+        }
+        if let Phase::Open(session) = std::mem::replace(&mut self.phase, Phase::Dropped) {
+            self.needs_warning = session.generation.is_some() && !session.is_ending;
+            until = if self.needs_warning { until.min(warned_by(&session)) } else { until };
+            self.left_session = Some(session);
+        }
+        self.phase = Phase::Closing { until };
         (self.input, self.pause, self.backup) = (Input::default(), None, None);
         (self.pending, self.pending_bytes) = (VecDeque::new(), 0);
+    }
+
+    pub fn close_because(&mut self, why: fmt::Arguments<'_>, now: Moment) {
+        tracing::warn!("closing the connection from {self}: {why}");
+        self.close(now);
+    }
+
+    /// Closes without sending what is queued.
+    pub fn abandon(&mut self, now: Moment) {
+        self.close(now);
+        (self.phase, self.output) = (Phase::Dropped, Output::default());
+    }
+
+    /// Counts a frame that has no latency of its own.
+    pub fn count_sent(&mut self) {
+        self.uncounted_frames += 1;
+    }
+
+    pub fn report(&self) -> ConnectionReport {
+        ConnectionReport {
+            address: self.address,
+            is_secure: self.is_secure,
+            is_reading: !self.is_paused(),
+            queued: self.pending.len(),
+            opened_at: self.opened_at,
+            session: self.session().map(|session| (session.id, session.timeout)),
+            traffic: self.traffic,
+        }
     }
 
     /// Starts a successful reply whose body, appended next, will take `body_size` bytes.

@@ -6,64 +6,47 @@
 //!    If there is no time for it all, [`Shard::set_behind`] says so;
 //! 2. [`Shard::handle_timeout`], and [`Shard::end_reads`] once every ready socket has been read;
 //! 3. [`Shard::next_message`] until the sequencer has them all;
-//! 4. for each of [`Shard::next_due`]: send its [`Shard::output`], then heed [`Shard::wish`].
+//! 4. for each of [`Shard::next_due`]: send its [`Shard::output`], then heed [`Shard::interest`].
 
-pub(crate) mod auth;
+mod auth;
 mod backup;
 mod connection;
 mod digest_md5;
-mod feed;
-mod handshake;
+mod dispatcher;
+mod follower;
 mod input;
 mod outbox;
 mod output;
-mod reads;
 mod recursive;
-pub mod report;
-mod requests;
+mod replica;
+mod scheduler;
+mod sessions;
 mod timers;
 mod watches;
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::net::SocketAddr;
-use std::rc::Rc;
 use std::time::Duration;
 
-use hashbrown::HashMap;
-use rand::Rng;
 use rand::rngs::StdRng;
-use ringkeeper_protocol::{SessionId, Zxid};
-use ringkeeper_storage::Tree;
-use ringkeeper_storage::command::{ConnectionId, Origin, ProcessId};
-use slab::Slab;
+use rand::{Rng, SeedableRng};
+use ringkeeper_protocol::Zxid;
+use ringkeeper_storage::command::{ConnectionId, Origin, ProcessId, ShardId};
+use ringkeeper_storage::{State, Tree};
 
-use crate::config::{ClientRules, Config};
-use crate::messages::{Service, ToSequencer};
+pub use connection::slot_of;
+
+use crate::config::Config;
+use crate::messages::{Feed, ToSequencer};
+use crate::report::shards::{Arrival, Counters, Inquiry, ShardReport, Traffic};
+use crate::report::words::Question;
 use crate::time::Moment;
-use crate::words::Question;
-use connection::{Connection, Phase};
-use outbox::Outbox;
-use output::Output;
-use report::{Arrivals, Timings, Traffic};
-use timers::Timers;
-use watches::Watches;
-
-/// Unsent output over all shards. Past its share, a shard drops the client that is furthest behind.
-const OUTPUT_BUDGET_BYTES: usize = 128 << 20;
-const MIN_OUTPUT_BUDGET_BYTES: usize = 16 << 20;
-/// For a closing connection's client to read what is left.
-const CLOSING_TIMEOUT: Duration = Duration::from_secs(5);
-const SLOT_BITS: u32 = 24;
-
-/// A small number that no other open connection of the shard has.
-pub fn slot_of(id: ConnectionId) -> usize {
-    (id.0 & ((1 << SLOT_BITS) - 1)) as usize
-}
+use connection::{Connection, Connections, Phase};
+use dispatcher::Dispatcher;
 
 /// What a connection wants of its socket, besides having its output sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wish {
+pub enum Interest {
     Read,
     Wait,
     /// All has been sent. Shut down sending, and read on until the client closes, since closing
@@ -76,325 +59,272 @@ pub enum Wish {
     Reset,
 }
 
-pub struct Shard {
-    connections: Slab<Connection>,
-    common: Common,
-    accepted: u64,
-    timers: Timers,
-    cursor: Option<feed::Cursor>,
-    /// Paused connections that the list being followed has answered.
-    answered: Vec<ConnectionId>,
-}
-
-/// All of a shard but its connections, so that one connection can be worked on beside it.
-struct Common {
-    rules: ClientRules,
+/// What all the shards of one process start from.
+#[derive(Clone)]
+pub struct Start {
+    pub process: ProcessId,
+    secret: [u8; 16],
     tree: Tree,
     zxid: Zxid,
-    service: Service,
-    /// See [`Shard::renew_lease`].
-    renewed_at: Moment,
-    is_behind: bool,
-    watches: Watches,
-    outbox: Outbox,
-    by_session: HashMap<SessionId, ConnectionId>,
-    due_for_io: VecDeque<ConnectionId>,
-    awaiting_admission: VecDeque<ConnectionId>,
-    active: Vec<ConnectionId>,
-    held: Vec<ConnectionId>,
-    questions: Vec<(ConnectionId, Question)>,
-    /// Each backup under way holds a reference.
-    backups: Rc<()>,
-    held_bytes: usize,
-    output_budget: usize,
-    /// At least the input that paused connections have read ahead. Each sweep counts it afresh.
-    read_ahead_bytes: usize,
-    traffic: Traffic,
-    timings: Timings,
-    arrivals: Arrivals,
-    untimed_reads: u64,
-    rng: StdRng,
-    /// Derives local sessions' passwords. The same on every shard, so any can resume one.
-    secret: [u8; 16],
 }
 
-/// Where a shard starts from.
-#[derive(Clone)]
-pub struct Seed {
-    pub process: ProcessId,
-    pub secret: [u8; 16],
-    pub tree: Tree,
-    pub zxid: Zxid,
-}
-
-impl Seed {
-    pub fn new(tree: Tree, zxid: Zxid, rng: &mut StdRng) -> Self {
-        Seed { process: ProcessId(rng.r#gen()), secret: rng.r#gen(), tree, zxid }
+impl Start {
+    pub fn new(state: &State, rng: &mut StdRng) -> Self {
+        let (tree, zxid) = (state.tree().clone(), state.zxid());
+        Start { process: ProcessId(rng.r#gen()), secret: rng.r#gen(), tree, zxid }
     }
 }
 
-fn find(connections: &mut Slab<Connection>, id: ConnectionId) -> Option<&mut Connection> {
-    connections.get_mut(slot_of(id)).filter(|connection| connection.id == id)
+/// The connections of one core, and all that serves them.
+pub struct Shard {
+    connections: Connections,
+    dispatcher: Dispatcher,
+    timers: timers::Timers,
+    cursor: follower::Cursor,
 }
 
 impl Shard {
-    pub fn new(config: &Config, index: u16, seed: Seed, rng: StdRng) -> Self {
-        let origin = Origin { member: config.me(), process: seed.process, shard: index, number: 0 };
-        let rules = config.clients.clone();
-        let common = Common {
-            outbox: Outbox::new(
-                origin,
-                rules.switches,
-                rules.outstanding_limit.div_ceil(config.cores),
-            ),
-            rules,
-            tree: seed.tree,
-            zxid: seed.zxid,
-            service: if config.ensemble.is_some() { Service::DOWN } else { Service::STANDALONE },
-            renewed_at: Moment::START,
-            is_behind: false,
-            read_ahead_bytes: 0,
-            watches: Watches::default(),
-            by_session: HashMap::new(),
-            due_for_io: VecDeque::new(),
-            awaiting_admission: VecDeque::new(),
-            active: Vec::new(),
-            held: Vec::new(),
-            questions: Vec::new(),
-            backups: Rc::default(),
-            held_bytes: 0,
-            output_budget: (OUTPUT_BUDGET_BYTES / config.cores).max(MIN_OUTPUT_BUDGET_BYTES),
-            traffic: Traffic::default(),
-            timings: Timings::default(),
-            arrivals: Arrivals::default(),
+    pub fn new(config: &Config, shard: ShardId, start: Start, mut rng: StdRng) -> Self {
+        let rules = &config.clients;
+        let origin = Origin { member: config.me(), process: start.process, shard, number: 0 };
+        let outstanding_limit = rules.outstanding_limit.div_ceil(config.cores);
+        let dispatcher = Dispatcher {
+            replica: replica::Replica::new(start.tree, start.zxid, rules.switches),
+            authenticator: auth::Authenticator::new(rules, StdRng::from_seed(rng.r#gen())),
+            sessions: sessions::Sessions::new(config, start.secret, rng),
+            outbox: outbox::Outbox::new(origin, rules.switches, outstanding_limit),
+            scheduler: scheduler::Scheduler::new(config.cores),
+            counters: Counters::default(),
             untimed_reads: 0,
-            rng,
-            secret: seed.secret,
+            questions: Vec::new(),
+            max_frame_bytes: rules.max_frame_bytes,
+            is_behind: false,
         };
-        let (connections, timers, cursor, answered) = Default::default();
-        Shard { connections, common, accepted: 0, timers, cursor, answered }
+        let (connections, timers, cursor) = Default::default();
+        Shard { connections, dispatcher, timers, cursor }
+    }
+
+    fn change(&mut self, id: ConnectionId, act: impl FnOnce(&mut Dispatcher, &mut Connection)) {
+        if let Some(connection) = self.connections.get(id) {
+            act(&mut self.dispatcher, connection);
+            self.dispatcher.follow_up(connection);
+        }
     }
 
     pub fn accept(&mut self, address: SocketAddr, now: Moment) -> ConnectionId {
-        self.accepted += 1;
-        let slot = self.connections.vacant_entry();
-        let id = ConnectionId(self.accepted << SLOT_BITS | slot.key() as u64);
-        slot.insert(Connection::new(id, address, now));
-        id
+        self.connections.add(address, now)
+    }
+
+    pub fn note_arrival(&mut self, id: ConnectionId, arrival: Arrival) {
+        let Some(connection) = self.connections.get(id) else { return };
+        let counts = &mut self.dispatcher.counters.arrivals;
+        match arrival {
+            Arrival::Secure => connection.is_secure = true,
+            Arrival::FailedHandshake => counts.failed_handshakes += 1,
+            Arrival::Plain if connection.address.ip().is_loopback() => counts.plain_local += 1,
+            Arrival::Plain => counts.plain_remote += 1,
+        }
     }
 
     /// TLS has proved that the client holds a trusted certificate for `subject`.
     pub fn certify(&mut self, id: ConnectionId, subject: String, now: Moment) {
-        if let Some(connection) = find(&mut self.connections, id) {
-            self.common.certify(connection, subject, now);
-        }
+        self.change(id, |parts, connection| parts.authenticator.certify(connection, subject, now));
     }
 
     /// The socket is of no further use, for a reason that the operator should know.
     pub fn abort(&mut self, id: ConnectionId, why: &dyn fmt::Display, now: Moment) {
-        if let Some(connection) = find(&mut self.connections, id) {
-            self.common.close_because(connection, format_args!("{why}"), now);
-        }
+        self.change(id, |_, connection| connection.close_because(format_args!("{why}"), now));
     }
 
-    /// Takes bytes from a connection whose wish is to read or to finish.
+    /// Takes bytes from a connection whose interest is to read or to finish.
     pub fn receive(&mut self, id: ConnectionId, bytes: &[u8], now: Moment) {
-        if let Some(connection) = find(&mut self.connections, id) {
-            if connection.is_paused() {
-                self.common.read_ahead_bytes += bytes.len();
-            }
-            self.common.take_input(connection, bytes, now);
-            self.common.touch(connection, now);
-            self.common.settle(connection);
-            self.enforce_budget(now);
+        let Some(connection) = self.connections.get(id) else { return };
+        if connection.is_paused() {
+            self.dispatcher.scheduler.read_ahead_bytes += bytes.len();
         }
+        self.dispatcher.receive(connection, bytes, now);
+        self.dispatcher.enforce_budget(&mut self.connections, now);
     }
 
     /// The client will send no more. It may still read, and what it has sent is still taken.
     pub fn receive_end(&mut self, id: ConnectionId, now: Moment) {
-        let Some(connection) = find(&mut self.connections, id) else { return };
-        connection.has_hung_up = true;
-        self.common.take_input(connection, &[], now);
-        self.common.settle(connection);
+        self.change(id, |parts, connection| {
+            connection.has_hung_up = true;
+            parts.take_input(connection, &[], now);
+        });
     }
 
     /// Forgets a connection whose socket is closed. Its session lives on.
     pub fn remove(&mut self, id: ConnectionId, now: Moment) {
-        if let Some(connection) = find(&mut self.connections, id) {
+        self.change(id, |_, connection| {
             connection.note_loss("it was reset, or the network failed");
-            self.common.drop_connection(connection, now);
-            self.connections.remove(slot_of(id));
+            connection.abandon(now);
+        });
+        self.connections.remove(id);
+    }
+
+    /// Says whether it has finished with `feed`. If not, the next call must bring the same one,
+    /// and any other call before that must follow [`Self::set_behind`].
+    #[must_use]
+    pub fn handle_feed(&mut self, feed: &Feed, now: Moment) -> bool {
+        let Shard { connections, dispatcher, timers, cursor } = self;
+        follower::Follower { connections, dispatcher, timers, now }.follow(feed, cursor)
+    }
+
+    /// While a shard is behind the feed it takes only pings and handshakes, since a read could
+    /// miss a write that another core has acknowledged.
+    #[inline]
+    pub fn set_behind(&mut self, is_behind: bool, now: Moment) {
+        if std::mem::replace(&mut self.dispatcher.is_behind, is_behind) && !is_behind {
+            let waiting = self.connections.iter().filter(|one| one.is_paused() && one.has_room());
+            waiting.for_each(|connection| self.dispatcher.receive(connection, &[], now));
         }
     }
 
-    /// A connection that has new output or a new wish.
-    pub fn next_due(&mut self) -> Option<ConnectionId> {
-        let id = self.common.due_for_io.pop_front()?;
-        find(&mut self.connections, id).into_iter().for_each(|one| one.queued.for_io = false);
-        Some(id)
+    /// When [`Self::handle_timeout`] or [`Self::end_reads`] next has something to do.
+    pub fn deadline(&self) -> Moment {
+        self.timers.deadline(&self.connections, &self.dispatcher)
+    }
+
+    pub fn handle_timeout(&mut self, now: Moment) {
+        self.timers.sweep(&mut self.connections, &mut self.dispatcher, now);
+    }
+
+    /// Takes a confirmation that has overtaken the feed, so that a backlog of changes disconnects
+    /// nobody. It must follow [`Self::handle_timeout`]: a connection whose lease has never run out
+    /// has a live session, whatever changes are yet to come.
+    pub fn renew_lease(&mut self, confirmed_at: Moment) {
+        self.dispatcher.sessions.renew_lease(confirmed_at);
+    }
+
+    /// Every socket that had input before `heard_through`, and was to be read, has been read.
+    pub fn end_reads(&mut self, heard_through: Moment, now: Moment) {
+        self.timers.report(heard_through, &mut self.connections, &mut self.dispatcher, now);
+    }
+
+    /// Times all the reads that were answered on arrival since the last call. Their replies leave
+    /// together, so one reading of the clock serves for them all.
+    pub fn time_reads(&mut self, turn: Duration) {
+        let count = std::mem::take(&mut self.dispatcher.untimed_reads);
+        self.dispatcher.counters.timings.reads.record_many(turn.as_micros() as u64, count);
+    }
+
+    pub fn has_messages(&self) -> bool {
+        self.dispatcher.outbox.has_messages()
+    }
+
+    pub fn next_message(&mut self) -> Option<ToSequencer> {
+        self.dispatcher.outbox.next_message()
     }
 
     pub fn due_count(&self) -> usize {
-        self.common.due_for_io.len()
+        self.dispatcher.scheduler.due_count()
+    }
+
+    /// A connection that has new output or a new interest.
+    pub fn next_due(&mut self) -> Option<ConnectionId> {
+        self.dispatcher.scheduler.next_due(&mut self.connections)
     }
 
     pub fn output(&mut self, id: ConnectionId) -> &[u8] {
-        let connection = find(&mut self.connections, id).filter(|connection| !connection.is_held);
-        let Some(connection) = connection else { return &[] };
+        let Some(connection) = self.connections.get(id).filter(|one| !one.is_held) else {
+            return &[];
+        };
         connection.output.refill();
         if connection.output.ready_bytes().is_empty() && !connection.output.is_empty() {
-            self.common.settle(connection);
+            self.dispatcher.scheduler.schedule_io(connection);
         }
         connection.output.ready_bytes()
     }
 
     /// The first `count` bytes of [`Self::output`] have been sent.
     pub fn sent(&mut self, id: ConnectionId, count: usize, now: Moment) {
-        let Some(connection) = find(&mut self.connections, id) else { return };
+        let Some(connection) = self.connections.get(id) else { return };
         connection.output.consume(count);
         if connection.is_paused() {
             // Its pings may not be read, but a client that takes its replies is alive.
-            self.common.touch(connection, now);
-            self.common.take_input(connection, &[], now);
-        }
-        self.common.recount(connection);
-        if !connection.output.is_empty() {
-            self.common.settle(connection);
+            self.dispatcher.receive(connection, &[], now);
+        } else if connection.output.is_empty() {
+            self.dispatcher.scheduler.count_output(connection);
+        } else {
+            self.dispatcher.scheduler.schedule_io(connection);
         }
     }
 
     /// Whether to try sending although the socket was full. The kernel reports room only once a
     /// third of its buffer is free, which can take a slow reader longer than its session's timeout.
     pub fn take_probe(&mut self, id: ConnectionId) -> bool {
-        let pause = find(&mut self.connections, id).and_then(|one| one.pause.as_mut());
+        let pause = self.connections.get(id).and_then(|one| one.pause.as_mut());
         pause.is_some_and(|pause| std::mem::take(&mut pause.wants_probe))
     }
 
-    pub fn wish(&mut self, id: ConnectionId) -> Wish {
-        let Some(connection) = find(&mut self.connections, id) else { return Wish::Close };
+    pub fn interest(&mut self, id: ConnectionId) -> Interest {
+        let Some(connection) = self.connections.get(id) else { return Interest::Close };
         match connection.phase {
-            Phase::Dropped if connection.needs_warning => Wish::Reset,
-            Phase::Dropped => Wish::Close,
-            Phase::Closing { .. } if connection.output.is_empty() => Wish::Finish,
-            Phase::Closing { .. } | Phase::Word => Wish::Wait,
-            _ if connection.wants_input(self.common.read_ahead_bytes) => Wish::Read,
-            _ => Wish::Wait,
-        }
-    }
-
-    pub fn has_messages(&self) -> bool {
-        self.common.outbox.has_messages()
-    }
-
-    pub fn next_message(&mut self) -> Option<ToSequencer> {
-        self.common.outbox.next_message()
-    }
-
-    pub fn has_questions(&self) -> bool {
-        !self.common.questions.is_empty()
-    }
-
-    /// A four-letter word to answer with [`Self::answer`].
-    pub fn next_question(&mut self) -> Option<(ConnectionId, Question)> {
-        self.common.questions.pop()
-    }
-
-    pub fn answer(&mut self, id: ConnectionId, text: &str, now: Moment) {
-        if let Some(connection) = find(&mut self.connections, id)
-            && matches!(connection.phase, Phase::Word)
-        {
-            connection.output.put_blob(text.as_bytes().into());
-            self.common.close(connection, now);
+            Phase::Dropped if connection.needs_warning => Interest::Reset,
+            Phase::Dropped => Interest::Close,
+            Phase::Closing { .. } if connection.output.is_empty() => Interest::Finish,
+            Phase::Closing { .. } | Phase::Word => Interest::Wait,
+            _ if connection.wants_input(self.dispatcher.scheduler.read_ahead_bytes) => {
+                Interest::Read
+            }
+            _ => Interest::Wait,
         }
     }
 
     /// Whether a change that answers none of this shard's writes could still concern its clients.
     pub fn has_watches(&self) -> bool {
-        !self.common.watches.is_empty()
+        !self.dispatcher.replica.watches.is_empty()
     }
 
-    fn enforce_budget(&mut self, now: Moment) {
-        while self.common.held_bytes > self.common.output_budget
-            && let Some((_, worst)) =
-                self.connections.iter_mut().max_by_key(|(_, c)| c.counted_bytes)
-        {
-            tracing::warn!(
-                "dropped {worst}: it has left {} bytes of replies and events unread, and this \
-                 core keeps at most {} for all its clients; make it read faster or watch less",
-                worst.counted_bytes,
-                self.common.output_budget
-            );
-            self.common.drop_connection(worst, now);
-        }
-    }
-}
-
-impl Common {
-    fn recount(&mut self, connection: &mut Connection) {
-        let held = connection.output.held_bytes();
-        self.held_bytes = self.held_bytes + held - connection.counted_bytes;
-        connection.counted_bytes = held;
+    /// A four-letter word to answer with [`Self::answer`].
+    pub fn next_question(&mut self) -> Option<(ConnectionId, Question)> {
+        self.dispatcher.questions.pop()
     }
 
-    /// Must follow whatever adds to a connection's output or changes its wish.
-    #[inline]
-    fn settle(&mut self, connection: &mut Connection) {
-        self.recount(connection);
-        if !std::mem::replace(&mut connection.queued.for_io, true) {
-            self.due_for_io.push_back(connection.id);
-        }
-    }
-
-    fn touch(&mut self, connection: &mut Connection, now: Moment) {
-        connection.active_at = now;
-        if !std::mem::replace(&mut connection.queued.as_active, true) {
-            self.active.push(connection.id);
-        }
-    }
-
-    /// Sends what is queued, then closes. Requests that are still waiting go unanswered.
-    fn close(&mut self, connection: &mut Connection, now: Moment) {
-        let mut until = now + CLOSING_TIMEOUT;
-        match &connection.phase {
-            Phase::Closing { .. } | Phase::Dropped => return,
-            Phase::Open(session) => {
-                self.by_session.remove(&session.id);
-                if session.generation.is_some() && !session.is_ending {
-                    // Its pings no longer count, so its client must know well within the timeout.
-                    until = until.min(now + session.timeout / 6).min(self.cut_off_at(session));
-                    connection.needs_warning = true;
-                }
+    pub fn answer(&mut self, id: ConnectionId, text: &str, now: Moment) {
+        self.change(id, |_, connection| {
+            if matches!(connection.phase, Phase::Word) {
+                connection.output.put_blob(text.as_bytes().into());
+                connection.close(now);
             }
+        });
+    }
+
+    /// The replica, and the last zxid in it.
+    pub fn replica(&self) -> (&Tree, Zxid) {
+        (self.dispatcher.replica.tree(), self.dispatcher.replica.zxid)
+    }
+
+    pub fn inspect(&mut self, inquiry: Inquiry) -> ShardReport {
+        let (watches, counters) = (&self.dispatcher.replica.watches, &mut self.dispatcher.counters);
+        let mut report = ShardReport {
+            counters: *counters,
+            listed_watches: watches.listed_counts(),
+            connection_count: self.connections.len(),
+            watch_count: watches.total(),
+            ..ShardReport::default()
+        };
+        for connection in self.connections.iter() {
+            let is_local = connection.session().is_some_and(|it| it.generation.is_none());
+            report.outstanding += connection.pending().len();
+            report.local_sessions += usize::from(is_local);
+            match inquiry {
+                Inquiry::Connections | Inquiry::Sessions => {
+                    report.connections.push(connection.report())
+                }
+                Inquiry::ResetConnectionCounts => connection.traffic = Traffic::default(),
+                _ => {}
+            }
+        }
+        match inquiry {
+            Inquiry::ResetServerCounts => counters.traffic = Traffic::default(),
+            Inquiry::WatchSummary => report.watched_path_hashes = watches.listed_path_hashes(),
+            Inquiry::Watches => report.watches.extend(watches.listed().filter_map(|(path, id)| {
+                Some((self.connections.get(id)?.session()?.id, path.into()))
+            })),
             _ => {}
         }
-        if let Some(session) = connection.session().filter(|_| connection.queued.as_active) {
-            self.outbox.activity(vec![session.id]);
-        }
-        connection.phase = Phase::Closing { until };
-        connection.forget_requests();
-        self.watches.remove_connection(connection.id);
-        self.settle(connection);
-    }
-
-    /// Closes, and gives a client that believes in its session only until the next sweep to read.
-    fn cut_off(&mut self, connection: &mut Connection, now: Moment) {
-        self.close(connection, now);
-        if let Phase::Closing { until } = &mut connection.phase
-            && connection.needs_warning
-        {
-            *until = now;
-        }
-    }
-
-    fn close_because(&mut self, connection: &mut Connection, why: fmt::Arguments<'_>, now: Moment) {
-        tracing::warn!("closing the connection from {connection}: {why}");
-        self.close(connection, now);
-    }
-
-    /// Closes without sending what is queued.
-    fn drop_connection(&mut self, connection: &mut Connection, now: Moment) {
-        self.close(connection, now);
-        (connection.phase, connection.output) = (Phase::Dropped, Output::default());
-        self.settle(connection);
+        report
     }
 }

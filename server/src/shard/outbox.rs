@@ -20,6 +20,7 @@ struct Load {
     bytes: usize,
 }
 
+/// The batch being gathered, the load of those under way, and other word for the sequencer.
 pub(super) struct Outbox {
     batch: Batch,
     /// The next request needs a new entry in the batch's callers, even from the same connection.
@@ -72,7 +73,7 @@ impl Outbox {
             let identity = (*connection.identity).clone();
             self.batch.callers.push(Caller {
                 connection: connection.id,
-                session: session.id.0,
+                session: session.id,
                 generation: session.generation.expect("a local session cannot write"),
                 identity,
             });
@@ -108,7 +109,7 @@ impl Outbox {
     }
 
     pub fn activity(&mut self, sessions: Vec<SessionId>) {
-        self.messages.push_back(ToSequencer::Activity(sessions));
+        self.messages.extend((!sessions.is_empty()).then_some(ToSequencer::Activity(sessions)));
     }
 
     pub fn heartbeat(&mut self, heard_through: Moment) {

@@ -130,8 +130,8 @@ impl Output {
 
     /// Appends the body of getACL's reply.
     pub fn put_acl(&mut self, node: &NodeRef, shows_hashes: bool) {
-        match self.is_small(node.acl.encoded_size(shows_hashes)) {
-            true => node.acl.encode(shows_hashes, &mut self.tail),
+        match self.is_small(node.acl().encoded_size(shows_hashes)) {
+            true => node.acl().encode(shows_hashes, &mut self.tail),
             false => self.defer(Piece::Acl { node: node.clone(), shows_hashes }),
         }
         node.stat().encode(&mut self.tail);
@@ -226,7 +226,7 @@ impl Output {
         let front = &mut self.front;
         match piece {
             Piece::Bytes(bytes) => front.extend_from_slice(&bytes),
-            Piece::Acl { node, shows_hashes } => node.acl.encode(shows_hashes, front),
+            Piece::Acl { node, shows_hashes } => node.acl().encode(shows_hashes, front),
             Piece::Identities(who) => encode_identities(&who, front),
             Piece::Data { data, from } => {
                 let end = data.len().min(from + CHUNK_BYTES);

@@ -9,7 +9,7 @@ use ringkeeper_protocol::EventType;
 use ringkeeper_storage::command::ConnectionId;
 
 use super::recursive::RecursiveIndex;
-use super::report::WatchCounts;
+use crate::report::shards::WatchCounts;
 
 /// A set of the four kinds of watch, which are independent of each other.
 pub type Modes = u8;

@@ -15,7 +15,7 @@ use crate::world::{Time, World};
 
 impl World {
     fn state_of(&self, index: usize) -> Option<&State> {
-        Some(self.servers[index].process.as_ref()?.sequencer.state())
+        Some(self.servers[index].process.as_ref()?.sequencer().state())
     }
 
     fn states(&self) -> impl Iterator<Item = &State> {
@@ -99,8 +99,8 @@ fn all_nodes(state: &State) -> Vec<&NodeRef> {
 fn applied_writes(state: &State) -> BTreeMap<WriteId, Zxid> {
     let mut applied = BTreeMap::new();
     for marker in children(state, state.tree().get("/writes").unwrap()) {
-        let id = path::name(&marker.path).split('_').next().and_then(WriteId::parse).unwrap();
-        assert_eq!(applied.insert(id, marker.czxid), None, "write {id} was applied twice");
+        let id = path::name(marker.path()).split('_').next().and_then(WriteId::parse).unwrap();
+        assert_eq!(applied.insert(id, marker.czxid()), None, "write {id} was applied twice");
     }
     applied
 }

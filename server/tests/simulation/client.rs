@@ -1,8 +1,7 @@
 //! A client that speaks the wire protocol, keeps its session as the real ones do, and records
 //! what it is told.
 
-use std::collections::VecDeque;
-
+use ringkeeper_protocol::client::Incoming;
 use ringkeeper_protocol::codes::xid;
 use ringkeeper_protocol::wire::split_frame;
 use ringkeeper_protocol::*;
@@ -34,12 +33,12 @@ pub struct Client {
     servers: usize,
     server: usize,
     wire: Option<usize>,
-    is_connected: bool,
-    pub session: ConnectResponse,
-    last_zxid: Zxid,
+    /// Each request's tag is its purpose, and when it was sent.
+    protocol: client::Client<(Purpose, Time)>,
+    timeout_ms: i32,
+    /// In any reply, event or ping.
+    seen: Zxid,
     input: Vec<u8>,
-    in_flight: VecDeque<(i32, Purpose)>,
-    next_xid: i32,
     writes: u32,
     is_set_up: bool,
     sent_at: Time,
@@ -53,15 +52,7 @@ pub struct Client {
 }
 
 pub fn create<'a>(path: &'a str, data: &'a [u8], mode: CreateMode) -> Write<'a> {
-    let (path, acl) = (Some(path.into()), Some(vec![Acl::open()]));
-    Write::Create(Create {
-        opcode: OpCode::Create2,
-        path,
-        data: Some(data),
-        acl,
-        flags: mode.code(),
-        ttl_ms: -1,
-    })
+    Write::create(OpCode::Create2, path, data, mode)
 }
 
 impl Client {
@@ -72,15 +63,10 @@ impl Client {
             servers,
             server: outside.rng.usize(..servers),
             wire: None,
-            is_connected: false,
-            session: ConnectResponse {
-                timeout_ms: outside.rng.i32(2500..4000),
-                ..Default::default()
-            },
-            last_zxid: Zxid(0),
+            protocol: client::Client::default(),
+            timeout_ms: outside.rng.i32(2500..4000),
+            seen: Zxid(0),
             input: Vec::new(),
-            in_flight: VecDeque::new(),
-            next_xid: 1,
             writes: 0,
             is_set_up: false,
             sent_at: 0,
@@ -94,27 +80,32 @@ impl Client {
     }
 
     pub fn is_quiet(&self) -> bool {
-        self.is_dead || (self.is_connected && self.in_flight.is_empty())
+        self.is_dead || (self.protocol.is_connected() && self.protocol.in_flight() == 0)
     }
 
     pub fn act(&mut self, outside: &mut Outside) {
         if self.is_dead {
             return;
         }
-        let (now, timeout) = (outside.now, self.session.timeout_ms as Time * MS);
-        let patience =
-            if self.is_connected { timeout * 2 / 3 } else { timeout / self.servers.max(3) as Time };
+        let (now, timeout) = (outside.now, self.timeout_ms as Time * MS);
+        let patience = if self.protocol.is_connected() {
+            timeout * 2 / 3
+        } else {
+            timeout / self.servers.max(3) as Time
+        };
         if self.wire.is_none() {
             self.connect(outside);
         } else if now - self.heard_at > patience {
             self.disconnect(outside);
-        } else if self.is_connected {
-            if now >= self.idle_until && !self.is_finishing && self.in_flight.len() < MAX_IN_FLIGHT
+        } else if self.protocol.is_connected() {
+            if now >= self.idle_until
+                && !self.is_finishing
+                && self.protocol.in_flight() < MAX_IN_FLIGHT
             {
                 self.work(outside);
             }
             if now - self.sent_at > timeout / 3 - 90 * MS {
-                self.transmit(xid::PING, &Request::Ping, outside);
+                self.transmit(None, &Request::Ping, outside);
             }
         }
         let pause = outside.rng.u64(MS..90 * MS);
@@ -124,47 +115,44 @@ impl Client {
     fn connect(&mut self, outside: &mut Outside) {
         self.server = (self.server + 1) % self.servers;
         let wire = outside.connect(Party::Client(self.id), Party::Server(self.server));
-        let ConnectResponse { timeout_ms, session, ref password, .. } = self.session;
-        let request = ConnectRequest {
-            last_zxid_seen: self.last_zxid,
-            timeout_ms,
-            session,
-            password,
-            read_only: None,
-        };
-        let mut bytes = Vec::new();
-        bytes.put_frame(|out| request.encode(out));
+        let (mut bytes, request) = (Vec::new(), self.protocol.handshake(self.timeout_ms));
+        ConnectRequest { last_zxid_seen: self.seen, ..request }.encode_frame(&mut bytes);
         outside.send(wire, Packet::Open);
         outside.send(wire, Packet::Bytes(bytes));
         (self.wire, self.heard_at, self.sent_at) = (Some(wire), outside.now, outside.now);
     }
 
     pub fn disconnect(&mut self, outside: &mut Outside) {
-        self.wire.into_iter().for_each(|wire| outside.send(wire, Packet::Reset));
+        self.wire.into_iter().for_each(|wire| outside.send(wire, Packet::End));
         self.abandon_connection(outside);
     }
 
     /// Says nothing to the server, so requests on the old connection may still arrive.
     pub fn abandon_connection(&mut self, outside: &mut Outside) {
-        (self.wire, self.is_connected) = (None, false);
+        self.wire = None;
         self.input.clear();
-        self.in_flight.clear();
+        self.protocol.disconnect().for_each(drop);
         self.lose_lock(outside);
     }
 
-    fn transmit(&mut self, xid: i32, request: &Request<'_>, outside: &mut Outside) {
+    pub fn session(&self) -> SessionId {
+        self.protocol.session.session
+    }
+
+    /// With no purpose, it is a ping or credentials.
+    fn transmit(&mut self, purpose: Option<Purpose>, request: &Request<'_>, outside: &mut Outside) {
+        let Some(wire) = self.wire.filter(|_| self.protocol.is_connected()) else { return };
         let mut bytes = Vec::new();
-        request.encode_frame(xid, &mut bytes);
+        match purpose {
+            Some(purpose) => self.protocol.send((purpose, outside.now), request, &mut bytes),
+            None => self.protocol.send_aside(request, &mut bytes),
+        }
         self.sent_at = outside.now;
-        self.wire.into_iter().for_each(|wire| outside.send(wire, Packet::Bytes(bytes.clone())));
+        outside.send(wire, Packet::Bytes(bytes));
     }
 
     pub fn ask(&mut self, purpose: Purpose, request: &Request<'_>, outside: &mut Outside) {
-        if self.is_connected {
-            self.next_xid += 1;
-            self.in_flight.push_back((self.next_xid, purpose));
-            self.transmit(self.next_xid, request, outside);
-        }
+        self.transmit(Some(purpose), request, outside);
     }
 
     /// Asks for more than the server and its kernel will hold for one connection.
@@ -209,7 +197,7 @@ impl Client {
     /// Whichever member leads, and however new it is, all must refuse this.
     fn ask_too_much(&mut self, outside: &mut Outside) {
         let (scheme, credential) = (Some("digest".into()), Some(&[b'u'; 900][..]));
-        self.transmit(xid::AUTH, &Request::Auth { scheme, credential }, outside);
+        self.transmit(None, &Request::Auth { scheme, credential }, outside);
         let acl = Some((0..1000).map(|perms| Acl::new(perms, "auth", "")).collect());
         let write = Write::SetAcl { path: Some("/".into()), acl, version: -1 };
         self.ask(Purpose::TooCostly, &Request::Write(write), outside);
@@ -253,59 +241,48 @@ impl Client {
         if self.wire != Some(wire ^ 1) {
             return;
         }
-        let Packet::Bytes(bytes) = packet else { return self.abandon_connection(outside) };
+        let Packet::Bytes(bytes) = packet else { return self.disconnect(outside) };
         self.heard_at = outside.now;
         let input = [std::mem::take(&mut self.input), bytes].concat();
         let mut rest = input.as_slice();
         while let Some((frame, after)) = split_frame(rest, usize::MAX).unwrap() {
             rest = after;
-            match self.is_connected {
-                true => self.take_reply(Reader::new(frame), outside),
-                false => self.take_session(
-                    ConnectResponse::decode(&mut Reader::new(frame)).unwrap(),
-                    wire,
-                    outside,
-                ),
+            let (session, id) = (self.session(), self.id);
+            match self.protocol.receive(frame).unwrap_or_else(|why| panic!("client {id}: {why}")) {
+                Incoming::Connected => outside.history.connected(self.session(), wire),
+                Incoming::Expired => {
+                    outside.history.told_of_expiry(session);
+                    return self.disconnect(outside);
+                }
+                Incoming::Event(zxid, _) => {
+                    self.see(zxid);
+                    outside.history.notified(zxid, outside.now);
+                    self.lock.notified();
+                }
+                Incoming::Aside(reply) if reply.header.xid == xid::PING => {
+                    self.see(reply.header.zxid)
+                }
+                Incoming::Aside(_) => {}
+                Incoming::Reply(tag, reply) => self.take_reply(tag, reply, outside),
             }
         }
         self.input = rest.into();
     }
 
-    fn take_session(&mut self, response: ConnectResponse, wire: usize, outside: &mut Outside) {
-        if response.timeout_ms == 0 {
-            outside.history.told_of_expiry(self.session.session);
-            self.session.session = SessionId::NONE;
-            return self.disconnect(outside);
-        }
-        assert!(
-            [SessionId::NONE, response.session].contains(&self.session.session),
-            "given another session"
-        );
-        outside.history.connected(response.session, wire);
-        (self.session, self.is_connected) = (response, true);
+    fn see(&mut self, zxid: Zxid) {
+        assert!(zxid >= self.seen, "client {} saw {zxid} after {}", self.id, self.seen);
+        self.seen = zxid;
     }
 
-    fn take_reply(&mut self, mut body: Reader<'_>, outside: &mut Outside) {
-        let header = ReplyHeader::decode(&mut body).unwrap();
-        if header.xid == xid::AUTH {
-            return;
-        }
-        assert!(
-            header.zxid >= self.last_zxid,
-            "client {} saw {} after {}",
-            self.id,
-            header.zxid,
-            self.last_zxid
-        );
-        self.last_zxid = header.zxid;
-        match header.xid {
-            xid::PING => return,
-            xid::NOTIFICATION => return self.lock.notified(),
-            _ => {}
-        }
-        let (xid, purpose) = self.in_flight.pop_front().expect("a reply to no request");
-        assert_eq!(header.xid, xid, "replies are out of order");
+    fn take_reply(
+        &mut self,
+        (purpose, asked_at): (Purpose, Time),
+        client::Reply { header, mut body, .. }: client::Reply<'_>,
+        outside: &mut Outside,
+    ) {
+        self.see(header.zxid);
         let (now, zxid) = (outside.now, header.zxid);
+        outside.history.check_delay(asked_at, now);
         match purpose {
             Purpose::Setup => self.is_set_up = true,
             Purpose::Write(id) => {

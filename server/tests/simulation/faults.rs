@@ -3,20 +3,22 @@
 use std::io::ErrorKind;
 
 use fastrand::Rng;
-use ringkeeper::sequencer::status::Role;
+use ringkeeper::report::status::Role;
 use ringkeeper_protocol::Request;
 use ringkeeper_storage::membership::MemberId;
 
 use crate::client::{Client, Purpose};
-use crate::network::Packet;
+use crate::network::{Packet, Party};
 use crate::server::server_line;
 use crate::world::{Event, MS, SECOND, Time, World};
 
 const OUTAGE_DELAY: Time = 100 * MS;
 
 /// The milder the faults, the more the checks demand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
 pub enum Profile {
+    /// Nothing goes wrong. Every reply and every event must be prompt, so no wake-up may be lost.
+    Calm,
     /// One leader at a time is killed or stopped. No other server's client may be disconnected.
     Elections,
     /// Disks stall, cores lag and clients read slowly too. No live session may expire.
@@ -26,9 +28,10 @@ pub enum Profile {
 
 impl Profile {
     pub fn draw(rng: &mut Rng) -> Self {
-        match rng.u8(..10) {
-            0 => Profile::Elections,
-            1 | 2 => Profile::Stalls,
+        match rng.u8(..20) {
+            0 => Profile::Calm,
+            1 | 2 => Profile::Elections,
+            3..7 => Profile::Stalls,
             _ => Profile::Chaos,
         }
     }
@@ -73,9 +76,7 @@ impl World {
     fn leader(&self) -> Option<usize> {
         self.servers.iter().position(|server| {
             let process = server.process.as_ref();
-            process.is_some_and(|process| {
-                process.sequencer.role(process.moment(self.outside.now)) == Some(Role::Leader)
-            })
+            process.is_some_and(|process| process.role(self.outside.now) == Some(Role::Leader))
         })
     }
 
@@ -85,7 +86,7 @@ impl World {
         }
         let (leader, rng) = (self.leader(), &mut self.outside.rng);
         let (choices, pause) = match self.profile {
-            Profile::Elections => (2, rng.u64(2 * SECOND..3 * SECOND)),
+            Profile::Calm | Profile::Elections => (2, rng.u64(2 * SECOND..3 * SECOND)),
             Profile::Stalls => (6, rng.u64(SECOND..3 * SECOND)),
             Profile::Chaos => (
                 NAMES.len(),
@@ -125,12 +126,8 @@ impl World {
             "kill" | "power cut" => server.kill(name == "power cut", lasting, outside),
             "stop" => server.begin_stop(outside),
             "stalled disk" => server.disk_stalled_until = now + lasting * 2,
-            "slow core" => {
-                let cores = &mut server.process.as_mut()?.cores;
-                outside.rng.choice(cores)?.slow_until = now + lasting * 2;
-            }
-            // For the first core, which holds the sequencer, that would be a freeze.
-            "stuck core" => server.process.as_mut()?.cores[1].stuck_until = now + lasting * 2,
+            "slow core" => server.process.as_mut()?.slow_down(now + lasting * 2, &mut outside.rng),
+            "stuck core" => server.process.as_mut()?.stick(now + lasting * 2, &mut outside.rng),
             "slow reader" => {
                 let reader = outside.history.holder.unwrap_or(client);
                 outside.network.slow_until.insert(reader, now + lasting * 2);
@@ -165,12 +162,17 @@ impl World {
                 outside.network.lag = outside.rng.u64(..250 * MS);
                 outside.after(lasting, Event::Mend(Fault::Lag));
             }
-            "link reset" => server.receive(server.link_to(other)? ^ 1, Packet::Reset, outside),
+            "link reset" => {
+                let is_link =
+                    |&wire: &usize| outside.network.wires[wire].to == Party::Server(other);
+                let wire = server.process.as_ref()?.kernel.borrow().wires().find(is_link)?;
+                server.receive(wire ^ 1, Packet::End, outside);
+            }
             "client moves" => self.clients[client].abandon_connection(outside),
             "client dies" => {
                 self.clients[client].abandon_connection(outside);
                 self.clients[client].is_dead = true;
-                outside.history.live_sessions.remove(&self.clients[client].session.session);
+                outside.history.live_sessions.remove(&self.clients[client].session());
                 self.clients.push(Client::new(self.clients.len(), count, outside));
             }
             "wipe" | "corruption" => self.destroy_data(victim, name == "wipe", lasting)?,
@@ -222,7 +224,7 @@ impl World {
     /// Adds, removes, replaces or demotes a member, keeping three voters.
     fn reconfigure(&mut self, client: usize, a: usize, b: usize) -> Option<()> {
         let membership =
-            self.servers[self.leader()?].process.as_ref()?.sequencer.state().membership();
+            self.servers[self.leader()?].process.as_ref()?.sequencer().state().membership();
         let votes = |index: usize| membership.voters.contains(&MemberId(index as u8));
         let line = |index, is_observer| {
             let (key, value) = server_line(index, is_observer);

@@ -8,9 +8,12 @@ use ringkeeper_protocol::{SessionId, Zxid};
 use ringkeeper_storage::changes::Change;
 
 use crate::faults::Profile;
-use crate::world::Time;
+use crate::world::{MS, Time};
 
 pub const KEYS: [&str; 3] = ["/a", "/b", "/c"];
+
+/// Several times what a write takes when all is calm, and well below any timer's period.
+const PROMPT: Time = 25 * MS;
 
 /// How often each thing of note happened.
 pub type Tally = BTreeMap<&'static str, u64>;
@@ -51,7 +54,7 @@ pub struct ReadRecord {
 }
 
 pub struct History {
-    profile: Profile,
+    pub profile: Profile,
     pub tally: Tally,
     pub writes: BTreeMap<WriteId, WriteRecord>,
     /// When each write's audit line was flushed. `None` if the servers keep no audit log.
@@ -61,8 +64,8 @@ pub struct History {
     pub grants: BTreeSet<(Zxid, Zxid)>,
     /// For each lock node's token, the zxid that deleted it.
     pub releases: BTreeMap<Zxid, Zxid>,
-    /// A digest of each transaction, as the first server to apply it had it.
-    transactions: BTreeMap<Zxid, u64>,
+    /// A digest of each transaction, as the first server to apply it had it, and when.
+    transactions: BTreeMap<Zxid, (u64, Time)>,
     /// Of clients that have not died.
     pub live_sessions: BTreeSet<SessionId>,
     ended_sessions: BTreeSet<SessionId>,
@@ -99,7 +102,7 @@ impl History {
         *self.tally.entry(what).or_default() += 1;
     }
 
-    pub fn observe(&mut self, feed: &Feed) {
+    pub fn observe(&mut self, feed: &Feed, now: Time) {
         let Feed::Changes(list) = feed else { return };
         for transaction in list.changes.chunk_by(|_, next| !matches!(next, Change::Begin(_))) {
             let [Change::Begin(zxid), changes @ ..] = transaction else { continue };
@@ -107,7 +110,7 @@ impl History {
                 .iter()
                 .fold(0u64, |digest, change| digest.wrapping_add(self.note(*zxid, change)));
             assert_eq!(
-                *self.transactions.entry(*zxid).or_insert(digest),
+                self.transactions.entry(*zxid).or_insert((digest, now)).0,
                 digest,
                 "servers differ on {zxid}"
             );
@@ -119,7 +122,7 @@ impl History {
             Change::Created(node) | Change::DataSet(node) | Change::Updated(node) => {
                 return node.digest();
             }
-            Change::Deleted(node) => drop(self.releases.insert(node.czxid, zxid)),
+            Change::Deleted(node) => drop(self.releases.insert(node.czxid(), zxid)),
             Change::SessionEnded(session) if self.ended_sessions.insert(*session) => {
                 self.count("expiries");
                 let is_excused =
@@ -144,6 +147,18 @@ impl History {
         }
     }
 
+    /// A reply or an event has arrived, whose cause lay at `since`.
+    pub fn check_delay(&mut self, since: Time, now: Time) {
+        if self.profile == Profile::Calm {
+            self.count("prompt answers");
+            assert!(now - since <= PROMPT, "an answer took {} µs with no fault", now - since);
+        }
+    }
+
+    pub fn notified(&mut self, zxid: Zxid, now: Time) {
+        self.check_delay(self.transactions[&zxid].1, now);
+    }
+
     pub fn connected(&mut self, session: SessionId, wire: usize) {
         self.live_sessions.insert(session);
         self.session_wires.insert(wire);
@@ -155,7 +170,7 @@ impl History {
     }
 
     pub fn closed_by_server(&mut self, wire: usize) {
-        let is_excused = self.profile != Profile::Elections || !self.session_wires.contains(&wire);
+        let is_excused = self.profile > Profile::Elections || !self.session_wires.contains(&wire);
         assert!(is_excused, "an election disconnected a client of a surviving server");
     }
 

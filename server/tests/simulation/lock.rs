@@ -91,7 +91,7 @@ impl Client {
 
     fn take_place(&mut self, mut queue: Vec<String>, outside: &mut Outside) {
         queue.sort_by(|a, b| a[a.len() - 10..].cmp(&b[b.len() - 10..]));
-        let prefix = format!("/lock/{}-", self.session.session);
+        let prefix = format!("/lock/{}-", self.session());
         let mut own = (0..queue.len()).filter(|&place| queue[place].starts_with(&prefix));
         let (place, second) = (own.next(), own.next());
         // The list showed no node before the last create, so only a fenced write could add one.

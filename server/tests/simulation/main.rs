@@ -1,17 +1,19 @@
-//! A deterministic simulation: the real shard, sequencer and storage code on a virtual clock,
+//! A deterministic simulation: the server's own loop, logic and storage code on a virtual clock,
 //! network and disk, under seeded faults.
 //!
 //! `SIMULATION_SEEDS=0..10000` picks the seeds, and one seed alone replays with the servers' logs.
 
 mod checks;
 mod client;
-mod core;
 mod faults;
 mod history;
+mod kernel;
 mod lock;
 mod network;
+mod process;
 mod server;
 mod slips;
+mod storage;
 mod world;
 
 use std::ops::Range;
@@ -62,6 +64,7 @@ fn every_guarantee_holds_under_faults() {
     if seeds == QUICK_SEEDS {
         let expected = faults::NAMES.into_iter().chain([
             "grants",
+            "prompt answers",
             "audit lines",
             "expiries",
             "snapshots installed",
@@ -72,7 +75,11 @@ fn every_guarantee_holds_under_faults() {
     }
 }
 
+/// The trace covers every byte that crossed the network, and when.
 #[test]
 fn a_seed_replays_exactly() {
-    assert_eq!(World::new(7).run(), World::new(7).run());
+    let traces = |seeds: Range<u64>| Vec::from_iter(seeds.map(|it| World::new(it).run()["trace"]));
+    let first = traces(5..8);
+    assert_eq!(first, traces(5..8));
+    assert!(first[0] != first[1] && first[1] != first[2], "a trace tells runs apart");
 }

@@ -1,34 +1,24 @@
-//! One simulated machine: a disk, and a process that drives the real logic as the runtime does.
+//! One simulated machine: its configuration, its disk, and the process that runs on it.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use fastrand::Rng;
-use rand::SeedableRng;
-use rand::rngs::StdRng;
 use ringkeeper::config::{Config, Properties};
-use ringkeeper::sequencer::{Done, Effect, Job, Sequencer};
-use ringkeeper::shard::{Seed, Shard};
+use ringkeeper::core::Failure;
 use ringkeeper::startup::{self, StartError};
-use ringkeeper::time::Moment;
+use ringkeeper_storage::StoreError;
 use ringkeeper_storage::command::Switches;
-use ringkeeper_storage::disk::{Disk, MemoryDisk};
-use ringkeeper_storage::error::Doing;
+use ringkeeper_storage::disk::MemoryDisk;
 use ringkeeper_storage::files::Files;
-use ringkeeper_storage::log::GroupWrite;
-use ringkeeper_storage::membership::MemberId;
-use ringkeeper_storage::{StoreError, archive};
 
-use crate::core::Core;
 use crate::faults::Profile;
-use crate::network::{Packet, Party};
+use crate::kernel::Kernel;
+use crate::network::Packet;
+use crate::process::{Process, WALL_CLOCK_START_MS};
 use crate::slips::delete_newest_segment;
 use crate::world::{Event, MS, Outside, SECOND, Time};
 
-const SHARDS: usize = 2;
-const WALL_CLOCK_START_MS: i64 = 1_700_000_000_000;
+pub const FIRST_QUORUM_PORT: usize = 2800;
 
 pub struct Server {
     pub index: usize,
@@ -39,6 +29,7 @@ pub struct Server {
     pub old_copy: Option<MemoryDisk>,
     pub is_about_to_lose_segment: bool,
     pub process: Option<Process>,
+    next_turn: Time,
     pub frozen_until: Time,
     pub disk_stalled_until: Time,
     /// Whether it has caught up since its disk was last emptied or exchanged.
@@ -47,29 +38,11 @@ pub struct Server {
     pub down_until: Time,
 }
 
-pub struct Process {
-    pub sequencer: Sequencer,
-    pub cores: Vec<Core>,
-    started_at: Time,
-    wall_offset_ms: i64,
-    inbox: VecDeque<(usize, Packet)>,
-    next_turn: Time,
-    /// The second shard runs only now and then, as one on another core may.
-    second_shard_at: Time,
-    /// The wire to each peer, and whom the sequencer wants dialled.
-    links: BTreeMap<usize, usize>,
-    targets: Vec<usize>,
-    flush: Option<(Time, GroupWrite)>,
-    jobs: [VecDeque<(Time, Job)>; 2],
-    /// Audit lines that are lost if the process ends before then.
-    audit: Option<(Time, String)>,
-}
-
 pub fn server_line(index: usize, is_observer: bool) -> (String, String) {
     let role = if is_observer { "observer" } else { "participant" };
     (
         format!("server.{index}"),
-        format!("127.0.0.1:{}:{}:{role};{}", 2800 + index, 3800 + index, 2181 + index),
+        format!("127.0.0.1:{}:{}:{role};{}", FIRST_QUORUM_PORT + index, 3800 + index, 2181 + index),
     )
 }
 
@@ -78,22 +51,24 @@ impl Server {
         let mut any = |values: [u64; 3]| values[rng.usize(..3)];
         vec![
             ("snapCount", any([30, 200, 100_000])),
-            // Installing a snapshot disconnects a member's clients, which that profile forbids.
+            // Installing a snapshot disconnects a member's clients, which those profiles forbid.
             (
                 "catchUpLogInKb",
-                if profile == Profile::Elections { 65_536 } else { any([0, 8, 65_536]) },
+                if profile <= Profile::Elections { 65_536 } else { any([0, 8, 65_536]) },
             ),
-            ("globalOutstandingLimit", any([2, 1000, 1000])),
+            ("cores", any([2, 2, 3])),
+            (
+                "globalOutstandingLimit",
+                if profile == Profile::Calm { 1000 } else { any([2, 1000, 1000]) },
+            ),
             ("preAllocSize", any([64, 256, 256])),
         ]
     }
 
     /// Server ids start at 0, which `raft` itself does not allow.
     pub fn new(index: usize, voters: usize, count: usize, settings: &[(&str, u64)]) -> Self {
-        let fixed = format!(
-            "clientPort={}\ncores={SHARDS}\ntickTime=500\nreconfigEnabled=true\nskipACL=yes",
-            2181 + index
-        );
+        let fixed =
+            format!("clientPort={}\ntickTime=500\nreconfigEnabled=true\nskipACL=yes", 2181 + index);
         let mut given = Properties::parse(fixed.as_bytes(), "simulation").unwrap();
         let myid_dir = tempfile::tempdir().unwrap();
         if count > 1 {
@@ -114,6 +89,7 @@ impl Server {
             old_copy: None,
             is_about_to_lose_segment: false,
             process: None,
+            next_turn: 0,
             frozen_until: 0,
             disk_stalled_until: 0,
             is_recovered: false,
@@ -148,19 +124,6 @@ impl Server {
         }
     }
 
-    pub fn is_awake(&self, now: Time) -> bool {
-        self.process.is_some() && now >= self.frozen_until
-    }
-
-    pub fn link_to(&self, peer: usize) -> Option<usize> {
-        self.process.as_ref()?.links.get(&peer).copied()
-    }
-
-    pub fn dials(&self, peer: usize, now: Time) -> bool {
-        self.is_awake(now)
-            && self.process.as_ref().is_some_and(|process| process.targets.contains(&peer))
-    }
-
     pub fn start(&mut self, outside: &mut Outside) {
         if self.process.is_some() || outside.now < self.down_until {
             return;
@@ -180,39 +143,17 @@ impl Server {
             "a crash cost server {} its data",
             self.index
         );
-        let mut entropy = StdRng::seed_from_u64(rng.u64(..));
-        let seed =
-            Seed::new(opened.found.state.tree().clone(), opened.found.state.zxid(), &mut entropy);
-        let shard = |index| {
-            Shard::new(&self.config, index, seed.clone(), StdRng::seed_from_u64(rng.u64(..)))
-        };
-        let cores = (0..SHARDS as u16).map(shard).map(Core::new).collect();
-        let (inbox, links, targets, flush, jobs) = Default::default();
-        self.process = Some(Process {
-            wall_offset_ms: WALL_CLOCK_START_MS + rng.i64(-60_000..60_000),
-            sequencer: Sequencer::new(&self.config, opened, seed.process, rng, Moment::START),
-            started_at: outside.now,
-            next_turn: Time::MAX,
-            second_shard_at: Time::MAX,
-            cores,
-            inbox,
-            links,
-            targets,
-            flush,
-            jobs,
-            audit: None,
-        });
-        self.frozen_until = 0;
+        self.process = Some(Process::start(&self.config, opened, self.files(), rng, outside.now));
+        (self.frozen_until, self.next_turn) = (0, Time::MAX);
         self.wake(outside.now, outside);
     }
 
     /// Ends the process. Unless the power is cut too, its kernel resets its connections.
     pub fn kill(&mut self, cut_power: bool, down_for: Time, outside: &mut Outside) {
         if let Some(process) = self.process.take().filter(|_| !cut_power) {
-            let open =
-                process.links.into_values().chain(process.cores.iter().flat_map(Core::wires));
-            open.chain(process.inbox.iter().map(|(wire, _)| wire ^ 1))
-                .for_each(|wire| outside.send(wire, Packet::Reset));
+            // What it had sent in its last turn may have left.
+            process.kernel.borrow_mut().transmit(self.index, outside);
+            process.kernel.borrow().wires().for_each(|wire| outside.send(wire, Packet::End));
         }
         if cut_power {
             self.disk.cut_power(&mut outside.rng);
@@ -223,224 +164,57 @@ impl Server {
     }
 
     pub fn begin_stop(&mut self, outside: &mut Outside) {
-        if let Some(process) = &mut self.process {
-            process.sequencer.begin_stop(process.moment(outside.now));
-            self.wake(outside.now, outside);
-        }
+        self.process.iter().for_each(|process| process.bus.begin_stop());
+        self.wake(outside.now, outside);
     }
 
     pub fn receive(&mut self, wire: usize, packet: Packet, outside: &mut Outside) {
-        match (&mut self.process, &packet) {
-            (Some(process), _) => process.inbox.push_back((wire, packet)),
-            (None, Packet::Open) => outside.send(wire ^ 1, Packet::Reset),
+        match (&self.process, &packet) {
+            (Some(process), _) => Kernel::receive(&process.kernel, wire ^ 1, packet, outside),
+            (None, Packet::Open) => outside.send(wire ^ 1, Packet::End),
             (None, _) => {}
         }
-        self.wake(outside.now + outside.rng.u64(..100), outside);
+        if outside.now >= self.frozen_until {
+            self.next_turn = outside.now;
+            self.turn(outside);
+        }
     }
 
     pub fn wake(&mut self, at: Time, outside: &mut Outside) {
         let at = at.max(self.frozen_until).max(outside.now);
-        if let Some(process) = self.process.as_mut().filter(|process| at < process.next_turn) {
-            process.next_turn = at;
+        if self.process.is_some() && at < self.next_turn {
+            self.next_turn = at;
             outside.at(at, Event::Turn(self.index));
         }
     }
 
     pub fn turn(&mut self, outside: &mut Outside) {
-        let (files, is_frozen) = (self.files(), outside.now < self.frozen_until);
-        let Some(process) =
-            self.process.as_mut().filter(|process| process.next_turn == outside.now)
-        else {
+        let Some(process) = self.process.as_mut().filter(|_| self.next_turn == outside.now) else {
             return;
         };
-        process.next_turn = Time::MAX;
-        if is_frozen {
+        self.next_turn = Time::MAX;
+        if outside.now < self.frozen_until {
             return self.wake(outside.now, outside);
         }
         let _span = tracing::info_span!("server", id = self.index).entered();
-        match process.turn(&files, &self.disk, self.disk_stalled_until, outside) {
-            Ok(_) if process.sequencer.is_stopped() => {
+        process.kernel.borrow_mut().storage.stalled_until = self.disk_stalled_until;
+        match process.run(self.index, outside) {
+            Ok(_) if process.kernel.borrow().is_stopped => {
                 if self.is_about_to_lose_segment {
                     delete_newest_segment(self);
                 }
                 self.kill(false, outside.rng.u64(..500 * MS), outside)
             }
             Ok(next) => {
-                self.is_recovered |=
-                    process.has_caught_up(outside.now) && !self.is_about_to_lose_segment;
-                self.wake(next.max(outside.now + 20), outside);
+                let may_recover = !self.is_recovered && !self.is_about_to_lose_segment;
+                self.is_recovered |= may_recover && process.has_caught_up(outside.now);
+                self.wake(next, outside);
             }
-            Err(error) => {
+            Err(Failure::Store(error)) => {
                 tracing::error!("{error}");
                 self.kill(false, outside.rng.u64(..SECOND), outside);
             }
+            Err(fatal) => panic!("server {} has stopped: {fatal}", self.index),
         }
-    }
-}
-
-impl Process {
-    pub fn moment(&self, time: Time) -> Moment {
-        Moment::START + Duration::from_micros(time - self.started_at)
-    }
-
-    fn time_of(&self, moment: Moment) -> Time {
-        self.started_at.saturating_add((moment - Moment::START).as_micros() as u64)
-    }
-
-    pub fn has_caught_up(&self, now: Time) -> bool {
-        self.sequencer.role(self.moment(now)).is_some()
-            || (self.sequencer.awaits_roll(self.moment(now)) && self.sequencer.cluster().is_some())
-    }
-
-    /// Returns when the next turn is due.
-    fn turn(
-        &mut self,
-        files: &Files,
-        disk: &MemoryDisk,
-        stalled_until: Time,
-        outside: &mut Outside,
-    ) -> Result<Time, StoreError> {
-        let now = self.moment(outside.now);
-        while let Some((wire, packet)) = self.inbox.pop_front() {
-            match outside.network.wires[wire].from {
-                Party::Server(peer) => self.hear_peer(peer, wire ^ 1, packet, now, outside),
-                Party::Client(_) => self.hear_client(wire ^ 1, packet, outside),
-            }
-        }
-        if outside.now >= stalled_until {
-            self.finish_disk_work(files, disk, now, outside)?;
-        }
-        self.cores[0].turn(&mut self.sequencer, now, outside);
-        if outside.now >= self.second_shard_at {
-            self.second_shard_at = Time::MAX;
-            self.cores[1].turn(&mut self.sequencer, now, outside);
-        }
-        let wall_ms = self.wall_offset_ms + (outside.now / MS) as i64;
-        self.sequencer.poll(now, wall_ms).unwrap_or_else(|fatal| panic!("{fatal}"));
-        self.carry_out_effects(files, disk, outside)?;
-        while self.cores.iter().all(|core| core.has_room(outside.now))
-            && let Some(feed) = self.sequencer.next_feed().map(Rc::new)
-        {
-            outside.history.observe(&feed);
-            self.cores.iter_mut().for_each(|core| core.publish(&feed));
-        }
-        let [first, second] =
-            [0, 1].map(|index| self.cores[index].deadline(|at| self.time_of(at), outside.now));
-        self.second_shard_at = self.second_shard_at.min(second.saturating_add(outside.delay(150)));
-        let disk_work = self
-            .flush
-            .iter()
-            .map(|(at, _)| *at)
-            .chain(self.audit.iter().map(|(at, _)| *at))
-            .chain(self.jobs.iter().filter_map(|jobs| Some(jobs.front()?.0)));
-        let disk_work = disk_work.min().unwrap_or(Time::MAX).max(stalled_until);
-        Ok(first
-            .min(self.second_shard_at)
-            .min(disk_work)
-            .min(self.time_of(self.sequencer.deadline())))
-    }
-
-    fn hear_peer(
-        &mut self,
-        peer: usize,
-        wire: usize,
-        packet: Packet,
-        now: Moment,
-        outside: &mut Outside,
-    ) {
-        let member = MemberId(peer as u8);
-        match packet {
-            // When both ends dial at once, each may keep a different link, and both are lost.
-            Packet::Open => {
-                self.links
-                    .insert(peer, wire)
-                    .into_iter()
-                    .for_each(|replaced| outside.send(replaced, Packet::Reset));
-                self.sequencer.handle_link_up(member);
-            }
-            _ if self.links.get(&peer) != Some(&wire) => {}
-            Packet::Bytes(bytes) => {
-                self.sequencer.handle_peer(member, archive::decode(&bytes).unwrap(), now)
-            }
-            Packet::Reset | Packet::Timeout => {
-                self.links.remove(&peer);
-                outside.send(wire, Packet::Reset);
-                self.sequencer.handle_link_down(member, matches!(packet, Packet::Reset), now);
-            }
-        }
-    }
-
-    fn hear_client(&mut self, wire: usize, packet: Packet, outside: &mut Outside) {
-        match (self.cores.iter_mut().find(|core| core.has(wire)), &packet) {
-            (Some(core), _) => core.hear(wire, packet),
-            (None, Packet::Open) => self.cores[outside.rng.usize(..SHARDS)].hear(wire, packet),
-            (None, Packet::Bytes(_)) => outside.send(wire, Packet::Reset),
-            (None, _) => {}
-        }
-    }
-
-    fn carry_out_effects(
-        &mut self,
-        files: &Files,
-        disk: &MemoryDisk,
-        outside: &mut Outside,
-    ) -> Result<(), StoreError> {
-        while let Some(effect) = self.sequencer.next_effect() {
-            match effect {
-                Effect::Write(write) => {
-                    let path = files.segment(write.segment);
-                    disk.open(&path)
-                        .and_then(|mut file| file.write_at(&write.bytes, write.offset))
-                        .doing("write", &path)?;
-                    assert!(self.flush.replace((outside.now + outside.delay(MS), write)).is_none());
-                }
-                Effect::Run(job) => self.jobs[usize::from(job.is_urgent())]
-                    .push_back((outside.now + outside.delay(10 * MS), job)),
-                Effect::Send(to, message) => {
-                    let wire = self
-                        .links
-                        .get(&usize::from(to.0))
-                        .expect("a message is only for a linked peer");
-                    outside.send(*wire, Packet::Bytes(archive::append(&message, Vec::new())));
-                }
-                Effect::Audit(lines) => {
-                    assert!(self.audit.replace((outside.now + outside.delay(MS), lines)).is_none());
-                }
-                Effect::Dial(members) => {
-                    self.targets = members.iter().map(|(id, _)| id.0.into()).collect()
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn finish_disk_work(
-        &mut self,
-        files: &Files,
-        disk: &MemoryDisk,
-        now: Moment,
-        outside: &mut Outside,
-    ) -> Result<(), StoreError> {
-        if let Some((_, write)) = self.flush.take_if(|(at, _)| *at <= outside.now) {
-            let path = files.segment(write.segment);
-            disk.open(&path).and_then(|mut file| file.sync()).doing("flush", &path)?;
-            self.sequencer.handle_flushed(write, now);
-        }
-        if let Some((_, lines)) = self.audit.take_if(|(at, _)| *at <= outside.now) {
-            outside.history.flushed_audit_lines(&lines, outside.now);
-            self.sequencer.handle_done(Done::Audited, now);
-        }
-        for jobs in &mut self.jobs {
-            if jobs.front().is_some_and(|(at, _)| *at <= outside.now)
-                && let Some((_, job)) = jobs.pop_front()
-            {
-                let done = job.run(files)?;
-                if matches!(done, Done::Received { .. }) {
-                    outside.history.count("snapshots installed");
-                }
-                self.sequencer.handle_done(done, now);
-            }
-        }
-        Ok(())
     }
 }

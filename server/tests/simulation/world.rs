@@ -39,7 +39,6 @@ pub enum Event {
     Start(usize),
     Turn(usize),
     Arrive { wire: usize, packet: Packet },
-    Redial,
     Client(usize),
     NextFault,
     Outage,
@@ -66,9 +65,10 @@ impl Outside {
         self.at(self.now + delay, event);
     }
 
-    /// Mostly near `usual`, and now and then far more.
+    /// Mostly near `usual`, and now and then far more, unless all is calm.
     pub fn delay(&mut self, usual: Time) -> Time {
-        let scale = if self.rng.u8(..50) == 0 { 30 } else { 2 };
+        let scale =
+            if self.rng.u8(..50) == 0 && self.history.profile != Profile::Calm { 30 } else { 2 };
         self.rng.u64(usual / 4..usual * scale)
     }
 }
@@ -95,7 +95,7 @@ impl World {
         let settings = Server::draw_settings(profile, &mut rng);
         tracing::info!("{profile:?} with {voters} voters of {count} servers, and {settings:?}");
         let is_audited = seed % 3 == 1;
-        let capacity = (seed % 4 == 2).then_some(SMALL_DISK_BYTES);
+        let capacity = (seed % 4 == 2 && profile != Profile::Calm).then_some(SMALL_DISK_BYTES);
         let stranger =
             (count > voters && profile == Profile::Chaos && rng.bool()).then_some(voters);
         let server = |index| {
@@ -116,10 +116,11 @@ impl World {
             let delay = outside.rng.u64(..200 * MS);
             outside.after(delay, Event::Start(index));
         }
-        outside.at(0, Event::Redial);
         let first_fault =
             if profile == Profile::Chaos { outside.rng.u64(..1500 * MS) } else { 2 * SECOND };
-        outside.at(first_fault, Event::NextFault);
+        if profile != Profile::Calm {
+            outside.at(first_fault, Event::NextFault);
+        }
         let clients = (0..CLIENTS).map(|id| Client::new(id, count, &mut outside)).collect();
         World {
             outside,
@@ -142,6 +143,7 @@ impl World {
         self.await_condition(World::lacking_agreement);
         self.check_outcome();
         self.outside.history.tally.insert("events", self.outside.scheduled);
+        self.outside.history.tally.insert("trace", self.outside.network.trace.into());
         self.outside.history.tally
     }
 
@@ -163,7 +165,6 @@ impl World {
                 Event::Start(index) => self.servers[index].start(&mut self.outside),
                 Event::Turn(index) => self.servers[index].turn(&mut self.outside),
                 Event::Arrive { wire, packet } => self.arrive(wire, packet),
-                Event::Redial => self.redial(),
                 Event::Client(id) => self.clients[id].act(&mut self.outside),
                 Event::NextFault => self.inject_fault(),
                 Event::Outage => self.cut_all_power(),

@@ -28,6 +28,8 @@ pub enum Caching {
     Buffered,
     /// Past the page cache where the file system allows. Every write must be of whole [`Blocks`].
     Direct,
+    /// For a large file that is written once, in order, and must not hold up the log's flush.
+    Stream,
 }
 
 /// Stays with a file through renames and remounts, and no copy of the file has it.

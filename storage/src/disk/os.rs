@@ -12,6 +12,7 @@ use super::{Caching, Disk, DiskFile, FileIdentity, Metadata, Volume};
 
 /// A disk that discards freed blocks makes commits wait meanwhile: 40 ms for a segment at once.
 const FREEING_STEP: u64 = 1 << 20;
+const FLUSHING_STEP: u64 = 4 << 20;
 
 pub struct OsDisk;
 
@@ -85,7 +86,11 @@ impl Disk for OsDisk {
         // The files hold every node's data, whatever its ACL.
         let file =
             File::options().write(true).create(true).truncate(true).mode(0o640).open(path)?;
-        Ok(Box::new(if caching == Caching::Direct { open_direct(path)? } else { file }))
+        Ok(match caching {
+            Caching::Buffered => Box::new(file),
+            Caching::Direct => Box::new(open_direct(path)?),
+            Caching::Stream => Box::new(Stream { file, flushed: 0 }),
+        })
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
@@ -120,6 +125,31 @@ impl DiskFile for File {
 
     fn sync(&mut self) -> io::Result<()> {
         self.sync_data()
+    }
+}
+
+/// Flushing as it goes keeps a large file from holding up a commit's flush for long.
+struct Stream {
+    file: File,
+    flushed: u64,
+}
+
+impl DiskFile for Stream {
+    fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.file.write_all_at(bytes, offset)?;
+        if offset >= self.flushed + FLUSHING_STEP {
+            self.flushed = offset;
+            self.sync()?;
+        }
+        Ok(())
+    }
+
+    fn truncate(&mut self, length: u64) -> io::Result<()> {
+        self.file.set_len(length)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.file.sync_data()
     }
 }
 

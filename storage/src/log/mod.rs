@@ -52,7 +52,7 @@ pub enum Record {
 }
 
 impl Summary {
-    pub(crate) fn absorb(&mut self, record: &Record) {
+    pub fn absorb(&mut self, record: &Record) {
         match record {
             Record::Start { summary, .. } => self.clone_from(summary),
             Record::Enrolment(enrolment) => self.enrolment.clone_from(enrolment),

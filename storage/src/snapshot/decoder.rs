@@ -75,13 +75,13 @@ fn add_nodes(
         let parent = unfinished.last_mut().map(|(parent, _)| parent);
         path.clear();
         path.extend([
-            parent.as_ref().map_or("", |node| node.path.trim_end_matches('/')),
+            parent.as_ref().map_or("", |node| node.path().trim_end_matches('/')),
             "/",
             name,
         ]);
         let mut node = node_of(&record, &path, acls.get(record.acl).ok_or_else(outside)?);
         node.set_data(record.data_len.map(&mut take).transpose()?);
-        parent.into_iter().for_each(|parent| parent.add_child(node.path.clone()));
+        parent.into_iter().for_each(|parent| parent.add_child(node.path().clone()));
         unfinished.push((node, record.child_count as usize));
         while let Some((node, _)) = unfinished.pop_if(|(node, all)| node.child_count() == *all) {
             nodes.put(node.into());
@@ -98,7 +98,7 @@ fn node_of(record: &NodeRecord, path: &str, acl: &Arc<AclList>) -> Node {
         KindRecord::Ttl(ttl_ms) => Kind::Ttl { ttl_ms },
     };
     let mut node = Node::new(path.into(), acl.clone(), kind, Zxid(record.czxid), record.ctime);
-    (node.mzxid, node.mtime, node.version) = (Zxid(record.mzxid), record.mtime, record.version);
+    node.set_modified(record.version, Zxid(record.mzxid), record.mtime);
     let NodeRecord { pzxid, aversion, created_children, .. } = *record;
     node.edit_counters(|all| *all = Counters { pzxid: Zxid(pzxid), aversion, created_children });
     node

@@ -97,7 +97,7 @@ impl Encoder {
                 continue;
             };
             let node = self.index.get(&path).expect("every listed child exists");
-            let acl = self.acls.place_of(&node.acl);
+            let acl = self.acls.place_of(node.acl());
             if self.is_backup {
                 self.digest = self.digest.map(|sum| sum.wrapping_add(node.digest()));
             }
@@ -138,12 +138,12 @@ fn record_of(node: &Node, name: &str, acl: u32) -> NodeRecord {
             Kind::Container => KindRecord::Container,
             Kind::Ttl { ttl_ms } => KindRecord::Ttl(ttl_ms),
         },
-        czxid: node.czxid.0,
-        mzxid: node.mzxid.0,
+        czxid: node.czxid().0,
+        mzxid: node.mzxid().0,
         pzxid: pzxid.0,
-        ctime: node.ctime,
-        mtime: node.mtime,
-        version: node.version,
+        ctime: node.ctime(),
+        mtime: node.mtime(),
+        version: node.version(),
         aversion,
         created_children,
     }

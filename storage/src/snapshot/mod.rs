@@ -25,8 +25,6 @@ use crate::state::{Past, Position, Session, State};
 const MAGIC: [u8; 8] = *b"RKEEPSNP";
 /// The payload's length, then its checksum.
 const CHUNK_HEADER: usize = 8;
-/// Flushing as it goes keeps a large snapshot from holding up a commit's flush for long.
-const SYNC_STEP_BYTES: u64 = 4 << 20;
 
 #[derive(Archive, Serialize, Deserialize)]
 enum Chunk {
@@ -107,15 +105,11 @@ pub fn file_header(index: u64) -> Vec<u8> {
 /// Writes a snapshot, and returns its size.
 pub fn save(files: &Files, encoder: Encoder) -> Result<u64, StoreError> {
     let number = encoder.applied().index;
-    files.publish(&files.snapshot(number), Caching::Buffered, |file| {
-        let (mut size, mut synced) = (0, 0);
+    files.publish(&files.snapshot(number), Caching::Stream, |file| {
+        let mut size = 0;
         for bytes in std::iter::once(file_header(number)).chain(encoder) {
             file.write_at(&bytes, size)?;
             size += bytes.len() as u64;
-            if size - synced >= SYNC_STEP_BYTES {
-                file.sync()?;
-                synced = size;
-            }
         }
         Ok(size)
     })

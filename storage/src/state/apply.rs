@@ -13,7 +13,7 @@ use super::epochs::LOST_EPOCHS_MARGIN;
 use super::requester::Requester;
 use super::transaction::Transaction;
 use crate::archive::{self, Malformed};
-use crate::changes::{Change, ChangeList, Deed, Refusal};
+use crate::changes::{AuditedRequest, Change, ChangeList, Refusal};
 use crate::command::{
     ArchivedBatch, Caller, Directive, Entry, Handshake, LIMITING_RULES_VERSION, Origin, ProcessId,
     RULES_VERSION, Reap, Stamp, Switches,
@@ -111,14 +111,14 @@ impl Applier<'_> {
             Directive::None | Directive::Reconfig(_) | Directive::Reconfigure { .. } => {}
             Directive::Expire { term, sessions } => {
                 for &(id, generation) in sessions {
-                    let current = self.state.sessions.get(SessionId(id)).map(|s| s.generation);
+                    let current = self.state.sessions.get(id).map(|s| s.generation);
                     if *term == self.state.applied.term && current == Some(generation) {
-                        self.end_session(SessionId(id));
+                        self.end_session(id);
                     }
                 }
             }
             Directive::Reap(victims) => victims.iter().for_each(|victim| self.reap(victim)),
-            Directive::Settle => {
+            Directive::LeaveJoint => {
                 self.state.membership.outgoing.clear();
                 self.state.past.departing.clear();
             }
@@ -128,7 +128,7 @@ impl Applier<'_> {
                     voters.insert(place, *id);
                 }
             }
-            Directive::Audit => self.list.is_audit = true,
+            Directive::CompareDigests => self.list.compares_digests = true,
             Directive::RaiseRules(version) if *version > RULES_VERSION => {
                 return Err(ApplyError::NewerRules(*version));
             }
@@ -172,9 +172,9 @@ impl Applier<'_> {
     fn handshake(&mut self, handshake: &Handshake, member: MemberId) {
         let connection = handshake.connection;
         let refused = |why| Change::Refused { connection, why };
-        let id = SessionId(handshake.session);
+        let id = handshake.session;
         self.list.touches_sessions = true;
-        if Zxid(handshake.last_zxid_seen) > self.state.zxid {
+        if handshake.last_zxid_seen > self.state.zxid {
             return self.list.changes.push(refused(Refusal::AheadOfServer));
         }
         if id == SessionId::NONE {
@@ -200,7 +200,7 @@ impl Applier<'_> {
     /// Accepts each of a connection's requests once and in order. One from a session that has
     /// ended or moved needs no answer: that change has already closed its connection.
     fn is_next(&mut self, caller: &Caller, sequence: u64) -> bool {
-        let session = self.state.sessions.get_mut(SessionId(caller.session));
+        let session = self.state.sessions.get_mut(caller.session);
         let Some(session) = session.filter(|session| session.generation == caller.generation)
         else {
             return false;
@@ -219,7 +219,7 @@ impl Applier<'_> {
     ) -> Result<(), Malformed> {
         let mut reader = Reader::new(body);
         let header = RequestHeader::decode(&mut reader).map_err(Malformed::new)?;
-        let session = SessionId(caller.session);
+        let session = caller.session;
         let mut by = Requester::new(caller, switches, body.len());
         let start = self.list.replies.len();
         let body_start = start + 4 + ReplyHeader::SIZE;
@@ -250,7 +250,7 @@ impl Applier<'_> {
             let length = frame.len() as u32;
             if switches.has(Switches::AUDIT_LOG) {
                 let (request, reply) = (body.into(), frame[4..].into());
-                self.list.deeds.push(Deed { caller: caller.clone(), request, reply });
+                self.list.audited.push(AuditedRequest { caller: caller.clone(), request, reply });
             }
             self.list.changes.push(Change::Reply { connection: caller.connection, length });
         } else {
@@ -277,8 +277,8 @@ impl Applier<'_> {
     /// A node that was deleted and created again, or had a child meanwhile, has other zxids.
     fn reap(&mut self, victim: &Reap) {
         let is_unchanged = self.state.tree().get(&victim.path).is_some_and(|node| {
-            (node.mzxid.0, node.counters().pzxid.0) == (victim.mzxid, victim.pzxid)
-                && self.state.nodes.reapable.contains(&node.path)
+            (node.mzxid(), node.counters().pzxid) == (victim.mzxid, victim.pzxid)
+                && self.state.nodes.reapable.contains(node.path())
         });
         if is_unchanged {
             self.transact(|transaction, _| transaction.delete(&victim.path));

@@ -68,9 +68,9 @@ impl State {
 fn write_config(nodes: &mut Nodes, membership: &Membership) {
     let config = nodes.tree.get(path::CONFIG).expect("built-in nodes stay");
     let mut config = config.with_data(Some(membership.text().as_bytes()));
-    (config.version, config.mzxid, config.mtime) = match membership.is_standalone() {
-        true => (0, Zxid(0), 0),
-        false => (-1, Zxid(membership.version), 0),
-    };
+    match membership.is_standalone() {
+        true => config.set_modified(0, Zxid(0), 0),
+        false => config.set_modified(-1, Zxid(membership.version), 0),
+    }
     nodes.put(config.into());
 }

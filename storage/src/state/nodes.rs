@@ -45,10 +45,14 @@ impl Nodes {
             if name == path::CONFIG {
                 node.set_data(Some(config.as_bytes()));
                 node.edit_counters(|counters| counters.aversion = -1);
-                node.version = if config.is_empty() { 0 } else { -1 };
+                node.set_modified(
+                    if config.is_empty() { 0 } else { -1 },
+                    node.mzxid(),
+                    node.mtime(),
+                );
             }
             if let Some(parent) = path::ancestors(name).next() {
-                nodes.edit(parent, |parent| parent.add_child(node.path.clone()));
+                nodes.edit(parent, |parent| parent.add_child(node.path().clone()));
             }
             nodes.put(node.into());
         }
@@ -58,8 +62,8 @@ impl Nodes {
     pub fn put(&mut self, node: NodeRef) -> Option<NodeRef> {
         self.digest = self.digest.wrapping_add(node.digest());
         let may_be_reaped = is_reapable(&node);
-        self.large_acls.add(&node.acl);
-        let (path, bytes) = (node.path.clone(), node.data_len() as i64);
+        self.large_acls.add(node.acl());
+        let (path, bytes) = (node.path().clone(), node.data_len() as i64);
         let old = self.tree.put(node);
         match &old {
             Some(old) => {
@@ -91,18 +95,18 @@ impl Nodes {
         change(node);
         self.digest = self.digest.wrapping_sub(old_digest).wrapping_add(node.digest());
         match (was_reapable, is_reapable(node)) {
-            (false, true) => drop(self.reapable.insert(node.path.clone())),
-            (true, false) => drop(self.reapable.remove(&node.path)),
+            (false, true) => drop(self.reapable.insert(node.path().clone())),
+            (true, false) => drop(self.reapable.remove(node.path())),
             _ => {}
         }
-        node.path.clone()
+        node.path().clone()
     }
 
     fn forget(&mut self, old: &Node) {
         self.digest = self.digest.wrapping_sub(old.digest());
         if is_reapable(old) {
-            self.reapable.remove(&old.path);
+            self.reapable.remove(old.path());
         }
-        self.large_acls.remove(&old.acl);
+        self.large_acls.remove(old.acl());
     }
 }

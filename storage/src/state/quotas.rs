@@ -147,7 +147,7 @@ impl Nodes {
     /// For a tree that was put together without [`Self::charged`].
     pub(crate) fn recount_quotas(&mut self) {
         let nodes = self.tree.subtree(quota::ROOT);
-        let limited = nodes.filter_map(|node| quota::limited_by(&node.path, LIMITS));
+        let limited = nodes.filter_map(|node| quota::limited_by(node.path(), LIMITS));
         let stats: Vec<_> = limited.map(|limited| quota::node_for(limited, STATS)).collect();
         for node in stats.iter().filter_map(|stats| self.recounted(stats)).collect::<Vec<_>>() {
             self.put(node);

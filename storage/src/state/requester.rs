@@ -35,7 +35,7 @@ struct Ledger {
 
 impl<'a> Requester<'a> {
     pub fn new(caller: &'a Caller, switches: Switches, request_bytes: usize) -> Self {
-        let (session, identity) = (SessionId(caller.session), &caller.identity);
+        let (session, identity) = (caller.session, &caller.identity);
         Requester { session, switches, identity, request_bytes, ledger: None }
     }
 
@@ -43,8 +43,8 @@ impl<'a> Requester<'a> {
     pub fn require(&mut self, node: &Node, perm: i32) -> Result<(), ErrorCode> {
         let is_allowed = self.switches.has(Switches::SKIP_ACL)
             || match self.identity.credentials.len() {
-                ..=FEW_CREDENTIALS => node.acl.allows(self.identity, perm),
-                _ => self.check_once(&node.acl, perm),
+                ..=FEW_CREDENTIALS => node.acl().allows(self.identity, perm),
+                _ => self.check_once(node.acl(), perm),
             };
         if is_allowed { Ok(()) } else { Err(ErrorCode::NoAuth) }
     }

@@ -104,19 +104,19 @@ impl<'a> Transaction<'a> {
         let node = NodeRef::new(node);
         self.put(node.clone());
         self.changes.push(Change::Created(node.clone()));
-        let recounted = self.nodes.recounted(&node.path);
+        let recounted = self.nodes.recounted(node.path());
         self.update(recounted);
-        self.charge(&node.path, [1, node.data_len() as i64]);
+        self.charge(node.path(), [1, node.data_len() as i64]);
         node
     }
 
     /// Deletes a node that exists and has no children.
     pub fn delete(&mut self, path: &str) {
         let node = self.nodes.remove(path).expect("the caller has found it");
-        self.remember(&node.path, Some(&node));
+        self.remember(node.path(), Some(&node));
         let zxid = self.zxid;
         self.edit_parent(path, |parent| {
-            parent.remove_child(&node.path);
+            parent.remove_child(node.path());
             parent.edit_counters(|counters| counters.pzxid = zxid);
         });
         self.charge(path, [-1, -(node.data_len() as i64)]);
@@ -125,18 +125,18 @@ impl<'a> Transaction<'a> {
 
     /// Stores `node`, a copy of an existing one with new data.
     pub fn set_data(&mut self, mut node: Node, version: i32) -> Stat {
-        (node.version, node.mzxid, node.mtime) = (version, self.zxid, self.time_ms);
+        node.set_modified(version, self.zxid, self.time_ms);
         let (stat, node) = (node.stat(), NodeRef::new(node));
         let old_length = self.put(node.clone()).map_or(0, |old| old.data_len());
         let growth = node.data_len() as i64 - old_length as i64;
-        self.charge(&node.path, [0, growth]);
+        self.charge(node.path(), [0, growth]);
         self.changes.push(Change::DataSet(node));
         stat
     }
 
     pub fn set_acl(&mut self, path: &str, acl: Arc<AclList>) -> Stat {
         let mut node = Node::clone(self.nodes.tree.get(path).expect("the caller has found it"));
-        node.acl = acl;
+        node.set_acl(acl);
         node.edit_counters(|counters| counters.aversion = counters.aversion.wrapping_add(1));
         let stat = node.stat();
         self.update(Some(node.into()));
@@ -153,13 +153,13 @@ impl<'a> Transaction<'a> {
     #[inline]
     fn update(&mut self, node: Option<NodeRef>) {
         if let Some(node) = node {
-            self.edited.push(node.path.clone());
+            self.edited.push(node.path().clone());
             self.put(node);
         }
     }
 
     fn put(&mut self, node: NodeRef) -> Option<NodeRef> {
-        let path = self.undo.is_some().then(|| node.path.clone());
+        let path = self.undo.is_some().then(|| node.path().clone());
         let before = self.nodes.put(node);
         path.iter().for_each(|path| self.remember(path, before.as_ref()));
         before
@@ -168,7 +168,7 @@ impl<'a> Transaction<'a> {
     fn edit_parent(&mut self, child: &str, change: impl FnOnce(&mut Node)) {
         let path = path::parent(child).expect("a valid path has a slash");
         if let Some(parent) = self.undo.as_ref().and_then(|_| self.nodes.tree.get(path).cloned()) {
-            self.remember(&parent.path, Some(&parent));
+            self.remember(parent.path(), Some(&parent));
         }
         let path = self.nodes.edit(path, change);
         if self.edited.last() != Some(&path) {
@@ -189,13 +189,13 @@ fn warn_if_running_out(parent: &Node) {
         tracing::warn!(
             "{:?} has run out of sequence numbers, so locks and queues under it no longer work; \
              delete and recreate it",
-            parent.path
+            parent.path()
         );
     } else if count >= COUNTER_WARNING && count % COUNTER_WARNING_STEP == 0 {
         tracing::warn!(
             "{:?} has used {count} of its {} sequence numbers; delete and recreate it before \
              they run out",
-            parent.path,
+            parent.path(),
             i32::MAX
         );
     }

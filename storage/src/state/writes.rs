@@ -26,7 +26,7 @@ impl Transaction<'_> {
         match write {
             Write::Create(create) => {
                 let node = self.checked_create(create, by)?;
-                out.put_str(&node.path);
+                out.put_str(node.path());
                 if create.opcode != OpCode::Create {
                     node.stat().encode(out);
                 }
@@ -34,13 +34,13 @@ impl Transaction<'_> {
             Write::Delete { path, version } => self.checked_delete(path, *version, by)?,
             Write::SetData { path, data, version } => {
                 let node = self.permitted(valid(path)?, perms::WRITE, by)?;
-                if self.has_limits && quotas::is_overlong(&node.path, *data) {
+                if self.has_limits && quotas::is_overlong(node.path(), *data) {
                     return Err(by.refuse(Limit::QuotaText));
                 }
                 let (old_length, node) = (node.data_len() as i64, node.with_data(*data));
-                self.check_quota(&node.path, [0, node.data_len() as i64 - old_length], by)?;
-                expect_version(node.version, *version)?;
-                let version = node.version.wrapping_add(1);
+                self.check_quota(node.path(), [0, node.data_len() as i64 - old_length], by)?;
+                expect_version(node.version(), *version)?;
+                let version = node.version().wrapping_add(1);
                 self.set_data(node, version).encode(out);
             }
             Write::SetAcl { path, acl, version } => {
@@ -51,7 +51,7 @@ impl Transaction<'_> {
                 self.set_acl(path, acl).encode(out);
             }
             Write::Check { path, version } => {
-                expect_version(self.permitted(valid(path)?, perms::READ, by)?.version, *version)?;
+                expect_version(self.permitted(valid(path)?, perms::READ, by)?.version(), *version)?;
             }
         }
         Ok(())
@@ -162,7 +162,7 @@ impl Transaction<'_> {
         }
         self.permitted(parent_of(path)?, perms::DELETE, by)?;
         let node = self.nodes.tree.get(path).ok_or(NoNode)?;
-        expect_version(node.version, version)?;
+        expect_version(node.version(), version)?;
         if node.children().is_some() {
             return Err(NotEmpty);
         }

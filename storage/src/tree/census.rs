@@ -51,7 +51,7 @@ impl Census {
 impl Tree {
     /// The count, or for a large subtree the means to finish it.
     pub fn count_descendants(&self, node: &Node) -> Result<usize, Box<Census>> {
-        if node.path == path::ROOT {
+        if node.path() == path::ROOT {
             return Ok(self.totals.nodes - 1);
         }
         let mut walk = Walk { count: 0, levels: Vec::new() };

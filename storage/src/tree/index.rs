@@ -41,20 +41,20 @@ impl Index {
     #[inline]
     pub fn get(&self, path: &str) -> Option<&NodeRef> {
         let hash = self.hasher.hash_one(path);
-        self.parts[part_of(hash)].find(hash, |node| node.path == path)
+        self.parts[part_of(hash)].find(hash, |node| node.path() == path)
     }
 
     pub fn get_mut(&mut self, path: &str) -> Option<&mut NodeRef> {
         let hash = self.hasher.hash_one(path);
-        Arc::make_mut(&mut self.parts[part_of(hash)]).find_mut(hash, |node| node.path == path)
+        Arc::make_mut(&mut self.parts[part_of(hash)]).find_mut(hash, |node| node.path() == path)
     }
 
     /// Returns the node that it replaces.
     pub fn insert(&mut self, node: NodeRef) -> Option<NodeRef> {
-        let hash_of = |node: &NodeRef| self.hasher.hash_one(node.path.as_str());
+        let hash_of = |node: &NodeRef| self.hasher.hash_one(node.path().as_str());
         let hash = hash_of(&node);
         let part = Arc::make_mut(&mut self.parts[part_of(hash)]);
-        match part.entry(hash, |other| other.path == node.path, hash_of) {
+        match part.entry(hash, |other| other.path() == node.path(), hash_of) {
             Entry::Occupied(mut slot) => Some(std::mem::replace(slot.get_mut(), node)),
             Entry::Vacant(slot) => {
                 slot.insert(node);
@@ -66,6 +66,6 @@ impl Index {
     pub fn remove(&mut self, path: &str) -> Option<NodeRef> {
         let hash = self.hasher.hash_one(path);
         let part = Arc::make_mut(&mut self.parts[part_of(hash)]);
-        Some(part.find_entry(hash, |node| node.path == path).ok()?.remove().0)
+        Some(part.find_entry(hash, |node| node.path() == path).ok()?.remove().0)
     }
 }

@@ -46,7 +46,7 @@ impl Tree {
 
     /// The node at `path` and all below it, each before its children.
     pub fn subtree<'a>(&'a self, path: &str) -> impl Iterator<Item = &'a Node> + use<'a> {
-        let mut unvisited = Vec::from_iter(self.get(path).map(|top| top.path.as_str()));
+        let mut unvisited = Vec::from_iter(self.get(path).map(|top| top.path().as_str()));
         std::iter::from_fn(move || {
             let node = self.get(unvisited.pop()?).expect("every listed child exists");
             let children = node.children().into_iter().flat_map(|children| &children.paths);
@@ -80,8 +80,8 @@ impl Tree {
     /// Stores `node`, and returns the version of it that was there. Its parent is left alone.
     pub fn put(&mut self, node: NodeRef) -> Option<NodeRef> {
         self.totals.nodes += 1;
-        self.totals.bytes += node.path.len() + node.data_len();
-        let owned = node.owner().map(|owner| (owner, node.path.clone()));
+        self.totals.bytes += node.path().len() + node.data_len();
+        let owned = node.owner().map(|owner| (owner, node.path().clone()));
         let old = self.index.insert(node);
         old.iter().for_each(|old| self.forget(old));
         if let Some((owner, path)) = owned {
@@ -105,13 +105,13 @@ impl Tree {
 
     fn forget(&mut self, old: &Node) {
         self.totals.nodes -= 1;
-        self.totals.bytes -= old.path.len() + old.data_len();
+        self.totals.bytes -= old.path().len() + old.data_len();
         if let Some(owner) = old.owner()
             && let Some(owned) = self.ephemerals.get_mut(&owner)
         {
             self.totals.ephemerals -= 1;
-            owned.path_bytes -= old.path.len();
-            owned.paths.remove(&old.path);
+            owned.path_bytes -= old.path().len();
+            owned.paths.remove(old.path());
             if owned.paths.is_empty() {
                 self.ephemerals.remove(&owner);
             }

@@ -47,15 +47,16 @@ struct Extras {
     children: Children,
 }
 
+/// A znode: its path, data and ACL, and all that its `Stat` is made from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
-    pub path: NodePath,
-    pub acl: Arc<AclList>,
-    pub czxid: Zxid,
-    pub mzxid: Zxid,
-    pub ctime: i64,
-    pub mtime: i64,
-    pub version: i32,
+    path: NodePath,
+    acl: Arc<AclList>,
+    czxid: Zxid,
+    mzxid: Zxid,
+    ctime: i64,
+    mtime: i64,
+    version: i32,
     data: Option<Data>,
     /// Saves hashing the data again each time a child changes.
     data_digest: u32,
@@ -89,6 +90,50 @@ impl Node {
             Kind::Container | Kind::Ttl { .. } => node.edit_extras(|extras| extras.kind = kind),
         }
         node
+    }
+
+    #[inline]
+    pub fn path(&self) -> &NodePath {
+        &self.path
+    }
+
+    #[inline]
+    pub fn acl(&self) -> &Arc<AclList> {
+        &self.acl
+    }
+
+    #[inline]
+    pub fn czxid(&self) -> Zxid {
+        self.czxid
+    }
+
+    #[inline]
+    pub fn mzxid(&self) -> Zxid {
+        self.mzxid
+    }
+
+    #[inline]
+    pub fn ctime(&self) -> i64 {
+        self.ctime
+    }
+
+    #[inline]
+    pub fn mtime(&self) -> i64 {
+        self.mtime
+    }
+
+    #[inline]
+    pub fn version(&self) -> i32 {
+        self.version
+    }
+
+    /// Records a change of its data by the transaction `zxid`.
+    pub fn set_modified(&mut self, version: i32, zxid: Zxid, time_ms: i64) {
+        (self.version, self.mzxid, self.mtime) = (version, zxid, time_ms);
+    }
+
+    pub(crate) fn set_acl(&mut self, acl: Arc<AclList>) {
+        self.acl = acl;
     }
 
     fn plain_counters(&self) -> Counters {

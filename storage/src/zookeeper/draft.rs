@@ -36,11 +36,11 @@ impl Draft {
     pub fn add_built_in(&mut self) {
         let fresh = Nodes::built_in("");
         for model in path::BUILT_IN.into_iter().filter_map(|name| fresh.tree.get(name)) {
-            let acl = self.acl(model.acl.entries.clone());
-            let mut node = Node::new(model.path.clone(), acl, Kind::Persistent, Zxid(0), 0);
+            let acl = self.acl(model.acl().entries.clone());
+            let mut node = Node::new(model.path().clone(), acl, Kind::Persistent, Zxid(0), 0);
             node.set_data(Some(b""));
             node.edit_counters(|counters| *counters = model.counters());
-            self.nodes.entry(node.path.clone()).or_insert(node.into());
+            self.nodes.entry(node.path().clone()).or_insert(node.into());
         }
     }
 
@@ -57,11 +57,11 @@ impl Draft {
     }
 
     pub fn put(&mut self, node: Node) {
-        self.remove(&node.path);
+        self.remove(node.path());
         if let Some(owner) = node.owner() {
-            self.ephemerals.entry(owner).or_default().insert(node.path.clone());
+            self.ephemerals.entry(owner).or_default().insert(node.path().clone());
         }
-        self.nodes.insert(node.path.clone(), node.into());
+        self.nodes.insert(node.path().clone(), node.into());
     }
 
     fn remove(&mut self, path: &str) {
@@ -93,13 +93,13 @@ impl Draft {
                 Change::SetData { path, data, version } => {
                     if let Some(node) = self.get_mut(&path) {
                         node.set_data(data);
-                        (node.version, node.mzxid, node.mtime) = (version, zxid, time_ms);
+                        node.set_modified(version, zxid, time_ms);
                     }
                 }
                 Change::SetAcl { path, acl, version } => {
                     let acl = self.acl(acl);
                     if let Some(node) = self.get_mut(&path) {
-                        node.acl = acl;
+                        node.set_acl(acl);
                         node.edit_counters(|counters| counters.aversion = version);
                     }
                 }
@@ -113,12 +113,12 @@ impl Draft {
     }
 
     fn create(&mut self, node: Node, counter: Option<i32>) {
-        if let Some(parent) = self.parent_mut(&node.path) {
+        if let Some(parent) = self.parent_mut(node.path()) {
             parent.edit_counters(|Counters { pzxid, created_children, .. }| {
-                let is_new = node.czxid > *pzxid;
+                let is_new = node.czxid() > *pzxid;
                 let counter = counter.unwrap_or(created_children.saturating_add(is_new.into()));
                 if counter > *created_children {
-                    (*created_children, *pzxid) = (counter, node.czxid);
+                    (*created_children, *pzxid) = (counter, node.czxid());
                 }
             });
         }
@@ -140,14 +140,14 @@ impl Draft {
 
     /// The latest change that any node shows. An ensemble writes its config outside the log.
     pub fn latest_zxid(&self) -> Zxid {
-        let logged = self.nodes.values().filter(|node| node.path != path::CONFIG);
-        logged.map(|node| node.mzxid.max(node.counters().pzxid)).max().unwrap_or_default()
+        let logged = self.nodes.values().filter(|node| node.path() != path::CONFIG);
+        logged.map(|node| node.mzxid().max(node.counters().pzxid)).max().unwrap_or_default()
     }
 
     /// ZooKeeper's digest of the tree. It hashes paths in the JVM's default encoding, which under
     /// the C locale turns all but ASCII into question marks.
     pub fn digest(&self, is_ascii: bool) -> u64 {
-        let counted = self.nodes.values().filter(|node| !node.path.starts_with("/zookeeper/"));
+        let counted = self.nodes.values().filter(|node| !node.path().starts_with("/zookeeper/"));
         counted.fold(0, |sum, node| sum.wrapping_add(digest_of(node, is_ascii).into()))
     }
 
@@ -176,13 +176,13 @@ impl Draft {
         }
         let (mut nodes, mut foreign) = (Nodes::bare(), BTreeSet::new());
         for node in self.nodes.into_values() {
-            if node.acl.entries.is_empty() {
-                return Err(format!("the ACL of {:?} is missing", node.path));
+            if node.acl().entries.is_empty() {
+                return Err(format!("the ACL of {:?} is missing", node.path()));
             }
-            if node.kind() != Kind::Persistent && path::BUILT_IN.contains(&node.path.as_str()) {
-                return Err(format!("the built-in node {:?} is not persistent", node.path));
+            if node.kind() != Kind::Persistent && path::BUILT_IN.contains(&node.path().as_str()) {
+                return Err(format!("the built-in node {:?} is not persistent", node.path()));
             }
-            let schemes = node.acl.entries.iter().map(|entry| &entry.scheme);
+            let schemes = node.acl().entries.iter().map(|entry| &entry.scheme);
             foreign.extend(
                 schemes
                     .filter(|one| !["world", DIGEST, IP, SASL, X509].contains(&&***one))
@@ -227,16 +227,16 @@ fn sessions_of(timeouts: BTreeMap<SessionId, i32>) -> Sessions {
 
 fn digest_of(node: &Node, is_ascii: bool) -> u32 {
     let mut crc = crc32fast::Hasher::new();
-    match node.path.as_str() {
+    match node.path().as_str() {
         path::ROOT => {}
         path if is_ascii => crc.update(path.replace(|one: char| !one.is_ascii(), "?").as_bytes()),
         path => crc.update(path.as_bytes()),
     }
     crc.update(node.data().map_or(&[], |data| data));
     let Counters { pzxid, aversion, created_children } = node.counters();
-    let longs = [node.czxid.0, node.mzxid.0, pzxid.0, node.ctime, node.mtime];
+    let longs = [node.czxid().0, node.mzxid().0, pzxid.0, node.ctime(), node.mtime()];
     crc.update(longs.map(i64::to_be_bytes).as_flattened());
-    let ints = [node.version, created_children, aversion];
+    let ints = [node.version(), created_children, aversion];
     crc.update(ints.map(i32::to_be_bytes).as_flattened());
     crc.update(&owner_of(node).to_be_bytes());
     crc.finalize()

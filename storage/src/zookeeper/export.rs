@@ -63,8 +63,8 @@ fn write(state: &State, mut output: Output<'_>) -> io::Result<()> {
     });
     let (mut keys, mut table) = (HashMap::<&AclList, i64>::new(), Vec::new());
     for node in state.tree().subtree(path::ROOT) {
-        keys.entry(&node.acl).or_insert_with(|| {
-            table.push((table.len() as i64 + 1, &node.acl.entries));
+        keys.entry(node.acl()).or_insert_with(|| {
+            table.push((table.len() as i64 + 1, &node.acl().entries));
             table.len() as i64
         });
     }
@@ -73,7 +73,7 @@ fn write(state: &State, mut output: Output<'_>) -> io::Result<()> {
         out.put_list(Some(entries), |out, entry| entry.as_wire().encode(out));
     });
     for node in state.tree().subtree(path::ROOT) {
-        put_node(node, keys[&*node.acl], &mut output.pending);
+        put_node(node, keys[&*&**node.acl()], &mut output.pending);
         if output.pending.len() >= STEP_BYTES {
             output.flush()?;
         }
@@ -86,13 +86,13 @@ fn write(state: &State, mut output: Output<'_>) -> io::Result<()> {
 }
 
 fn put_node(node: &Node, acl_key: i64, out: &mut Vec<u8>) {
-    out.put_str(if node.path == path::ROOT { "" } else { &node.path });
+    out.put_str(if node.path() == path::ROOT { "" } else { node.path() });
     // A standalone ZooKeeper would go on telling clients of the old members.
-    let data = if node.path == path::CONFIG { Some(&[][..]) } else { node.data().map(|d| &**d) };
+    let data = if node.path() == path::CONFIG { Some(&[][..]) } else { node.data().map(|d| &**d) };
     out.put_buffer(data);
-    let longs = [acl_key, node.czxid.0, node.mzxid.0, node.ctime, node.mtime];
+    let longs = [acl_key, node.czxid().0, node.mzxid().0, node.ctime(), node.mtime()];
     longs.into_iter().for_each(|field| out.put_long(field));
-    let ints = [node.version, node.counters().created_children, node.counters().aversion];
+    let ints = [node.version(), node.counters().created_children, node.counters().aversion];
     ints.into_iter().for_each(|field| out.put_int(field));
     out.put_long(owner_of(node));
     out.put_long(node.counters().pzxid.0);

@@ -144,7 +144,7 @@ impl Fields {
         let kind = kind_of(self.long()?, |id| draft.sessions.contains_key(&id));
         let pzxid = Zxid(self.long()?);
         let mut node = Node::new(path::canonical(&name).into(), acl, kind, czxid, ctime);
-        (node.mzxid, node.mtime, node.version) = (mzxid, mtime, version);
+        node.set_modified(version, mzxid, mtime);
         node.edit_counters(|counters| *counters = Counters { pzxid, aversion, created_children });
         node.set_data(data.as_deref());
         Ok(Some(node))

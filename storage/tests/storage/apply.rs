@@ -24,9 +24,9 @@ fn seen_in(list: &ChangeList) -> Vec<Seen> {
     let seen = list.changes.iter().filter_map(|change| {
         Some(match *change {
             Change::Begin(zxid) => Seen::Begin(zxid.0),
-            Change::Created(ref node) => Seen::Created(node.path.to_string()),
-            Change::DataSet(ref node) => Seen::DataSet(node.path.to_string()),
-            Change::Deleted(ref node) => Seen::Deleted(node.path.to_string()),
+            Change::Created(ref node) => Seen::Created(node.path().to_string()),
+            Change::DataSet(ref node) => Seen::DataSet(node.path().to_string()),
+            Change::Deleted(ref node) => Seen::Deleted(node.path().to_string()),
             Change::Updated(_) => return None,
             Change::SessionEnded(id) => Seen::Ended(id.0),
             Change::SessionMoved(id) => Seen::Moved(id.0),
@@ -52,14 +52,14 @@ fn follow(replica: &mut Tree, list: &ChangeList) {
             Change::DataSet(node) | Change::Updated(node) => {
                 assert!(replica.put(node.clone()).is_some());
             }
-            Change::Deleted(node) => assert!(replica.remove(&node.path).is_some()),
+            Change::Deleted(node) => assert!(replica.remove(node.path()).is_some()),
             _ => {}
         }
     }
 }
 
 fn as_modelled(node: &Node) -> model::Node {
-    let acl = node.acl.entries.iter().map(|it| (it.perms, it.scheme.clone(), it.id.clone()));
+    let acl = node.acl().entries.iter().map(|it| (it.perms, it.scheme.clone(), it.id.clone()));
     let (data, counter) = (node.data().map(|data| data.to_vec()), node.counters().created_children);
     model::Node { data, acl: acl.collect(), kind: node.kind(), counter, stat: node.stat() }
 }
@@ -79,7 +79,7 @@ fn assert_matches_model(state: &State, model: &Model) {
     assert_eq!(actual.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
 
     let expected = model.nodes.keys().filter(|path| model.is_reapable(path));
-    assert!(state.reapable("").map(|node| node.path.as_str()).eq(expected));
+    assert!(state.reapable("").map(|node| node.path().as_str()).eq(expected));
     let bytes = model.nodes.keys().map(|path| path.len() + model.stat(path).data_length as usize);
     assert_eq!((state.tree().totals().bytes, state.zxid().0), (bytes.sum(), model.zxid));
 }
@@ -152,11 +152,12 @@ fn quotas_agree_with_the_model_under_both_versions_of_the_rules() {
 fn near_the_limits(state: &State, path: &str, zxid: i64, count: i32) -> State {
     let old = state.tree().get(path).unwrap();
     let mut new = Node::clone(old);
-    new.version = count;
+    new.set_modified(count, old.mzxid(), old.mtime());
     new.edit_counters(|it| (it.aversion, it.created_children) = (count, count));
     let record = |node: &Node| {
-        let times = [node.czxid.0, node.mzxid.0, node.counters().pzxid.0, node.ctime, node.mtime];
-        let counts = [node.version, node.counters().aversion, node.counters().created_children];
+        let times =
+            [node.czxid().0, node.mzxid().0, node.counters().pzxid.0, node.ctime(), node.mtime()];
+        let counts = [node.version(), node.counters().aversion, node.counters().created_children];
         [times.map(i64::to_le_bytes).as_flattened(), counts.map(i32::to_le_bytes).as_flattened()]
             .concat()
     };
@@ -186,7 +187,7 @@ fn counters_overflow_as_in_the_model() {
     let (mut stuck, mut wrapped) = (0, 0);
     for_seeds(20, |rng| {
         let (mut workload, mut state) = (Workload::new(rng), standalone());
-        while state.tree().get("/").unwrap().mzxid == Zxid(0) {
+        while state.tree().get("/").unwrap().mzxid() == Zxid(0) {
             state.apply(&workload.next_entry(), None).unwrap();
         }
         let (zxid, count) = (state.zxid().0 | 0xffff_fffc, i32::MAX - 1);

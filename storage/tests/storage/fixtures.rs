@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fastrand::Rng;
-use ringkeeper_protocol::{Acl, Create, OpCode, Request, SessionId, Stat, Write};
+use ringkeeper_protocol::{Acl, Create, OpCode, Request, SessionId, Stat, Write, Zxid};
 use ringkeeper_storage::access::Credential;
 use ringkeeper_storage::changes::Change;
 use ringkeeper_storage::command::{Directive, Entry, Handshake, Reap, Switches};
@@ -49,7 +49,8 @@ fn describe(state: &State) -> String {
     for (path, node) in nodes(state.tree()) {
         let Stat { czxid, mzxid, pzxid, version, cversion, aversion, .. } = node.stat();
         let data = node.data().map_or("null".into(), |data| format!("'{}'", data.escape_ascii()));
-        let acl = node.acl.entries.iter().map(|it| format!("{}:{}:{}", it.scheme, it.id, it.perms));
+        let acl =
+            node.acl().entries.iter().map(|it| format!("{}:{}:{}", it.scheme, it.id, it.perms));
         let acl = acl.collect::<Vec<_>>().join(",");
         let kind = match node.kind() {
             Kind::Persistent => "persistent".into(),
@@ -57,7 +58,7 @@ fn describe(state: &State) -> String {
             Kind::Container => "container".into(),
             Kind::Ttl { ttl_ms } => format!("ttl={ttl_ms}"),
         };
-        let times = [node.ctime, node.mtime].map(|time| time % START_MS);
+        let times = [node.ctime(), node.mtime()].map(|time| time % START_MS);
         writeln!(text, "{path} {kind} {acl} {data}").unwrap();
         writeln!(text, "  {czxid} {mzxid} {pzxid} {times:?} {version} {cversion} {aversion}")
             .unwrap();
@@ -109,7 +110,11 @@ fn assert_is_format_1(found: Recovered) {
     assert_eq!(describe(&state).replace(r"\n", "\n"), FORMAT_1);
 
     let mut resume = batch(Switches::default());
-    resume.handshakes.push(Handshake { session: FIRST_SESSION, nonce: 9, ..handshake(1) });
+    resume.handshakes.push(Handshake {
+        session: SessionId(FIRST_SESSION),
+        nonce: 9,
+        ..handshake(1)
+    });
     let list = state.clone().apply(&entry(11, 3, 0, Directive::None, resume), None).unwrap();
     assert_eq!(list.changes[0], Change::SessionMoved(SessionId(FIRST_SESSION)), "the password");
 
@@ -235,14 +240,19 @@ fn entries() -> Vec<Entry> {
     let (mut script, mut next) = (Script::default(), members(&[1, 2, 3, 4]));
     next[2].is_observer = true;
     next[3].client = Some(Endpoint { host: "::1".into(), port: 2181 });
-    let resume =
-        Handshake { session: FIRST_SESSION + 1, nonce: 9, timeout_ms: 4000, ..handshake(2) };
-    let spent = Reap { path: "/old/spent".into(), mzxid: 0x1_0000_0008, pzxid: 0x1_0000_0008 };
+    let resume = Handshake {
+        session: SessionId(FIRST_SESSION + 1),
+        nonce: 9,
+        timeout_ms: 4000,
+        ..handshake(2)
+    };
+    let spent =
+        Reap { path: "/old/spent".into(), mzxid: Zxid(0x1_0000_0008), pzxid: Zxid(0x1_0000_0008) };
     let delete = Write::Delete { path: Some("/new/spent".into()), version: 0 };
     let multi = Request::Multi(vec![delete, set_data("/old", b"again")]);
     let reconfig =
         Request::Reconfig { joining: None, leaving: None, new_members: None, from_config: -1 };
-    let expire = Directive::Expire { term: 2, sessions: vec![(FIRST_SESSION + 2, 0)] };
+    let expire = Directive::Expire { term: 2, sessions: vec![(SessionId(FIRST_SESSION + 2), 0)] };
     let seed = Directive::Seed { members: members(&[2]), voter: MemberId(2) };
     let reconfigure =
         Directive::Reconfigure { members: members(&[1, 2]), voters: vec![MemberId(2)] };
@@ -250,7 +260,7 @@ fn entries() -> Vec<Entry> {
         Directive::SeedAt { members: members(&[1]), voter: MemberId(1), epoch: 62_500_000 };
     vec![
         script.entry(Directive::None, &[1, 2, 3].map(handshake), &every_kind("/old")),
-        script.entry(Directive::Audit, &[resume, handshake(4)], &every_kind("/new")),
+        script.entry(Directive::CompareDigests, &[resume, handshake(4)], &every_kind("/new")),
         script.entry(Directive::Reap(vec![spent]), &[], &[multi]),
         script.entry(expire, &[], &[]),
         script.entry(Directive::Reconfig(Err(-14)), &[], std::slice::from_ref(&reconfig)),
@@ -258,7 +268,7 @@ fn entries() -> Vec<Entry> {
             changes_voters: true,
             ..script.entry(Directive::Reconfig(Ok(next)), &[], &[reconfig])
         },
-        script.entry(Directive::Settle, &[], &[]),
+        script.entry(Directive::LeaveJoint, &[], &[]),
         script.entry(Directive::Promote(MemberId(3)), &[], &[]),
         script.entry(Directive::RaiseRules(1), &[], &[]),
         Entry { index: 10, term: 3, ..Entry::default() },

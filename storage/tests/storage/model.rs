@@ -184,7 +184,7 @@ impl Model {
             self.rules_version = *version;
         }
         if let Directive::Expire { term, sessions } = directive {
-            for &(id, generation) in sessions {
+            for &(SessionId(id), generation) in sessions {
                 let current = self.sessions.get(&id).map(|session| session.generation);
                 if (*term, Some(generation)) == (self.term, current) {
                     self.close(id);
@@ -195,9 +195,7 @@ impl Model {
         if let Directive::Reap(victims) = directive {
             for victim in victims {
                 let zxids = self.nodes.get(&victim.path).map(|it| (it.stat.mzxid, it.stat.pzxid));
-                if zxids == Some((Zxid(victim.mzxid), Zxid(victim.pzxid)))
-                    && self.is_reapable(&victim.path)
-                {
+                if zxids == Some((victim.mzxid, victim.pzxid)) && self.is_reapable(&victim.path) {
                     self.take_zxid();
                     self.remove(&victim.path);
                 }
@@ -224,12 +222,12 @@ impl Model {
 
     pub fn handshake(&mut self, handshake: &Handshake, member: u8) {
         let connection = handshake.connection.0;
-        if handshake.last_zxid_seen > self.zxid {
+        if handshake.last_zxid_seen.0 > self.zxid {
             return self.seen.push(Seen::Refused(connection, Refusal::AheadOfServer));
         }
         let holder =
             self.sessions.iter().find(|(_, it)| it.handshake.password == handshake.password);
-        let (session, generation) = match (handshake.session, holder) {
+        let (session, generation) = match (handshake.session.0, holder) {
             (0, Some(_)) => return,
             (0, None) => {
                 let serial = self.last_session.unwrap_or(self.time_ms % (1 << 40) * 65_536) + 1;
@@ -252,7 +250,7 @@ impl Model {
     }
 
     pub fn request(&mut self, caller: &Caller, sequence: u64, xid: i32, request: &Request<'_>) {
-        let session = self.sessions.get_mut(&caller.session);
+        let session = self.sessions.get_mut(&caller.session.0);
         let Some(session) = session.filter(|it| it.generation == caller.generation) else { return };
         if sequence != session.next_sequence {
             self.has_gap |= sequence > session.next_sequence;
@@ -268,7 +266,7 @@ impl Model {
             Request::Write(write) => outcome = self.write(write, caller, &mut body),
             Request::Multi(writes) => outcome = self.multi(writes, caller, &mut body),
             Request::Sync { path } => body.put_text(path),
-            Request::CloseSession => self.close(caller.session),
+            Request::CloseSession => self.close(caller.session.0),
             other => unreachable!("the workload never makes {other:?}"),
         }
         let mut frame = Vec::new();
@@ -280,7 +278,7 @@ impl Model {
         });
         self.seen.push(Seen::Reply(caller.connection.0, frame));
         if *request == Request::CloseSession {
-            self.seen.push(Seen::Ended(caller.session));
+            self.seen.push(Seen::Ended(caller.session.0));
         }
     }
 
@@ -364,7 +362,7 @@ impl Model {
                 Kind::Ttl { ttl_ms: create.ttl_ms }
             }
             (_, 19) => Kind::Container,
-            (1 | 3, _) => Kind::Ephemeral(SessionId(by.session)),
+            (1 | 3, _) => Kind::Ephemeral(by.session),
             _ => Kind::Persistent,
         };
         let mut path = create.path.as_deref().ok_or(-5)?.to_string();

@@ -5,10 +5,11 @@ use std::net::Ipv4Addr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
-use ringkeeper_protocol::{Acl, Create, OpCode, Request, Write};
+use ringkeeper_protocol::{Acl, Create, OpCode, Request, SessionId, Write, Zxid};
 use ringkeeper_storage::access::Identity;
 use ringkeeper_storage::command::{
-    Batch, Caller, ConnectionId, Directive, Entry, Handshake, Origin, ProcessId, Stamp, Switches,
+    Batch, Caller, ConnectionId, Directive, Entry, Handshake, Origin, ProcessId, ShardId, Stamp,
+    Switches,
 };
 use ringkeeper_storage::membership::{
     ClusterId, DiskId, Endpoint, Enrolment, Founding, Member, MemberId, Membership,
@@ -61,24 +62,27 @@ pub fn enrolment(founding: Founding) -> Enrolment {
 }
 
 pub fn batch(switches: Switches) -> Batch {
-    Batch::new(Origin { member: MemberId(1), process: PROCESS, shard: 0, number: 0 }, switches)
+    Batch::new(
+        Origin { member: MemberId(1), process: PROCESS, shard: ShardId(0), number: 0 },
+        switches,
+    )
 }
 
 /// Asks for a new session, with a password made from `number`.
 pub fn handshake(number: u64) -> Handshake {
     Handshake {
         connection: ConnectionId(number),
-        session: 0,
+        session: SessionId::NONE,
         password: [number.to_le_bytes(); 4].as_flattened().try_into().unwrap(),
         timeout_ms: 30_000,
-        last_zxid_seen: 0,
+        last_zxid_seen: Zxid(0),
         nonce: number,
     }
 }
 
 pub fn caller(session: i64) -> Caller {
     let identity = Identity::anonymous(Ipv4Addr::LOCALHOST.into());
-    Caller { connection: ConnectionId(1), session, generation: 0, identity }
+    Caller { connection: ConnectionId(1), session: SessionId(session), generation: 0, identity }
 }
 
 pub fn create<'a>(path: &'a str, opcode: OpCode, flags: i32) -> Create<'a> {

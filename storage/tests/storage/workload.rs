@@ -1,7 +1,7 @@
 //! Random entries, each played on the model as it is made so that most of it hits something.
 
 use fastrand::Rng;
-use ringkeeper_protocol::{Acl, Create, OpCode, Request, Text, Write};
+use ringkeeper_protocol::{Acl, Create, OpCode, Request, SessionId, Text, Write, Zxid};
 use ringkeeper_storage::access::{Credential, Identity};
 use ringkeeper_storage::command::{Batch, Caller, Directive, Entry, Handshake, Reap, Switches};
 use ringkeeper_storage::membership::MemberId;
@@ -101,7 +101,7 @@ impl Workload {
     fn directive(&mut self) -> Directive {
         let path = self.existing_path();
         let stat = self.model.stat(&path);
-        self.sightings.push(Reap { path, mzxid: stat.mzxid.0, pzxid: stat.pzxid.0 });
+        self.sightings.push(Reap { path, mzxid: stat.mzxid, pzxid: stat.pzxid });
         let rng = &mut self.rng;
         match rng.u8(..12) {
             0 if !self.callers.is_empty() => {
@@ -119,7 +119,7 @@ impl Workload {
         let rng = &mut self.rng;
         let mut handshake = support::handshake(self.handshakes.len() as u64);
         handshake.timeout_ms = rng.u32(1..40_000);
-        handshake.last_zxid_seen = self.model.zxid + pick(rng, &[0, 0, 0, -1, -1, 1]);
+        handshake.last_zxid_seen = Zxid(self.model.zxid + pick(rng, &[0, 0, 0, -1, -1, 1]));
         match (rng.u8(..6), rng.choice(&self.callers)) {
             (0, Some(_)) => handshake = pick(rng, &self.handshakes),
             (1, Some(holder)) => handshake.session = holder.session,
@@ -133,7 +133,12 @@ impl Workload {
         self.model.handshake(&handshake, batch.origin.member.0);
         if let [.., Seen::Attached { session, generation, .. }] = self.model.seen[seen_before..] {
             let (connection, identity) = (handshake.connection, identity(rng));
-            self.callers.push(Caller { connection, session, generation, identity });
+            self.callers.push(Caller {
+                connection,
+                session: SessionId(session),
+                generation,
+                identity,
+            });
         }
         self.handshakes.push(handshake.clone());
         batch.handshakes.push(handshake);
@@ -142,14 +147,14 @@ impl Workload {
     fn submit(&mut self, batch: &mut Batch) {
         let (rng, sessions) = (&mut self.rng, &self.model.sessions);
         let is_current = |caller: &&Caller| {
-            sessions.get(&caller.session).is_some_and(|it| it.generation == caller.generation)
+            sessions.get(&caller.session.0).is_some_and(|it| it.generation == caller.generation)
         };
         let current: Vec<_> = self.callers.iter().filter(is_current).collect();
         let caller = match rng.choice(current) {
             Some(caller) if !one_in(rng, 10) => caller.clone(),
             _ => pick(rng, &self.callers),
         };
-        let next = sessions.get(&caller.session).map_or(0, |session| session.next_sequence);
+        let next = sessions.get(&caller.session.0).map_or(0, |session| session.next_sequence);
         let sequence = if one_in(rng, 8) { rng.u64(..next + 3) } else { next };
         let (request, xid) = (self.request(), self.rng.i32(..));
         self.model.request(&caller, sequence, xid, &request);

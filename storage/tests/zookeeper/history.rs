@@ -41,9 +41,9 @@ impl Model {
             unvisited.extend(children.map(|child| state.tree().get(child).unwrap()));
             let copy = Node {
                 data: node.data().map(|data| data.to_vec()),
-                perms: node.acl.entries[0].perms,
-                longs: [node.czxid.0, node.mzxid.0, node.ctime, node.mtime],
-                ints: [node.version, node.counters().created_children, node.counters().aversion],
+                perms: node.acl().entries[0].perms,
+                longs: [node.czxid().0, node.mzxid().0, node.ctime(), node.mtime()],
+                ints: [node.version(), node.counters().created_children, node.counters().aversion],
                 owner: match node.kind() {
                     Kind::Persistent => 0,
                     Kind::Ephemeral(session) => session.0,
@@ -52,7 +52,7 @@ impl Model {
                 },
                 pzxid: node.counters().pzxid.0,
             };
-            nodes.insert(node.path.trim_end_matches('/').to_owned(), copy);
+            nodes.insert(node.path().trim_end_matches('/').to_owned(), copy);
         }
         Model { nodes, sessions }
     }

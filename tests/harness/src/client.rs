@@ -1,15 +1,14 @@
 //! A blocking client that hides nothing: no retries, no pings, no reconnecting.
 
-use std::collections::VecDeque;
 use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringkeeper_protocol::codes::xid;
+use ringkeeper_protocol::client::{self as wire, Incoming};
 use ringkeeper_protocol::{
-    ConnectRequest, ConnectResponse, ErrorCode, EventType, OpCode, Put, Reader, ReplyHeader,
-    Request, RequestHeader, SessionId, Stat, WatchEvent, Zxid,
+    ConnectRequest, ErrorCode, EventType, Reader, ReplyHeader, Request, SessionId, Stat,
+    WatchEvent, Zxid,
 };
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
@@ -80,11 +79,7 @@ impl Connection {
 
     /// The next frame's content.
     pub fn receive(&mut self) -> io::Result<Vec<u8>> {
-        let mut prefix = [0; 4];
-        self.0.read_exact(&mut prefix)?;
-        let mut content = vec![0; u32::from_be_bytes(prefix) as usize];
-        self.0.read_exact(&mut content)?;
-        Ok(content)
+        wire::read_frame(&mut self.0, usize::MAX)
     }
 
     /// Reads until the server closes, and returns what it sent first.
@@ -104,13 +99,19 @@ impl Connection {
 #[derive(Debug)]
 pub struct Client {
     pub connection: Connection,
-    /// The server's answer to the handshake.
-    pub session: ConnectResponse,
-    pub last_zxid: Zxid,
+    /// Each request's tag is its opcode.
+    wire: wire::Client<i32>,
     /// The notifications that have come so far, for the caller to take.
     pub events: Vec<Event>,
-    next_xid: i32,
-    awaited: VecDeque<(i32, i32)>,
+}
+
+/// For the session and the last zxid.
+impl std::ops::Deref for Client {
+    type Target = wire::Client<i32>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.wire
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -147,29 +148,17 @@ impl Client {
     }
 
     pub fn handshake_on(mut connection: Connection, hello: &ConnectRequest) -> io::Result<Client> {
-        let mut frame = Vec::new();
-        frame.put_frame(|out| hello.encode(out));
+        let (mut wire, mut frame) = (wire::Client::default(), Vec::new());
+        (wire.session.session, wire.last_zxid) = (hello.session, hello.last_zxid_seen);
+        hello.encode_frame(&mut frame);
         connection.send(&frame)?;
-        let session = ConnectResponse::decode(&mut Reader::new(&connection.receive()?));
-        Ok(Client {
-            connection,
-            session: session.expect("a connect reply"),
-            last_zxid: hello.last_zxid_seen,
-            events: Vec::new(),
-            next_xid: 1,
-            awaited: VecDeque::new(),
-        })
+        wire.receive(&connection.receive()?).expect("a connect reply");
+        Ok(Client { connection, wire, events: Vec::new() })
     }
 
     /// The handshake that carries on this session.
     pub fn resume_request(&self) -> ConnectRequest<'_> {
-        ConnectRequest {
-            last_zxid_seen: self.last_zxid,
-            timeout_ms: self.session.timeout_ms,
-            session: self.session.session,
-            password: &self.session.password,
-            read_only: Some(false),
-        }
+        self.wire.handshake(self.session.timeout_ms)
     }
 
     /// This session on a second connection. The first is left as it is.
@@ -197,28 +186,16 @@ impl Client {
     pub fn send_all(&mut self, requests: &[Request]) -> io::Result<()> {
         let mut frames = Vec::new();
         for request in requests {
-            request.encode_frame(self.await_reply(request.opcode().code()), &mut frames);
+            self.wire.send(request.opcode().code(), request, &mut frames);
         }
         self.connection.send(&frames)
     }
 
     /// Sends a request that need not make sense.
     pub fn send_raw(&mut self, opcode: i32, body: &[u8]) -> io::Result<()> {
-        let header = RequestHeader { xid: self.await_reply(opcode), opcode };
         let mut frame = Vec::new();
-        frame.put_frame(|out| {
-            header.encode(out);
-            out.extend(body);
-        });
+        self.wire.send_raw(opcode, opcode, body, &mut frame);
         self.connection.send(&frame)
-    }
-
-    fn await_reply(&mut self, opcode: i32) -> i32 {
-        let sent = self.next_xid;
-        self.next_xid += 1;
-        let echoed = if opcode == OpCode::Ping.code() { xid::PING } else { sent };
-        self.awaited.push_back((echoed, opcode));
-        sent
     }
 
     /// The reply to the oldest unanswered request.
@@ -240,20 +217,16 @@ impl Client {
 
     fn read_frame(&mut self) -> io::Result<Option<Reply>> {
         let frame = self.connection.receive()?;
-        let mut reader = Reader::new(&frame);
-        let header = ReplyHeader::decode(&mut reader).expect("a reply header");
-        if header.xid == xid::NOTIFICATION {
-            let WatchEvent { kind, path } = WatchEvent::decode(&mut reader).expect("an event");
-            self.events.push(Event { kind, path: path.into_owned(), zxid: header.zxid });
-            return Ok(None);
+        match self.wire.receive(&frame).unwrap_or_else(|violation| panic!("{violation}")) {
+            Incoming::Reply(opcode, wire::Reply { header, body, .. }) => {
+                return Ok(Some(Reply { opcode, header, body: body.rest().to_vec() }));
+            }
+            Incoming::Event(zxid, WatchEvent { kind, path }) => {
+                self.events.push(Event { kind, path: path.into_owned(), zxid })
+            }
+            other => panic!("{other:?} came that nothing had asked for"),
         }
-        let (xid, opcode) = self.awaited.pop_front().expect("no reply without a request");
-        assert_eq!(header.xid, xid, "replies keep the order of their requests");
-        if header.zxid.0 > 0 {
-            assert!(header.zxid >= self.last_zxid, "{} follows {}", header.zxid, self.last_zxid);
-            self.last_zxid = header.zxid;
-        }
-        Ok(Some(Reply { opcode, header, body: reader.rest().to_vec() }))
+        Ok(None)
     }
 
     pub fn call(&mut self, request: &Request) -> io::Result<Reply> {

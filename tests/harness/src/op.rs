@@ -1,7 +1,6 @@
 //! Short ways to write the usual requests. They own their paths, and borrow their data.
 
-use ringkeeper_protocol::codes::ANY_VERSION;
-use ringkeeper_protocol::{Acl, Create, CreateMode, OpCode, Read, Request, Text, Write};
+use ringkeeper_protocol::{CreateMode, OpCode, Request, Text, Write};
 
 pub fn text(value: &str) -> Text<'static> {
     Some(value.to_owned().into())
@@ -17,18 +16,11 @@ pub fn ephemeral(path: &str) -> Request<'static> {
 
 /// A create2 with an open ACL, whose reply has the path and the `Stat`.
 pub fn create_as<'a>(mode: CreateMode, path: &str, data: &'a [u8]) -> Request<'a> {
-    Request::Write(Write::Create(Create {
-        opcode: OpCode::Create2,
-        path: text(path),
-        data: Some(data),
-        acl: Some(vec![Acl::open()]),
-        flags: mode.code(),
-        ttl_ms: -1,
-    }))
+    Request::Write(Write::create(OpCode::Create2, path.to_owned(), data, mode))
 }
 
 pub fn set<'a>(path: &str, data: &'a [u8]) -> Request<'a> {
-    set_if(path, data, ANY_VERSION)
+    Request::set_data(path.to_owned(), data)
 }
 
 pub fn set_if<'a>(path: &str, data: &'a [u8], version: i32) -> Request<'a> {
@@ -36,7 +28,7 @@ pub fn set_if<'a>(path: &str, data: &'a [u8], version: i32) -> Request<'a> {
 }
 
 pub fn delete(path: &str) -> Request<'static> {
-    Request::Write(Write::Delete { path: text(path), version: ANY_VERSION })
+    Request::delete(path.to_owned())
 }
 
 /// Panics unless every request is a single write.
@@ -49,7 +41,7 @@ pub fn multi<'a>(requests: impl IntoIterator<Item = Request<'a>>) -> Request<'a>
 }
 
 pub fn read(opcode: OpCode, path: &str, watch: bool) -> Request<'static> {
-    Request::Read(Read { opcode, path: text(path), watch })
+    Request::read(opcode, path.to_owned(), watch)
 }
 
 pub fn get(path: &str) -> Request<'static> {

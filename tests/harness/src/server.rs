@@ -204,7 +204,7 @@ impl Server {
     /// The `Mode:` of `srvr`, or none if the server is down, frozen or not serving.
     pub fn mode(&self) -> Option<String> {
         let answer = four_letter_word(self.address(), "srvr", MODE_TIMEOUT).ok()?;
-        answer.lines().find_map(|line| line.strip_prefix("Mode: ")).map(str::to_owned)
+        ringkeeper_protocol::srvr::mode(&answer).map(str::to_owned)
     }
 
     /// The value that `mntr` gives for `key`, such as `zk_znode_count`.

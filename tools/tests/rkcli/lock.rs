@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use ringkeeper_harness::{Flow, Proxy, Server, Setup, wait_for, wait_until};
-use ringkeeper_tools::{Error, ExclusiveLock, Keeper};
+use ringkeeper_recipes::{Error, ExclusiveLock, Keeper};
 use serde_json::Value;
 
 use crate::driver::{Running, rkcli, run};

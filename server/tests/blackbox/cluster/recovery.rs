@@ -1,12 +1,22 @@
 //! Members that fell behind or lost their data, and clusters that lost their majority.
 
-use ringkeeper_harness::{Ensemble, Server, op, wait_for, wait_until};
+use ringkeeper_harness::{Ensemble, Server, op, poll, wait_for, wait_until};
 
-use super::{assert_identical, assert_none_serves, setup, writers_on};
+use super::{AN_ELECTION, assert_identical, assert_none_serves, setup, writers_on};
 use crate::support::{corrupt_log, files, name, populate, tree};
 
+#[derive(PartialEq)]
+enum Source {
+    Log,
+    Snapshot,
+}
+
 /// Harms a follower while the others take writes, and checks that it becomes a full member again.
-fn recovers(mut ensemble: Ensemble, harm: impl FnOnce(&mut Ensemble, usize)) -> (Ensemble, usize) {
+fn recovers(
+    mut ensemble: Ensemble,
+    by: Source,
+    harm: impl FnOnce(&mut Ensemble, usize),
+) -> (Ensemble, usize) {
     let leader = ensemble.leader();
     let victim = ensemble.others(leader)[0];
     let mut owner = ensemble[victim].client();
@@ -21,6 +31,7 @@ fn recovers(mut ensemble: Ensemble, harm: impl FnOnce(&mut Ensemble, usize)) -> 
     load.advance(10);
     assert_eq!(load.finish(), 0);
     assert_identical(&ensemble, &[0, 1, 2]);
+    assert_eq!(ensemble[victim].log().contains("installed a snapshot"), by == Source::Snapshot);
 
     ensemble[leader].kill();
     let mut owner = wait_for("a resume", || owner.resume(ensemble[victim].address()).ok());
@@ -37,6 +48,8 @@ fn outrun(ensemble: &Ensemble, victim: usize) {
     let newest = |member: &usize| files(&ensemble[*member].data_dir(), "log").pop().unwrap();
     let logs: Vec<_> = ensemble.others(victim).iter().map(newest).collect();
     let mut client = ensemble[ensemble.others(victim)[0]].client();
+    // More than a leader keeps in memory for a member that it knows to be behind.
+    (0..10).for_each(|_| _ = client.ok(&op::set("/n", &[0; 1_000_000])));
     wait_until("the logs to be purged", || {
         client.all_ok(&vec![op::set("/n", &[0; 5000]); 20]);
         !logs.iter().any(|log| log.exists())
@@ -45,15 +58,16 @@ fn outrun(ensemble: &Ensemble, victim: usize) {
 
 #[test]
 fn a_lagging_member_catches_up_from_the_log() {
-    recovers(setup().ensemble(3), |ensemble, victim| ensemble[victim].kill());
+    recovers(setup().ensemble(3), Source::Log, |ensemble, victim| ensemble[victim].kill());
 }
 
 #[test]
 fn a_member_behind_the_purged_log_gets_a_snapshot_and_restarts_from_it() {
-    let (mut ensemble, victim) = recovers(snapshotting_often(), |ensemble, victim| {
-        ensemble[victim].kill();
-        outrun(ensemble, victim);
-    });
+    let (mut ensemble, victim) =
+        recovers(snapshotting_often(), Source::Snapshot, |ensemble, victim| {
+            ensemble[victim].kill();
+            outrun(ensemble, victim);
+        });
     let before = tree(&ensemble[victim]);
     ensemble[victim].restart();
     assert!(tree(&ensemble[victim]) == before);
@@ -61,7 +75,7 @@ fn a_member_behind_the_purged_log_gets_a_snapshot_and_restarts_from_it() {
 
 #[test]
 fn a_member_that_was_frozen_for_long_catches_up() {
-    recovers(snapshotting_often(), |ensemble, victim| {
+    recovers(snapshotting_often(), Source::Snapshot, |ensemble, victim| {
         ensemble[victim].freeze();
         outrun(ensemble, victim);
         ensemble[victim].thaw();
@@ -70,12 +84,12 @@ fn a_member_that_was_frozen_for_long_catches_up() {
 
 #[test]
 fn a_wiped_member_recovers_from_the_log() {
-    recovers(setup().ensemble(3), |ensemble, victim| ensemble[victim].wipe());
+    recovers(setup().ensemble(3), Source::Log, |ensemble, victim| ensemble[victim].wipe());
 }
 
 #[test]
 fn a_wiped_member_recovers_from_a_snapshot() {
-    recovers(snapshotting_often(), |ensemble, victim| {
+    recovers(snapshotting_often(), Source::Snapshot, |ensemble, victim| {
         ensemble[victim].wipe();
         outrun(ensemble, victim);
     });
@@ -83,11 +97,12 @@ fn a_wiped_member_recovers_from_a_snapshot() {
 
 #[test]
 fn a_corrupted_member_says_so_and_recovers() {
-    recovers(setup().ensemble(3), |ensemble, victim| {
+    recovers(setup().ensemble(3), Source::Log, |ensemble, victim| {
         ensemble[victim].kill();
         let file = corrupt_log(&ensemble[victim].data_dir(), b"the marked write");
         ensemble[victim].spawn();
-        ensemble[victim].wait_for_log(&[name(&file), "offset"]);
+        // A group that is taken for torn is logged with its offset too.
+        ensemble[victim].wait_for_log(&["ERROR", name(&file), "offset", "recovering"]);
     });
 }
 
@@ -128,13 +143,12 @@ fn a_survivor_seeds_a_new_cluster() {
     // A lost member that turns up after all is kept out until it is wiped.
     ensemble[2].spawn();
     ensemble[2].wait_for_log(&["another cluster"]);
-    assert_eq!(ensemble[2].mode(), None);
+    assert_eq!(poll(AN_ELECTION, || ensemble[2].mode()), None);
     ensemble[2].wipe();
     ensemble.start();
-    wait_until("both to have their votes", || {
-        ensemble[ensemble.leader()].metric("zk_synced_followers").as_deref() == Some("2")
-    });
     assert_identical(&ensemble, &[0, 1, 2]);
+
+    // Only if both have their votes can they go on without the seed.
     ensemble[1].kill();
-    ensemble[ensemble.leader()].client().ok(&op::set("/n", b""));
+    ensemble[ensemble.leader_among(&[0, 2])].client().ok(&op::set("/n", b""));
 }

@@ -1,0 +1,189 @@
+//! A core's client sockets, and moving bytes between them and its shard.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+
+use ringkeeper_storage::command::ConnectionId;
+
+use super::stream::{End, ReadBuffer, Stream};
+use crate::io::{Io, Readiness, Socket};
+use crate::report::shards::Arrival;
+use crate::shard::{Interest, Shard, slot_of};
+use crate::time::Moment;
+
+/// The most that one connection gets read in a turn.
+const READ_BYTES: usize = 64 << 10;
+/// A step of a TLS handshake can take a millisecond, and a crowd that reconnects must not keep the
+/// core from its other clients, or from Raft's heartbeats.
+const HANDSHAKE_STEPS_PER_TURN: usize = 8;
+
+struct Client<S> {
+    id: ConnectionId,
+    stream: Stream<S>,
+    interest: Interest,
+    is_queued: bool,
+    /// Whether the client has ended its sending half, and whether we have.
+    has_ended: bool,
+    is_finished: bool,
+}
+
+impl<S: Socket> Client<S> {
+    /// Writes once, and returns whether the socket is of further use.
+    #[inline]
+    fn send(&mut self, shard: &mut Shard, now: Moment) -> io::Result<bool> {
+        if self.stream.is_blocked() && shard.take_probe(self.id) {
+            self.stream.unblock();
+        }
+        if !self.stream.is_blocked() {
+            let count = self.stream.write(shard.output(self.id))?;
+            if count != 0 {
+                shard.sent(self.id, count, now);
+            }
+            self.stream.flush()?;
+        }
+        self.interest = shard.interest(self.id);
+        match self.interest {
+            Interest::Reset => self.stream.socket().abort(),
+            Interest::Finish if !self.is_finished => self.is_finished = self.stream.finish()?,
+            _ => {}
+        }
+        let is_over = matches!(self.interest, Interest::Reset | Interest::Close);
+        Ok(!(is_over || (self.is_finished && self.has_ended)))
+    }
+
+    fn queue_if_readable(&mut self, queue: &mut VecDeque<ConnectionId>) {
+        let is_wanted = !self.has_ended && self.interest != Interest::Wait;
+        if is_wanted && self.stream.is_readable() && !std::mem::replace(&mut self.is_queued, true) {
+            queue.push_back(self.id);
+        }
+    }
+}
+
+/// The sockets, each in its connection's slot, which is also its token.
+pub(super) struct Clients<S> {
+    slots: Vec<Option<Client<S>>>,
+    readable: VecDeque<ConnectionId>,
+    unblocked: Vec<ConnectionId>,
+    buffer: ReadBuffer,
+}
+
+fn find<S>(slots: &mut [Option<Client<S>>], id: ConnectionId) -> Option<&mut Client<S>> {
+    slots[slot_of(id)].as_mut().filter(|client| client.id == id)
+}
+
+impl<S: Socket> Clients<S> {
+    pub fn new() -> Self {
+        let (slots, readable, unblocked) = Default::default();
+        Clients { slots, readable, unblocked, buffer: ReadBuffer::new(READ_BYTES) }
+    }
+
+    pub fn add(
+        &mut self,
+        mut stream: Stream<S>,
+        address: SocketAddr,
+        shard: &mut Shard,
+        io: &mut impl Io<Socket = S>,
+    ) {
+        let id = shard.accept(address, io.now());
+        self.slots.resize_with(self.slots.len().max(slot_of(id) + 1), || None);
+        if let Err(error) = io.register(stream.socket(), slot_of(id)) {
+            tracing::warn!("cannot serve the connection from {address}: {error}");
+            return shard.remove(id, io.now());
+        }
+        if stream.is_plain() {
+            shard.note_arrival(id, Arrival::Plain);
+        }
+        let (interest, [is_queued, has_ended, is_finished]) = (Interest::Read, [false; 3]);
+        self.slots[slot_of(id)] =
+            Some(Client { id, stream, interest, is_queued, has_ended, is_finished });
+    }
+
+    pub fn note(&mut self, readiness: Readiness) {
+        let Some(Some(client)) = self.slots.get_mut(readiness.token) else { return };
+        if client.stream.is_blocked() && readiness.is_writable {
+            self.unblocked.push(client.id);
+        }
+        client.stream.note(readiness);
+        client.queue_if_readable(&mut self.readable);
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.readable.is_empty() || !self.unblocked.is_empty()
+    }
+
+    /// No fewer than there are sockets.
+    pub fn slot_count(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// Reads once from each socket that has input. `catch_up` runs between a read and its delivery,
+    /// so that a request sees every write that was acknowledged before it was sent.
+    pub fn read(&mut self, shard: &mut Shard, mut catch_up: impl FnMut(&mut Shard), now: Moment) {
+        let mut handshake_steps = 0;
+        for _ in 0..self.readable.len() {
+            let Some(id) = self.readable.pop_front() else { break };
+            let Some(client) = find(&mut self.slots, id) else { continue };
+            let was_handshaking = client.stream.is_handshaking();
+            handshake_steps += usize::from(was_handshaking);
+            if was_handshaking && handshake_steps > HANDSHAKE_STEPS_PER_TURN {
+                self.readable.push_back(id);
+                continue;
+            }
+            client.is_queued = false;
+            if client.interest == Interest::Wait {
+                continue;
+            }
+            let input = client.stream.read(&mut self.buffer);
+            catch_up(shard);
+            if was_handshaking && !client.stream.is_handshaking() && input.is_ok() {
+                let is_plain = client.stream.is_plain();
+                shard.note_arrival(id, if is_plain { Arrival::Plain } else { Arrival::Secure });
+                client
+                    .stream
+                    .certificate()
+                    .into_iter()
+                    .for_each(|it| shard.certify(id, it.subject, now));
+            }
+            match input {
+                // The write that this brings on queues it again, or sends a handshake's next step.
+                Ok(bytes) => bytes.into_iter().for_each(|bytes| shard.receive(id, bytes, now)),
+                Err(End::Closed) => {
+                    client.has_ended = true;
+                    shard.receive_end(id, now);
+                }
+                Err(End::Io(_)) => self.close(id, shard, now),
+                Err(End::Tls(error)) => {
+                    if was_handshaking {
+                        shard.note_arrival(id, Arrival::FailedHandshake);
+                    }
+                    shard.abort(id, &error, now);
+                    self.close(id, shard, now);
+                }
+            }
+        }
+    }
+
+    /// Writes once to each socket that has output.
+    pub fn write(&mut self, shard: &mut Shard, now: Moment) {
+        for id in std::mem::take(&mut self.unblocked) {
+            self.send(id, shard, now);
+        }
+        for _ in 0..shard.due_count() {
+            shard.next_due().into_iter().for_each(|id| self.send(id, shard, now));
+        }
+    }
+
+    fn send(&mut self, id: ConnectionId, shard: &mut Shard, now: Moment) {
+        let Some(client) = find(&mut self.slots, id) else { return };
+        match client.send(shard, now) {
+            Ok(true) => client.queue_if_readable(&mut self.readable),
+            _ => self.close(id, shard, now),
+        }
+    }
+
+    fn close(&mut self, id: ConnectionId, shard: &mut Shard, now: Moment) {
+        self.slots[slot_of(id)] = None;
+        shard.remove(id, now);
+    }
+}

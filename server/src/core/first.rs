@@ -1,0 +1,145 @@
+//! What the first core does besides its shard: it drives the sequencer, and publishes its feed.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use rand::rngs::StdRng;
+
+use super::bus::Bus;
+use super::doorbell::Sleep;
+use super::peers::Peers;
+use super::{Failure, RETRY_INTERVAL};
+use crate::config::Config;
+use crate::io::{Event, Io, Milestone, Readiness, Socket, Task};
+use crate::messages::Feed;
+use crate::sequencer::{Effect, Sequencer};
+use crate::time::Moment;
+
+/// A sleeping core is woken once it is this many changes behind, so its next read waits for few.
+const MAX_UNSEEN_CHANGES: usize = 512;
+
+/// The sequencer, with the links that it talks over.
+pub struct First<S> {
+    pub(super) sequencer: Sequencer,
+    /// `None` on a standalone server.
+    peers: Option<Peers<S>>,
+    /// For each core, how many changes were published since it was last woken.
+    unseen: Vec<usize>,
+    announced: Option<Milestone>,
+}
+
+impl<S: Socket> First<S> {
+    pub fn new(config: &Config, sequencer: Sequencer, entropy: StdRng) -> Self {
+        let peers = config.ensemble.as_ref().map(|ensemble| Peers::new(ensemble, entropy));
+        First { sequencer, peers, unseen: vec![0; config.cores], announced: None }
+    }
+
+    pub(super) fn note(&mut self, readiness: Readiness) {
+        self.peers.iter_mut().for_each(|peers| peers.note(readiness));
+    }
+
+    pub(super) fn handle_event(
+        &mut self,
+        event: Event<S>,
+        io: &mut impl Io<Socket = S>,
+        now: Moment,
+    ) {
+        match (event, &mut self.peers) {
+            (Event::Done(done), _) => self.sequencer.handle_done(done, now),
+            (Event::Audited, _) => self.sequencer.handle_audited(),
+            (Event::Caller { socket, address }, Some(peers)) => {
+                peers.accept(socket, address, io, now)
+            }
+            (Event::Resolved(member, addresses), Some(peers)) => {
+                peers.resolved(member, addresses, self.sequencer.cluster(), io, now)
+            }
+            _ => unreachable!("clients are for the shard, and a standalone server has no peers"),
+        }
+    }
+
+    pub(super) fn turn(&mut self, bus: &Bus, io: &mut impl Io<Socket = S>) -> Result<(), Failure> {
+        let (now, wall_ms) = (io.now(), io.wall_ms());
+        for queue in bus.mailboxes.iter().map(|mailbox| &mailbox.to_sequencer) {
+            let waiting = std::iter::from_fn(|| queue.pop()).take(queue.capacity());
+            waiting.for_each(|message| self.sequencer.handle_shard(message, now));
+        }
+        self.peers.iter_mut().for_each(|peers| peers.receive(&mut self.sequencer, io, now));
+        if let Some(write) = io.take_flushed()? {
+            self.sequencer.handle_flushed(write, now);
+        }
+        // The write is submitted first, so that the disk works while the last group is applied.
+        self.sequencer.order(now, wall_ms)?;
+        self.carry_out_effects(io, now)?;
+        self.sequencer.apply(now, wall_ms)?;
+        self.carry_out_effects(io, now)?;
+        while bus.has_room()
+            && let Some(feed) = self.sequencer.next_feed().map(Arc::new)
+        {
+            io.observe_feed(&feed);
+            self.publish(feed, bus);
+        }
+        bus.renew_lease(self.sequencer.lease());
+        let milestone = match self.announced {
+            None if self.sequencer.role(now).is_some() => Milestone::Serving,
+            None | Some(Milestone::Serving) if self.sequencer.is_stopped() => Milestone::Stopped,
+            _ => return Ok(()),
+        };
+        io.announce(self.announced.insert(milestone).clone());
+        Ok(())
+    }
+
+    fn carry_out_effects(
+        &mut self,
+        io: &mut impl Io<Socket = S>,
+        now: Moment,
+    ) -> Result<(), Failure> {
+        while let Some(effect) = self.sequencer.next_effect(now) {
+            match (effect, &mut self.peers) {
+                (Effect::Write(write), _) => io.write_log(write)?,
+                (Effect::Run(job), _) => io.start(Task::Run(job))?,
+                (Effect::Audit(lines), _) => io.start(Task::Audit(lines))?,
+                (Effect::Send(to, message), Some(peers)) => {
+                    io.observe_message(to, &message);
+                    peers.send(to, &message);
+                }
+                (Effect::Dial(members), Some(peers)) => peers.dial(members, now),
+                // Data that was just seeded from a cluster lists its members until that is applied.
+                (_, None) => {}
+            }
+        }
+        self.peers.iter_mut().for_each(|peers| peers.flush(now));
+        Ok(())
+    }
+
+    fn publish(&mut self, feed: Arc<Feed>, bus: &Bus) {
+        bus.publish(&feed);
+        for (core, mailbox) in bus.mailboxes.iter().enumerate().skip(1) {
+            // Whether the core must act on this even if it has no watches.
+            let is_addressed = match &*feed {
+                Feed::Changes(list) => {
+                    self.unseen[core] += list.changes.len();
+                    list.touches_sessions || list.origin.is_some_and(|it| it.shard.index() == core)
+                }
+                Feed::Replace { .. } => true,
+                // A core with connections looks at its timers often enough to notice.
+                Feed::Service(_) => false,
+            };
+            let is_far_behind = self.unseen[core] > MAX_UNSEEN_CHANGES
+                || mailbox.feed.len() > mailbox.window.load(Ordering::Relaxed) / 2;
+            if mailbox.wake(if is_addressed || is_far_behind { Sleep::Deep } else { Sleep::Light })
+            {
+                self.unseen[core] = 0;
+            }
+        }
+    }
+
+    pub(super) fn deadline(&self, bus: &Bus, now: Moment) -> Moment {
+        let feed = match self.sequencer.has_feed() {
+            true if bus.has_room() => now,
+            true => now + RETRY_INTERVAL,
+            false => Moment::NEVER,
+        };
+        let peers = self.peers.as_ref().map_or(Moment::NEVER, Peers::deadline);
+        self.sequencer.deadline().min(feed).min(peers)
+    }
+}

@@ -1,0 +1,237 @@
+//! One core's loop, which the server and the simulation both run, each over its own [`Io`].
+//!
+//! Every core has a shard and its clients' sockets. The first also has the sequencer and the links
+//! to the other members. The cores share nothing but the [`Bus`].
+
+mod backlog;
+mod bus;
+mod clients;
+mod doorbell;
+mod first;
+mod link;
+mod peers;
+mod stream;
+mod targets;
+
+use std::sync::{Arc, atomic};
+use std::time::Duration;
+
+use ringkeeper_storage::StoreError;
+
+pub use bus::{Bus, Waker};
+pub use first::First;
+
+use crate::io::{Event, Io, MAX_READY};
+use crate::report::Visitor;
+use crate::report::shards::Inquiry;
+use crate::sequencer::{Fatal, Sequencer};
+use crate::shard::Shard;
+use crate::time::{Moment, millis};
+use backlog::Backlog;
+use bus::Control;
+use clients::Clients;
+use doorbell::Sleep;
+use stream::Stream;
+
+/// Of each kind that other threads send.
+const EVENTS_PER_TURN: usize = 256;
+/// A full queue has nobody to say when it has room again, so its producer looks this often.
+const RETRY_INTERVAL: Duration = millis(1);
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+
+/// Why a core, and with it the server, must stop.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Fatal(#[from] Fatal),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+/// All that one thread owns.
+pub struct Core<I: Io> {
+    index: usize,
+    io: I,
+    bus: Arc<Bus>,
+    shard: Shard,
+    clients: Clients<I::Socket>,
+    first: Option<First<I::Socket>>,
+    backlog: Backlog,
+    /// They wait until the shard has caught up.
+    visitors: Vec<Visitor>,
+    coverage: Coverage,
+}
+
+/// Up to which moment the poller has reported every ready socket. It gives only so many at a time,
+/// in the order in which they became ready.
+#[derive(Default)]
+struct Coverage {
+    through: Moment,
+    /// While polls come back full: a moment, and how many events may still be from before it.
+    pending: Option<(Moment, usize)>,
+}
+
+impl Coverage {
+    fn polled(&mut self, is_full: bool, sockets: usize, now: Moment) {
+        self.pending = match self.pending {
+            _ if !is_full => {
+                self.through = now;
+                None
+            }
+            // The extra poll is for what is not a client's socket.
+            None => Some((now, sockets + MAX_READY)),
+            Some((moment, left @ MAX_READY..)) => Some((moment, left - MAX_READY)),
+            Some((moment, _)) => {
+                self.through = moment;
+                None
+            }
+        };
+    }
+}
+
+impl<I: Io> Core<I> {
+    pub fn new(
+        index: usize,
+        io: I,
+        bus: Arc<Bus>,
+        shard: Shard,
+        first: Option<First<I::Socket>>,
+    ) -> Self {
+        assert_eq!(first.is_some(), index == 0, "the first core holds the sequencer");
+        let (clients, backlog) = (Clients::new(), Backlog::new(index, Arc::clone(&bus)));
+        let (visitors, coverage) = Default::default();
+        Core { index, io, bus, shard, clients, first, backlog, visitors, coverage }
+    }
+
+    pub fn sequencer(&self) -> Option<&Sequencer> {
+        self.first.as_ref().map(|first| &first.sequencer)
+    }
+
+    /// Sleeps for up to `timeout`, reads once from each socket that has input, and then writes once
+    /// to each that has output. Returns the timeout for the next turn.
+    pub fn turn(&mut self, timeout: Duration) -> Result<Duration, Failure> {
+        let is_full = self.io.wait(timeout, |readiness| match &mut self.first {
+            Some(first) if readiness.token >= peers::FIRST_LINK => first.note(readiness),
+            _ => self.clients.note(readiness),
+        })?;
+        self.bus.mailboxes[self.index].doorbell.set_sleep(Sleep::Awake);
+        let began_at = self.io.now();
+        self.coverage.polled(is_full, self.clients.slot_count(), began_at);
+        self.backlog.begin_turn();
+        let has_more_events = self.take_events(began_at);
+        self.take_controls(began_at);
+        self.read_requests(began_at);
+        self.sequence(began_at)?;
+        let now = self.io.now();
+        self.write_replies(now - began_at, now);
+        Ok(if has_more_events { Duration::ZERO } else { self.prepare_to_sleep() })
+    }
+
+    /// Returns whether it may have left some.
+    fn take_events(&mut self, now: Moment) -> bool {
+        for _ in 0..EVENTS_PER_TURN {
+            match (self.io.next_event(), &mut self.first) {
+                (None, _) => return false,
+                (Some(Event::Client { socket, address, tls, allows_plain }), _) => {
+                    let stream = Stream::accepted(socket, tls.as_ref(), allows_plain);
+                    self.clients.add(stream, address, &mut self.shard, &mut self.io);
+                }
+                (Some(event), Some(first)) => first.handle_event(event, &mut self.io, now),
+                (Some(_), None) => unreachable!("only the first core is sent anything else"),
+            }
+        }
+        true
+    }
+
+    fn take_controls(&mut self, now: Moment) {
+        for control in self.bus.mailboxes[self.index].controls().try_iter().take(EVENTS_PER_TURN) {
+            match control {
+                Control::Inspect { inquiry, reply } => {
+                    let lists_sessions = inquiry == Inquiry::Sessions;
+                    let status = self.sequencer().map(|it| it.status(lists_sessions, now));
+                    self.backlog.catch_up(&mut self.shard, &self.io, now);
+                    // The asker has made room, and goes away only with the process.
+                    let _ = reply.try_send((self.shard.inspect(inquiry), status));
+                }
+                Control::Visit(visitor) => self.visitors.push(visitor),
+                Control::Answer { connection, text } => self.shard.answer(connection, &text, now),
+                Control::Stop => self.first.iter_mut().for_each(|it| it.sequencer.begin_stop(now)),
+            }
+        }
+    }
+
+    fn catch_up(&mut self, now: Moment) {
+        if self.backlog.catch_up(&mut self.shard, &self.io, now) {
+            let (tree, zxid) = self.shard.replica();
+            self.visitors.drain(..).for_each(|visitor| visitor(tree, zxid));
+        }
+    }
+
+    fn read_requests(&mut self, now: Moment) {
+        self.catch_up(now);
+        self.shard.handle_timeout(now);
+        self.shard.renew_lease(self.bus.lease());
+        let catch_up = |shard: &mut Shard| _ = self.backlog.catch_up(shard, &self.io, now);
+        self.clients.read(&mut self.shard, catch_up, now);
+        self.shard.end_reads(self.coverage.through, now);
+    }
+
+    /// Passes the shard's messages on. On the first core that is a call, with no hop.
+    fn sequence(&mut self, now: Moment) -> Result<(), Failure> {
+        if let Some(first) = &mut self.first {
+            while let Some(message) = self.shard.next_message() {
+                first.sequencer.handle_shard(message, now);
+            }
+            first.turn(&self.bus, &mut self.io)?;
+        } else if self.shard.has_messages() {
+            let queue = &self.bus.mailboxes[self.index].to_sequencer;
+            while !queue.is_full()
+                && let Some(message) = self.shard.next_message()
+            {
+                queue.push(message).expect("only this core fills the queue");
+            }
+            self.bus.mailboxes[0].wake(Sleep::Deep);
+        }
+        Ok(())
+    }
+
+    fn write_replies(&mut self, took: Duration, now: Moment) {
+        self.catch_up(now);
+        self.shard.time_reads(took);
+        self.clients.write(&mut self.shard, now);
+        while let Some((connection, question)) = self.shard.next_question() {
+            if !self.bus.ask((self.index, connection, question)) {
+                let text = "Too many four-letter words are waiting; ask again.\n";
+                self.shard.answer(connection, text, now);
+            }
+        }
+    }
+
+    fn prepare_to_sleep(&mut self) -> Duration {
+        let (now, mailbox) = (self.io.now(), &self.bus.mailboxes[self.index]);
+        let messages = match self.shard.has_messages() {
+            true if mailbox.to_sequencer.is_full() => now + RETRY_INTERVAL,
+            true => now,
+            false => Moment::NEVER,
+        };
+        let first = self.first.as_ref().map_or(Moment::NEVER, |it| it.deadline(&self.bus, now));
+        let deadline = self.shard.deadline().min(messages).min(first);
+        if deadline <= now || self.clients.has_work() || self.shard.due_count() != 0 {
+            return Duration::ZERO;
+        }
+        mailbox.doorbell.set_sleep(if self.shard.has_watches() {
+            Sleep::Light
+        } else {
+            Sleep::Deep
+        });
+        // Whatever was queued before that has rung no bell.
+        let has_messages =
+            self.first.is_some() && self.bus.mailboxes.iter().any(|it| !it.to_sequencer.is_empty());
+        if has_messages || !mailbox.controls().is_empty() || !self.backlog.is_empty() {
+            return Duration::ZERO;
+        }
+        LONGEST_SLEEP.min(deadline - now)
+    }
+}

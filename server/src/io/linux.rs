@@ -1,0 +1,181 @@
+//! [`Io`] on epoll. A ring would keep a killed server's sockets open, and so slow a failover.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+use mio::net::{TcpListener, TcpStream};
+use mio::{Events, Interest, Poll, Token, Waker};
+use ringkeeper_storage::StoreError;
+use ringkeeper_storage::log::GroupWrite;
+use socket2::SockRef;
+
+use super::acceptor::Permit;
+use super::clock::{Clock, wall_ms};
+use super::workers::Workers;
+use super::{Event, Io, MAX_READY, Milestone, Readiness, Socket, Task};
+use crate::time::Moment;
+
+/// Whatever only needs to end a sleep.
+pub(super) const WAKE_UP: Token = Token(usize::MAX);
+const QUORUM_PORT: Token = Token(usize::MAX - 1);
+const INBOX_CAPACITY: usize = 1024;
+
+/// A connection, with its place in the counts of clients if it is one.
+pub struct Tcp(pub(super) TcpStream, #[expect(dead_code)] pub(super) Option<Permit>);
+
+/// How other threads reach a core.
+#[derive(Clone)]
+pub struct Inbox {
+    events: Sender<Event<Tcp>>,
+    waker: Arc<Waker>,
+}
+
+impl Inbox {
+    pub fn wake(&self) {
+        self.waker.wake().expect("writing to an eventfd cannot fail");
+    }
+
+    /// Waits for room. Once the core has gone the process is ending, and nothing is lost.
+    pub(super) fn send(&self, event: Event<Tcp>) {
+        let _ = self.events.send(event);
+        self.wake();
+    }
+}
+
+/// One core's poller. The first core's also has the workers and the quorum port.
+pub struct Linux {
+    clock: Clock,
+    poll: Poll,
+    ready: Events,
+    events: Receiver<Event<Tcp>>,
+    workers: Option<Workers>,
+    /// With whether it may have a caller.
+    quorum_port: Option<(TcpListener, bool)>,
+}
+
+impl Linux {
+    pub fn new(clock: Clock) -> io::Result<(Self, Inbox)> {
+        let (poll, (sender, events)) = (Poll::new()?, bounded(INBOX_CAPACITY));
+        let inbox = Inbox { events: sender, waker: Waker::new(poll.registry(), WAKE_UP)?.into() };
+        let ready = Events::with_capacity(MAX_READY);
+        Ok((Linux { clock, poll, ready, events, workers: None, quorum_port: None }, inbox))
+    }
+
+    pub fn make_first(
+        &mut self,
+        workers: Workers,
+        quorum_port: Option<TcpListener>,
+    ) -> io::Result<()> {
+        self.workers.insert(workers).register(self.poll.registry())?;
+        self.quorum_port = quorum_port.map(|listener| (listener, true));
+        let Some((listener, _)) = &mut self.quorum_port else { return Ok(()) };
+        self.poll.registry().register(listener, QUORUM_PORT, Interest::READABLE)
+    }
+
+    fn workers(&mut self) -> &mut Workers {
+        self.workers.as_mut().expect("this is the first core")
+    }
+}
+
+impl Io for Linux {
+    type Socket = Tcp;
+
+    #[inline]
+    fn now(&self) -> Moment {
+        self.clock.now()
+    }
+
+    fn wall_ms(&self) -> i64 {
+        wall_ms()
+    }
+
+    fn wait(&mut self, timeout: Duration, mut note: impl FnMut(Readiness)) -> io::Result<bool> {
+        match self.poll.poll(&mut self.ready, Some(timeout)) {
+            // io_uring interrupts the wait when it has work for this thread.
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(false),
+            outcome => outcome?,
+        }
+        for event in &self.ready {
+            match event.token() {
+                WAKE_UP => {}
+                QUORUM_PORT => self.quorum_port.iter_mut().for_each(|port| port.1 = true),
+                Token(token) => note(Readiness {
+                    token,
+                    is_readable: event.is_readable(),
+                    is_writable: event.is_writable() || event.is_write_closed() || event.is_error(),
+                    is_ending: event.is_read_closed() || event.is_error(),
+                }),
+            }
+        }
+        Ok(self.ready.iter().nth(MAX_READY - 1).is_some())
+    }
+
+    fn register(&mut self, Tcp(stream, _): &mut Tcp, token: usize) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        self.poll.registry().register(stream, Token(token), Interest::READABLE | Interest::WRITABLE)
+    }
+
+    fn next_event(&mut self) -> Option<Event<Tcp>> {
+        self.events.try_recv().ok().or_else(|| {
+            let (listener, has_caller) = self.quorum_port.as_mut().filter(|port| port.1)?;
+            let (stream, address) = listener.accept().inspect_err(|_| *has_caller = false).ok()?;
+            Some(Event::Caller { socket: Tcp(stream, None), address })
+        })
+    }
+
+    fn connect(&mut self, address: SocketAddr) -> io::Result<Tcp> {
+        Ok(Tcp(TcpStream::connect(address)?, None))
+    }
+
+    fn write_log(&mut self, write: GroupWrite) -> Result<(), StoreError> {
+        self.workers().write_log(write)
+    }
+
+    fn take_flushed(&mut self) -> Result<Option<GroupWrite>, StoreError> {
+        self.workers().take_flushed()
+    }
+
+    fn start(&mut self, task: Task) -> io::Result<()> {
+        self.workers().start(task)
+    }
+
+    fn announce(&mut self, milestone: Milestone) {
+        self.workers().announce(milestone);
+    }
+}
+
+impl Read for Tcp {
+    #[inline]
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
+    }
+}
+
+impl Write for Tcp {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn write_vectored(&mut self, parts: &[io::IoSlice<'_>]) -> io::Result<usize> {
+        self.0.write_vectored(parts)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Either call fails only if the other end has gone, which the next read reports.
+impl Socket for Tcp {
+    fn finish(&mut self) {
+        let _ = self.0.shutdown(Shutdown::Write);
+    }
+
+    fn abort(&mut self) {
+        let _ = SockRef::from(&self.0).set_linger(Some(Duration::ZERO));
+    }
+}

@@ -1,0 +1,211 @@
+//! `/metrics`, in Prometheus's text format.
+
+use std::fmt::{Display, Result, Write};
+use std::ops::RangeInclusive;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use ringkeeper_storage::files::Files;
+
+use super::reply::{self, Reply};
+use crate::VERSION;
+use crate::histogram::Histogram;
+use crate::report::figures::{Figure, figures};
+use crate::report::shards::Inquiry;
+use crate::report::status::Role;
+use crate::report::{Facts, Inspector, Usage};
+use crate::time::Moment;
+
+/// A summary's quantiles cover between one and two of these, as scrapes allow.
+const WINDOW: Duration = Duration::from_secs(60);
+
+/// The buckets that are shown, and how many recorded units make one of Prometheus's.
+struct Scale(RangeInclusive<usize>, f64);
+
+/// From 16 µs to 33 s.
+const SECONDS: Scale = Scale(4..=25, 1e6);
+const COUNTS: Scale = Scale(0..=14, 1.0);
+const BYTES: Scale = Scale(12..=26, 1.0);
+
+/// ZooKeeper's summaries, in milliseconds.
+const SUMMARIES: [(&str, &str); 5] = [
+    ("readlatency", "The time of a read, in ms"),
+    ("updatelatency", "The time of a write, in ms"),
+    ("fsynctime", "The time of a write and flush of the log, in ms"),
+    ("election_time", "The time without a leader, in ms"),
+    ("snapshottime", "The time of writing a snapshot, in ms"),
+];
+
+type Times = [Histogram; SUMMARIES.len()];
+
+/// The histograms behind the summaries, as two earlier scrapes found them.
+#[derive(Default)]
+pub struct Window(Mutex<([Times; 2], Moment)>);
+
+impl Window {
+    /// Returns the totals, and what they were when the window began.
+    fn advance(&self, facts: &Facts<'_>) -> (Times, Times) {
+        let (timings, measures) = (facts.timings(), &facts.status.measures);
+        let (elections, snapshots) = (measures.election_time, measures.snapshot_time);
+        let totals = [timings.reads, timings.writes, measures.flush_time, elections, snapshots];
+        let ([older, newer], newer_at) = &mut *self.0.lock().expect("no holder panics");
+        if facts.now - *newer_at >= WINDOW {
+            (*older, *newer, *newer_at) = (*newer, totals, facts.now);
+        }
+        (totals, *older)
+    }
+}
+
+pub fn scrape(server: &Inspector, window: &Window) -> Reply {
+    let (facts, mut out) = (server.facts(Inquiry::Totals), Text(String::new()));
+    of_zookeeper(&mut out, &facts, window)
+        .and_then(|()| of_state(&mut out, &facts))
+        .and_then(|()| histograms(&mut out, &facts))
+        .and_then(|()| of_process(&mut out, server, &facts))
+        .expect("a string takes any text");
+    reply::text("text/plain; version=0.0.4; charset=utf-8", out.0)
+}
+
+/// No label is ever a client's text, so none is escaped.
+struct Text(String);
+
+impl Text {
+    fn family(&mut self, kind: &str, name: &str, help: &str) -> Result {
+        writeln!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}")
+    }
+
+    fn single(&mut self, kind: &str, name: &str, value: impl Display, help: &str) -> Result {
+        self.family(kind, name, help)?;
+        writeln!(self.0, "{name} {value}")
+    }
+
+    /// Each series has one label, or an empty string for none.
+    fn histogram(
+        &mut self,
+        name: &str,
+        Scale(buckets, unit): Scale,
+        series: &[(&str, Histogram)],
+        help: &str,
+    ) -> Result {
+        self.family("histogram", name, help)?;
+        for (label, histogram) in series {
+            let (before, alone) = match *label {
+                "" => Default::default(),
+                label => (format!("{label},"), format!("{{{label}}}")),
+            };
+            for bucket in buckets.clone() {
+                let bound = (1u64 << bucket) as f64 / unit;
+                let count: u64 = histogram.counts[..=bucket].iter().sum();
+                writeln!(self.0, "{name}_bucket{{{before}le=\"{bound}\"}} {count}")?;
+            }
+            let (count, sum) = (histogram.count(), histogram.sum as f64 / unit);
+            writeln!(self.0, "{name}_bucket{{{before}le=\"+Inf\"}} {count}")?;
+            writeln!(self.0, "{name}_sum{alone} {sum}\n{name}_count{alone} {count}")?;
+        }
+        Ok(())
+    }
+}
+
+fn of_zookeeper(out: &mut Text, facts: &Facts<'_>, window: &Window) -> Result {
+    for Figure { name, meaning, value } in figures(facts) {
+        // A sample is a double, which would round the digest.
+        if value.is_number() && name != "digest" {
+            out.single("gauge", name, value, meaning)?;
+        }
+    }
+    let measures = &facts.status.measures;
+    out.single("counter", "commit_count", measures.transactions, "Transactions applied")?;
+    out.single("counter", "looking_count", measures.election_time.count(), "Elections seen")?;
+    let (totals, starts) = window.advance(facts);
+    for (((name, help), total), start) in SUMMARIES.into_iter().zip(totals).zip(starts) {
+        out.family("summary", name, help)?;
+        for share in [0.5, 0.9, 0.99] {
+            let ms = total.since(start).quantile(share) / 1e3;
+            writeln!(out.0, "{name}{{quantile=\"{share}\"}} {ms}")?;
+        }
+        writeln!(out.0, "{name}_sum {}\n{name}_count {}", total.sum as f64 / 1e3, total.count())?;
+    }
+    Ok(())
+}
+
+fn of_state(out: &mut Text, facts: &Facts<'_>) -> Result {
+    let status = &facts.status;
+    out.family("gauge", "ringkeeper_build_info", "1, with the release as a label")?;
+    writeln!(out.0, "ringkeeper_build_info{{version=\"{VERSION}\"}} 1")?;
+    let is_ready = u8::from(status.why_not_ready.is_none());
+    out.single("gauge", "ringkeeper_ready", is_ready, "1 while this server can commit")?;
+    let help = "1 while this server takes no session and lacks only a place in the membership";
+    out.single("gauge", "ringkeeper_awaits_roll", u8::from(status.awaits_roll), help)?;
+    let help = "1 while this server's file and the membership differ; /ready says how";
+    let disagrees = u8::from(status.disagreement.is_some());
+    out.single("gauge", "ringkeeper_membership_disagreement", disagrees, help)?;
+    out.family("gauge", "ringkeeper_role", "1 for the role that this server has")?;
+    for role in [Role::Standalone, Role::Leader, Role::Follower, Role::Observer, Role::ReadOnly] {
+        let has_it = u8::from(status.role == Some(role));
+        writeln!(out.0, "ringkeeper_role{{role=\"{}\"}} {has_it}", role.name())?;
+    }
+    let help = "Flushes over fsync.warningthresholdms";
+    out.single("counter", "ringkeeper_slow_flushes_total", status.measures.slow_flushes, help)?;
+    let help = "Batches of writes in which one passed a quota";
+    out.family("counter", "ringkeeper_quota_excesses_total", help)?;
+    for (limit, count) in ["soft", "hard"].into_iter().zip(status.measures.quota_excesses) {
+        writeln!(out.0, "ringkeeper_quota_excesses_total{{limit=\"{limit}\"}} {count}")?;
+    }
+    let help = "On a leader, the committed entries that a connected member lacks";
+    out.family("gauge", "ringkeeper_member_lag_entries", help)?;
+    let mut lags = status.links.iter().filter_map(|&(id, lag)| Some((id, lag?)));
+    lags.try_for_each(|(id, lag)| {
+        writeln!(out.0, "ringkeeper_member_lag_entries{{member=\"{id}\"}} {lag}")
+    })
+}
+
+fn histograms(out: &mut Text, facts: &Facts<'_>) -> Result {
+    let (timings, measures) = (facts.timings(), &facts.status.measures);
+    let requests = [("kind=\"read\"", timings.reads), ("kind=\"write\"", timings.writes)];
+    let help = "From reading a request until its reply is ready to send";
+    out.histogram("ringkeeper_request_duration_seconds", SECONDS, &requests, help)?;
+    for (name, histogram, help) in [
+        ("flush", measures.flush_time, "Writing and flushing one group of the log"),
+        ("commit", measures.commit_time, "From submitting a batch of writes until it is applied"),
+        ("election", measures.election_time, "From losing a leader until the next is known"),
+        ("snapshot", measures.snapshot_time, "Writing a snapshot, and purging behind it"),
+    ] {
+        let name = format!("ringkeeper_{name}_duration_seconds");
+        out.histogram(&name, SECONDS, &[("", histogram)], help)?;
+    }
+    let help = "Entries, each a batch of writes, that share a flush";
+    out.histogram("ringkeeper_group_entries", COUNTS, &[("", measures.group_entries)], help)?;
+    let help = "Bytes that share a flush";
+    out.histogram("ringkeeper_group_bytes", BYTES, &[("", measures.group_bytes)], help)?;
+    let queues = [
+        ("queue=\"uncommitted_batches\"", measures.uncommitted_batches),
+        ("queue=\"unapplied_entries\"", measures.unapplied_entries),
+        ("queue=\"unpublished_changes\"", measures.unpublished_changes),
+    ];
+    out.histogram("ringkeeper_queue_depth", COUNTS, &queues, "A queue's length as a flush ends")
+}
+
+fn of_process(out: &mut Text, server: &Inspector, facts: &Facts<'_>) -> Result {
+    let Usage { cpu, resident_bytes: resident, open_files: open, max_files: max } =
+        facts.host.usage();
+    let started = facts.wall_ms_of(Moment::START) / 1000;
+    out.single("counter", "process_cpu_seconds_total", cpu.as_secs_f64(), "CPU time used")?;
+    out.single("gauge", "process_resident_memory_bytes", resident, "Memory in use")?;
+    out.single("gauge", "process_start_time_seconds", started, "The start, in Unix time")?;
+    out.single("gauge", "process_open_fds", open, "Open files and sockets")?;
+    out.single("gauge", "process_max_fds", max, "The limit on open files and sockets")?;
+    out.family("gauge", "ringkeeper_disk_free_bytes", "Room left for a directory")?;
+    let Files { disk, snapshot_dir, log_dir } = &server.files;
+    for (key, dir) in [("dataDir", snapshot_dir), ("dataLogDir", log_dir)] {
+        let Ok(bytes) = disk.volume(dir).map(|volume| volume.available_bytes) else { continue };
+        writeln!(out.0, "ringkeeper_disk_free_bytes{{directory=\"{key}\"}} {bytes}")?;
+    }
+    out.family(
+        "gauge",
+        "ringkeeper_io_backend",
+        "1, with what writes each kind of file as a label",
+    )?;
+    facts.host.backends().into_iter().try_for_each(|(files, backend)| {
+        writeln!(out.0, "ringkeeper_io_backend{{files=\"{files}\",backend=\"{backend}\"}} 1")
+    })
+}

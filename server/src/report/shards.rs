@@ -1,0 +1,147 @@
+//! What a shard counts, and tells the four-letter words and the admin server.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use ringkeeper_protocol::{SessionId, Zxid};
+
+use crate::histogram::Histogram;
+use crate::time::Moment;
+
+/// Of one connection, or of all of a shard's.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    pub received: u64,
+    pub sent: u64,
+    pub answered: u64,
+    pub total_latency: Duration,
+    pub min_latency: Duration,
+    pub max_latency: Duration,
+    pub min_reply_bytes: usize,
+    pub max_reply_bytes: usize,
+    pub last: Option<LastReply>,
+}
+
+/// The latest reply, as `cons` shows it.
+#[derive(Clone, Copy, Debug)]
+pub struct LastReply {
+    pub xid: i32,
+    pub opcode: i32,
+    pub zxid: Zxid,
+    pub at: Moment,
+    pub latency: Duration,
+    pub bytes: usize,
+}
+
+/// How a new connection turned out to speak.
+#[derive(Clone, Copy, Debug)]
+pub enum Arrival {
+    Plain,
+    Secure,
+    FailedHandshake,
+}
+
+/// Connections that did not come in by TLS, which an operator watches while moving clients to it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrivals {
+    pub plain_local: usize,
+    pub plain_remote: usize,
+    pub failed_handshakes: usize,
+}
+
+/// In microseconds. Unlike [`Traffic`], these are never reset.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timings {
+    pub reads: Histogram,
+    pub writes: Histogram,
+}
+
+/// All that a shard counts as it goes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    pub traffic: Traffic,
+    pub timings: Timings,
+    pub arrivals: Arrivals,
+}
+
+/// Of the watches that the `wch*` words list.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct WatchCounts {
+    pub connections: usize,
+    pub paths: usize,
+    pub watches: usize,
+}
+
+impl Traffic {
+    #[inline]
+    pub fn count_reply(&mut self, reply: LastReply) {
+        let latency = reply.latency;
+        if self.answered == 0 {
+            (self.min_latency, self.min_reply_bytes) = (latency, reply.bytes);
+        }
+        self.min_reply_bytes = self.min_reply_bytes.min(reply.bytes);
+        self.max_reply_bytes = self.max_reply_bytes.max(reply.bytes);
+        self.min_latency = self.min_latency.min(latency);
+        self.max_latency = self.max_latency.max(latency);
+        self.total_latency += latency;
+        (self.sent, self.answered, self.last) = (self.sent + 1, self.answered + 1, Some(reply));
+    }
+
+    pub fn merge(mut self, other: Traffic) -> Traffic {
+        let sides = [self, other].into_iter().filter(|side| side.answered != 0);
+        self.min_latency = sides.clone().map(|side| side.min_latency).min().unwrap_or_default();
+        self.min_reply_bytes = sides.clone().map(|side| side.min_reply_bytes).min().unwrap_or(0);
+        self.last = sides.filter_map(|side| side.last).max_by_key(|last| last.at);
+        self.max_reply_bytes = self.max_reply_bytes.max(other.max_reply_bytes);
+        self.max_latency = self.max_latency.max(other.max_latency);
+        self.total_latency += other.total_latency;
+        self.received += other.received;
+        self.sent += other.sent;
+        self.answered += other.answered;
+        self
+    }
+
+    /// To four places, as ZooKeeper gives it.
+    pub fn average_latency_ms(&self) -> f64 {
+        (self.total_latency.as_secs_f64() * 1e7 / self.answered.max(1) as f64).round() / 1e4
+    }
+}
+
+/// What to do or gather beyond the totals, which cost nothing to report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inquiry {
+    Totals,
+    Connections,
+    WatchSummary,
+    Watches,
+    Sessions,
+    ResetConnectionCounts,
+    ResetServerCounts,
+}
+
+/// A shard's answer to an [`Inquiry`].
+#[derive(Debug, Default)]
+pub struct ShardReport {
+    pub counters: Counters,
+    pub connection_count: usize,
+    pub local_sessions: usize,
+    pub outstanding: usize,
+    pub watch_count: usize,
+    pub listed_watches: WatchCounts,
+    /// Of some or all of the paths that `listed_watches` counts.
+    pub watched_path_hashes: Vec<u64>,
+    pub connections: Vec<ConnectionReport>,
+    pub watches: Vec<(SessionId, String)>,
+}
+
+/// One line of `cons`.
+#[derive(Debug)]
+pub struct ConnectionReport {
+    pub address: SocketAddr,
+    pub is_secure: bool,
+    pub is_reading: bool,
+    pub queued: usize,
+    pub opened_at: Moment,
+    pub session: Option<(SessionId, Duration)>,
+    pub traffic: Traffic,
+}

@@ -1,0 +1,118 @@
+//! How a leader turns every server's batches into entries.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ringkeeper_storage::State;
+use ringkeeper_storage::command::{Directive, LIMITING_RULES_VERSION};
+
+use super::reaper::Reaper;
+use crate::cluster::Cluster;
+use crate::config::Config;
+use crate::messages::Proposal;
+use crate::report::status::ProposalSizes;
+use crate::time::{Moment, millis};
+
+/// Of followers' batches waiting to be stamped. Past it they are dropped, and come again.
+const MAX_INBOX_BYTES: usize = 128 << 20;
+/// A reconfig waits this long for the one before it to finish, and is then refused.
+const RECONFIG_PATIENCE: Duration = millis(2000);
+
+/// Lives for one term as leader.
+pub(super) struct Proposer {
+    pub term: u64,
+    pub since: Moment,
+    inbox: VecDeque<(Proposal, Moment)>,
+    inbox_bytes: usize,
+    /// Whether the log may not yet have turned on the limits on a request's cost.
+    lacks_limits: bool,
+    /// `None` on a standalone server, whose apply refuses every reconfig.
+    min_voters: Option<usize>,
+    reaper: Reaper,
+    sizes: Option<ProposalSizes>,
+}
+
+impl Proposer {
+    pub fn new(term: u64, config: &Config, state: &State, now: Moment) -> Self {
+        Proposer {
+            term,
+            since: now,
+            inbox: VecDeque::new(),
+            inbox_bytes: 0,
+            lacks_limits: state.rules_version() < LIMITING_RULES_VERSION,
+            min_voters: config.ensemble.as_ref().map(|ensemble| ensemble.min_voters),
+            reaper: Reaper::new(&config.reaper, now),
+            sizes: None,
+        }
+    }
+
+    pub fn sizes(&self) -> Option<ProposalSizes> {
+        self.sizes
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.inbox_bytes < MAX_INBOX_BYTES
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.inbox.is_empty()
+    }
+
+    /// Whether a batch waits that needs nothing but room in the log.
+    pub fn has_batch(&self) -> bool {
+        self.inbox.front().is_some_and(|(next, _)| !next.ends_in_reconfig)
+    }
+
+    pub fn enqueue(&mut self, proposal: Proposal, now: Moment) {
+        self.inbox_bytes += proposal.batch.len();
+        self.inbox.push_back((proposal, now));
+    }
+
+    pub fn propose_batches(
+        &mut self,
+        cluster: &mut Cluster,
+        state: &State,
+        now: Moment,
+        wall_ms: i64,
+    ) {
+        if std::mem::take(&mut self.lacks_limits) {
+            let directive = Directive::RaiseRules(LIMITING_RULES_VERSION);
+            cluster.consensus.propose(directive, Bytes::new(), wall_ms);
+        }
+        while let Some((proposal, arrived_at)) = self.inbox.pop_front() {
+            let directive = match self.min_voters.filter(|_| proposal.ends_in_reconfig) {
+                None => Directive::None,
+                Some(_)
+                    if !cluster.may_change_voters(state)
+                        && now - arrived_at < RECONFIG_PATIENCE =>
+                {
+                    return self.inbox.push_front((proposal, arrived_at));
+                }
+                Some(min_voters) => cluster.judge_reconfig(&proposal.batch, min_voters, state),
+            };
+            self.inbox_bytes -= proposal.batch.len();
+            self.sizes = Some(ProposalSizes::after(self.sizes, proposal.batch.len()));
+            cluster.consensus.propose(directive, proposal.batch, wall_ms);
+        }
+    }
+
+    /// When the next containers and TTL nodes are to be looked at.
+    pub fn deadline(&self) -> Moment {
+        self.reaper.deadline()
+    }
+
+    pub fn reap(
+        &mut self,
+        may_reap: bool,
+        state: &State,
+        now: Moment,
+        wall_ms: i64,
+    ) -> Option<Directive> {
+        if !may_reap {
+            self.reaper.postpone(now);
+            return None;
+        }
+        self.reaper.poll(state, now, wall_ms)
+    }
+}

@@ -1,0 +1,211 @@
+//! Following the sequencer: for each transaction, the replica, then events, then the reply, then
+//! the reads that waited behind it.
+
+use ringkeeper_protocol::acl::perms;
+use ringkeeper_protocol::{EventType, SessionId, WatchEvent, Zxid, path};
+use ringkeeper_storage::changes::{Change, ChangeList};
+use ringkeeper_storage::command::ConnectionId;
+use ringkeeper_storage::tree::Node;
+
+use super::connection::{Connection, Connections, Phase};
+use super::dispatcher::Dispatcher;
+use super::sessions;
+use super::timers::Timers;
+use crate::messages::{Feed, Mode, Service};
+use crate::time::Moment;
+
+/// A list is followed in steps of about this many events, since one change may have thousands.
+const EVENTS_PER_STEP: usize = 4096;
+
+/// Where to go on with a list that has been followed in part.
+#[derive(Default)]
+pub(super) struct Cursor {
+    changes: usize,
+    reply_bytes: usize,
+    /// The transaction under way.
+    zxid: Option<Zxid>,
+    /// Paused connections that the list has answered, whose input may then be taken further.
+    answered: Vec<ConnectionId>,
+}
+
+/// The parts of a shard that the feed changes, for one step.
+pub(super) struct Follower<'a> {
+    pub connections: &'a mut Connections,
+    pub dispatcher: &'a mut Dispatcher,
+    pub timers: &'a mut Timers,
+    pub now: Moment,
+}
+
+impl Follower<'_> {
+    /// Returns whether it has finished with `feed`.
+    pub fn follow(&mut self, feed: &Feed, cursor: &mut Cursor) -> bool {
+        match feed {
+            Feed::Changes(list) if !self.follow_changes(list, cursor) => return false,
+            Feed::Changes(_) => {}
+            Feed::Service(service) => self.change_service(*service),
+            Feed::Replace { tree, zxid } => {
+                // The changes between the two trees are unknown, so no watch or reply can be right.
+                self.close_all("it has caught up from a snapshot", |phase| {
+                    matches!(phase, Phase::Open(_) | Phase::Connecting { .. })
+                });
+                self.dispatcher.replica.replace(tree.clone(), *zxid);
+                self.dispatcher.outbox.forget_unanswered();
+            }
+        }
+        while self.dispatcher.outbox.admits()
+            && let Some(id) = self.dispatcher.scheduler.next_to_admit(self.connections)
+        {
+            self.resume(id);
+        }
+        self.dispatcher.enforce_budget(self.connections, self.now);
+        true
+    }
+
+    fn follow_changes(&mut self, list: &ChangeList, cursor: &mut Cursor) -> bool {
+        let (replica, now) = (&mut self.dispatcher.replica, self.now);
+        let own = list.origin.filter(|it| it.shard == self.dispatcher.outbox.origin().shard);
+        let (mut finished_zxid, mut events) = (replica.zxid, 0);
+        replica.zxid = cursor.zxid.take().unwrap_or(finished_zxid);
+        for change in &list.changes[cursor.changes..] {
+            let replica = &mut self.dispatcher.replica;
+            if events >= EVENTS_PER_STEP {
+                // A ping's reply must not name a transaction whose events are yet to be queued.
+                cursor.zxid = Some(std::mem::replace(&mut replica.zxid, finished_zxid));
+                return false;
+            }
+            cursor.changes += 1;
+            if let Some((node, event)) = replica.follow(change) {
+                events += self.notify_with_parent(node, event);
+            }
+            match *change {
+                Change::Begin(zxid) => {
+                    finished_zxid = std::mem::replace(&mut self.dispatcher.replica.zxid, zxid)
+                }
+                Change::SessionEnded(session) => {
+                    self.disconnect(session, "its session has expired")
+                }
+                Change::SessionMoved(session) => {
+                    self.disconnect(session, "its session was resumed on another connection")
+                }
+                _ if own.is_none() => {}
+                Change::Reply { connection, length } => {
+                    let reply = &list.replies[cursor.reply_bytes..][..length as usize];
+                    cursor.reply_bytes += reply.len();
+                    self.answer(connection, cursor, |parts, it| parts.deliver(it, reply, now));
+                }
+                Change::Attached { connection, session, generation } => {
+                    self.answer(connection, cursor, |parts, it| {
+                        parts.sessions.attach(it, session, generation, now);
+                        parts.scheduler.note_active(it, now);
+                    });
+                    let session = self.connections.get(connection).and_then(|it| it.session());
+                    session.inspect(|it| {
+                        self.timers.sweep_by(self.dispatcher.sessions.cut_off_at(it))
+                    });
+                }
+                Change::Refused { connection, why } => {
+                    self.answer(connection, cursor, |parts, it| {
+                        sessions::turn_away(it, why, parts.replica.zxid, now)
+                    })
+                }
+                _ => {}
+            }
+        }
+        if let Some(origin) = own.filter(|_| !list.has_gap) {
+            self.dispatcher.outbox.answered(origin.number);
+        }
+        std::mem::take(cursor).answered.into_iter().for_each(|id| self.resume(id));
+        true
+    }
+
+    #[inline]
+    fn answer(
+        &mut self,
+        id: ConnectionId,
+        cursor: &mut Cursor,
+        act: impl FnOnce(&mut Dispatcher, &mut Connection),
+    ) {
+        let Some(connection) = self.connections.get(id) else { return };
+        act(self.dispatcher, connection);
+        self.dispatcher.follow_up(connection);
+        if connection.is_paused() && cursor.answered.last() != Some(&id) {
+            cursor.answered.push(id);
+        }
+    }
+
+    fn resume(&mut self, id: ConnectionId) {
+        if let Some(connection) = self.connections.get(id).filter(|one| one.is_paused()) {
+            self.dispatcher.receive(connection, &[], self.now);
+        }
+    }
+
+    fn notify_with_parent(&mut self, node: &Node, event: EventType) -> usize {
+        let events = self.notify(node, event);
+        let parent = path::parent(node.path()).filter(|_| event != EventType::NodeDataChanged);
+        let parent = parent.and_then(|parent| self.dispatcher.replica.tree().get(parent)).cloned();
+        events + parent.map_or(0, |parent| self.notify(&parent, EventType::NodeChildrenChanged))
+    }
+
+    /// Returns how many watchers were due the event. One who may not read the node hears nothing,
+    /// though a one-shot watch is used up.
+    fn notify(&mut self, node: &Node, kind: EventType) -> usize {
+        let (mut due, mut frame) = (Vec::new(), Vec::new());
+        self.dispatcher.replica.watches.fire(node.path(), kind, &mut due);
+        if !due.is_empty() {
+            let event = WatchEvent { kind, path: node.path().as_str().into() };
+            event.encode_frame(self.dispatcher.replica.zxid, &mut frame);
+        }
+        for &id in &due {
+            if let Some(connection) = self.connections.get(id)
+                && connection.session().is_some()
+                && self.dispatcher.replica.allows(node.acl(), &connection.identity, perms::READ)
+            {
+                connection.output.bytes().extend_from_slice(&frame);
+                connection.count_sent();
+                self.dispatcher.follow_up(connection);
+                self.dispatcher.enforce_budget(self.connections, self.now);
+            }
+        }
+        due.len()
+    }
+
+    fn disconnect(&mut self, session: SessionId, why: &str) {
+        let id = self.dispatcher.sessions.connection_of(session);
+        if let Some(connection) = id.and_then(|id| self.connections.get(id)) {
+            match connection.session().is_some_and(|session| session.is_ending) {
+                true => tracing::debug!("{connection} has closed its session"),
+                false => tracing::info!("closing the connection from {connection}: {why}"),
+            }
+            connection.cut_off(self.now);
+            self.dispatcher.follow_up(connection);
+        }
+    }
+
+    /// Sessions of the cluster's outlast a change of mode: only their own timeouts end them.
+    fn change_service(&mut self, service: Service) {
+        let before = self.dispatcher.sessions.service();
+        self.dispatcher.sessions.set_service(service);
+        if !service.is_joint {
+            self.dispatcher.scheduler.release_held(self.connections);
+        }
+        if before.mode != service.mode {
+            self.close_all("it has lost or regained its quorum", |phase| match phase {
+                Phase::Connecting { .. } => service.mode != Mode::Up,
+                Phase::Open(session) => session.generation.is_none(),
+                _ => false,
+            });
+        }
+    }
+
+    fn close_all(&mut self, why: &str, is_affected: impl Fn(&Phase) -> bool) {
+        let mut count = 0;
+        for connection in self.connections.iter().filter(|one| is_affected(&one.phase)) {
+            connection.close(self.now);
+            self.dispatcher.follow_up(connection);
+            count += 1;
+        }
+        if count != 0 {
+            tracing::info!("this member is closing {count} of its connections, because {why}");
+        }
+    }
+}
