@@ -1,5 +1,5 @@
 # From the top of the repository: docker build -f deploy/docker/Dockerfile -t ringkeeper .
-# Run it with --security-opt seccomp=deploy/docker/seccomp.json, or io_uring is refused.
+# It needs no option to run. With --security-opt seccomp=deploy/docker/seccomp.json it uses io_uring.
 
 FROM rust:1.95-bookworm AS build
 WORKDIR /source

@@ -21,10 +21,8 @@ x-member: &member
   cap_drop: [ALL]
   security_opt:
     - no-new-privileges:true
-    - seccomp=./seccomp.json
-  ulimits:
-    # io_uring's memory counts against the user, whom the members share.
-    memlock: 8388608
+    # With this line, the members use io_uring.
+    # - seccomp=./seccomp.json
 
 services:
   rk1:

@@ -71,7 +71,8 @@ fn main() -> ExitCode {
 fn start_logging(level: LevelFilter) -> WorkerGuard {
     let builder = NonBlockingBuilder::default().buffered_lines_limit(LOG_QUEUE_LINES);
     let (writer, guard) = builder.thread_name("log").finish(std::io::stderr());
-    tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(writer).init();
+    let plain = tracing_subscriber::fmt().with_ansi(false).with_target(false);
+    plain.with_max_level(level).with_writer(writer).init();
     guard
 }
 

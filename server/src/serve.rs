@@ -17,7 +17,7 @@ use crate::config::Config;
 use crate::core::{Bus, Core, Failure, First, Waker};
 use crate::io::acceptor::Acceptor;
 use crate::io::clock::{self, Clock};
-use crate::io::host::LinuxHost;
+use crate::io::host::{self, LinuxHost};
 use crate::io::linux::{Inbox, Linux};
 use crate::io::workers::{self, Workers};
 use crate::io::{Milestone, audit_file, directories, http, listen, takeover};
@@ -52,9 +52,7 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     let mut rng = fastrand::Rng::with_seed(entropy.r#gen());
     let opened = startup::open(&config, &files, clock::wall_ms(), &mut rng)?;
     std::thread::sleep(epochs::lead(opened.found.last_epoch(), clock::wall_ms()));
-    // Huge pages make loading a tree faster. While serving, each can stall a core for a compaction,
-    // and they turn sparsely used buffers into some 40 MiB of resident memory.
-    rustix::thread::disable_transparent_huge_pages(true).map_err(std::io::Error::from)?;
+    host::stop_using_huge_pages()?;
     let (state, dir) = (&opened.found.state, config.data_dir.display());
     let (nodes, sessions) = (state.tree().totals().nodes, state.sessions().count());
     tracing::info!("Ringkeeper {VERSION}: {nodes} nodes and {sessions} sessions in {dir}");

@@ -3,7 +3,7 @@
 
 mod certificate;
 mod context;
-mod jks;
+pub mod jks;
 mod store;
 mod trust;
 mod tunnel;

@@ -31,8 +31,9 @@ pub enum Password {
     InFile(PathBuf),
 }
 
+/// What a store holds.
 #[derive(Default)]
-pub(crate) struct Contents {
+pub struct Contents {
     pub keys: Vec<PrivateKeyDer<'static>>,
     pub certificates: Vec<CertificateDer<'static>>,
 }

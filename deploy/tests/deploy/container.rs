@@ -84,6 +84,15 @@ fn container(server: &Server, action: &str, allowed: Vec<Value>) -> Command {
     command
 }
 
+fn write_until_a_snapshot(server: &Server) {
+    let mut client = server.client();
+    wait_until("a snapshot", || {
+        client.call(&op::create("/node", &[0; 1000])).unwrap();
+        let mut files = fs::read_dir(server.data_dir().join("ringkeeper")).unwrap();
+        files.any(|file| file.unwrap().file_name().to_string_lossy().starts_with("snapshot-"))
+    });
+}
+
 #[test]
 fn an_ensemble_works_under_the_profile() {
     let (mut ensemble, allowed) = (setup().stopped_ensemble(3, 0), allowed_calls());
@@ -100,12 +109,7 @@ fn an_ensemble_works_under_the_profile() {
         server.spawn_command(member(index, server, "start-foreground"));
     }
     ensemble.iter_mut().for_each(Server::wait_until_serving);
-    let mut client = ensemble[0].client();
-    wait_until("a snapshot", || {
-        client.call(&op::create("/node", &[0; 1000])).unwrap();
-        let mut files = fs::read_dir(ensemble[0].data_dir().join("ringkeeper")).unwrap();
-        files.any(|file| file.unwrap().file_name().to_string_lossy().starts_with("snapshot-"))
-    });
+    write_until_a_snapshot(&ensemble[0]);
     for (index, server) in ensemble.iter().enumerate() {
         for word in ["envi", "dirs", "dump", "mntr"] {
             assert!(!server.four_letter_word(word).contains("not executed"));
@@ -118,6 +122,19 @@ fn an_ensemble_works_under_the_profile() {
     for server in ensemble.iter_mut() {
         assert!(server.terminate().success(), "{}", server.log());
     }
+}
+
+/// Here a call that is not allowed ends the process, as under systemd's `SystemCallFilter`.
+#[test]
+fn threads_make_no_call_to_io_uring() {
+    let (mut server, mut allowed) = (setup().stopped(), allowed_calls());
+    allowed.retain(|rule| !rule["syscall"].as_str().unwrap().starts_with("io_uring"));
+    let mut command = container(&server, "start-foreground", allowed);
+    command.env("JVMFLAGS", "-DioBackend=threads");
+    server.spawn_command(command);
+    server.wait_until_serving();
+    write_until_a_snapshot(&server);
+    assert!(server.terminate().success());
 }
 
 #[test]

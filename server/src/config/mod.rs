@@ -2,7 +2,7 @@
 
 mod auth;
 pub mod http;
-mod jaas;
+pub mod jaas;
 mod keys;
 pub mod members;
 mod properties;

@@ -73,3 +73,9 @@ impl Host for LinuxHost {
         self.backends
     }
 }
+
+/// Huge pages make loading a tree faster. While serving, each can stall a core for a compaction,
+/// and they turn sparsely used buffers into some 40 MiB of resident memory.
+pub fn stop_using_huge_pages() -> std::io::Result<()> {
+    Ok(rustix::thread::disable_transparent_huge_pages(true)?)
+}

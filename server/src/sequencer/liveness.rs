@@ -6,7 +6,6 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use hashbrown::HashMap;
 use ringkeeper_protocol::SessionId;
 use ringkeeper_storage::State;
 use ringkeeper_storage::changes::ChangeList;
@@ -32,7 +31,7 @@ pub(super) struct Liveness {
     process: ProcessId,
     /// When each session was last heard from, until a report of that has been confirmed. A
     /// standalone server has nobody to tell.
-    unconfirmed: Option<HashMap<SessionId, Moment>>,
+    unconfirmed: Option<BTreeMap<SessionId, Moment>>,
     shard_lag: ShardLag,
     /// On a leader: the reports that await the next round, and the rounds that await a quorum.
     reports: BTreeMap<MemberId, ReportId>,
@@ -47,7 +46,7 @@ impl Liveness {
             expiry: None,
             me: config.me(),
             process,
-            unconfirmed: config.ensemble.as_ref().map(|_| HashMap::new()),
+            unconfirmed: config.ensemble.as_ref().map(|_| BTreeMap::new()),
             shard_lag: ShardLag::new(config.cores),
             reports: BTreeMap::new(),
             rounds: VecDeque::new(),

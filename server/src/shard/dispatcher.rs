@@ -107,7 +107,7 @@ impl Dispatcher {
     #[inline]
     pub fn deliver(&mut self, connection: &mut Connection, reply: &[u8], now: Moment) {
         let Some(write) = connection.take_pending(0) else { return };
-        debug_assert!(write.waiting.is_none(), "the oldest pending request is a write");
+        assert!(write.waiting.is_none(), "the oldest pending request is a write");
         connection.output.bytes().extend_from_slice(reply);
         connection.reply_bytes = reply.len().saturating_sub(LENGTH_PREFIX);
         if connection.is_reply_too_large() {

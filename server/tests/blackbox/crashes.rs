@@ -9,10 +9,24 @@ use crate::support::load::Load;
 use crate::support::writer::Writer;
 use crate::support::{files, tree};
 
-with_one_and_four_shards![
+with_both_backends![
     kill_9_under_load_loses_no_write_and_no_session,
-    sigterm_under_load_exits_cleanly,
+    sigterm_under_load_exits_cleanly
 ];
+
+mod four_shards {
+    #[test]
+    fn kill_9_under_load_loses_no_write_and_no_session() {
+        super::kill_9_under_load_loses_no_write_and_no_session(
+            crate::support::setup().set("cores", 4),
+        );
+    }
+
+    #[test]
+    fn sigterm_under_load_exits_cleanly() {
+        super::sigterm_under_load_exits_cleanly(crate::support::setup().set("cores", 4));
+    }
+}
 
 /// Snapshots, new segments and purges come so often that a kill lands in them.
 fn under_load(setup: Setup) -> (Server, Load) {

@@ -5,10 +5,21 @@ use std::path::{Path, PathBuf};
 
 use ringkeeper_harness::{Server, Setup, op, wait_until};
 
-use crate::support::{assert_refused, corrupt_log, files, name, populate, setup, tree};
+use crate::support::{assert_refused, corrupt_log, files, name, populate, tree};
 
-fn with_small_files() -> Setup {
-    setup().set("snapCount", 50).set("preAllocSize", 256)
+with_both_backends![
+    old_files_are_purged_down_to_the_retain_count,
+    the_size_of_the_log_alone_brings_a_snapshot,
+    logs_go_to_data_log_dir,
+    a_damaged_newest_snapshot_is_passed_over,
+    a_log_without_its_beginning_or_a_good_snapshot_is_refused,
+    an_empty_last_log_is_harmless,
+    a_corrupt_log_is_refused_and_left_as_it_is,
+    a_missing_log_is_refused,
+];
+
+fn with_small_files(setup: &Setup) -> Setup {
+    setup.clone().set("snapCount", 50).set("preAllocSize", 256)
 }
 
 fn snapshots(server: &Server) -> Vec<PathBuf> {
@@ -48,9 +59,8 @@ fn flip_the_middle(bytes: &mut [u8]) {
     bytes[bytes.len() / 2] ^= 1;
 }
 
-#[test]
-fn old_files_are_purged_down_to_the_retain_count() {
-    let mut server = after_a_purge(with_small_files().set("autopurge.snapRetainCount", 4));
+fn old_files_are_purged_down_to_the_retain_count(setup: Setup) {
+    let mut server = after_a_purge(with_small_files(&setup).set("autopurge.snapRetainCount", 4));
     let newest = snapshots(&server).pop().unwrap();
     write_until(&server, "a whole new set of snapshots", || !newest.exists());
     wait_until("four snapshots", || snapshots(&server).len() == 4);
@@ -60,15 +70,14 @@ fn old_files_are_purged_down_to_the_retain_count() {
     assert_eq!(tree(&server), before);
 }
 
-#[test]
-fn the_size_of_the_log_alone_brings_a_snapshot() {
-    let server = setup().set("snapCount", 1_000_000_000).set("snapSizeLimitInKb", 64).standalone();
+fn the_size_of_the_log_alone_brings_a_snapshot(setup: Setup) {
+    let server =
+        setup.clone().set("snapCount", 1_000_000_000).set("snapSizeLimitInKb", 64).standalone();
     write_until(&server, "a snapshot", || !snapshots(&server).is_empty());
 }
 
-#[test]
-fn logs_go_to_data_log_dir() {
-    let mut server = with_small_files().stopped();
+fn logs_go_to_data_log_dir(setup: Setup) {
+    let mut server = with_small_files(&setup).stopped();
     let log_dir = server.dir().join("not/yet made");
     server.set("dataLogDir", log_dir.display());
     server.start();
@@ -87,12 +96,11 @@ fn logs_go_to_data_log_dir() {
     assert_refused(&mut server, 3, &["dataLogDir"]);
 }
 
-#[test]
-fn a_damaged_newest_snapshot_is_passed_over() {
+fn a_damaged_newest_snapshot_is_passed_over(setup: Setup) {
     let damages: [fn(&mut Vec<u8>); 3] =
         [|bytes| flip_the_middle(bytes), |bytes| bytes.truncate(bytes.len() - 1), Vec::clear];
     for damage in damages {
-        let mut server = after_a_purge(with_small_files());
+        let mut server = after_a_purge(with_small_files(&setup));
         let before = tree(&server);
         server.kill();
         let newest = snapshots(&server).pop().unwrap();
@@ -103,18 +111,16 @@ fn a_damaged_newest_snapshot_is_passed_over() {
     }
 }
 
-#[test]
-fn a_log_without_its_beginning_or_a_good_snapshot_is_refused() {
-    let mut server = after_a_purge(with_small_files());
+fn a_log_without_its_beginning_or_a_good_snapshot_is_refused(setup: Setup) {
+    let mut server = after_a_purge(with_small_files(&setup));
     server.kill();
     snapshots(&server).iter().for_each(|file| edit(file, |bytes| flip_the_middle(bytes)));
     server.spawn();
     assert_refused(&mut server, 3, &["ERROR", "snapshot"]);
 }
 
-#[test]
-fn an_empty_last_log_is_harmless() {
-    let mut server = with_small_files().standalone();
+fn an_empty_last_log_is_harmless(setup: Setup) {
+    let mut server = with_small_files(&setup).standalone();
     // The second round shows that the log goes on from there.
     for parent in ["/first", "/second"] {
         populate(&mut server.client(), parent, 5);
@@ -128,11 +134,10 @@ fn an_empty_last_log_is_harmless() {
     }
 }
 
-#[test]
-fn a_corrupt_log_is_refused_and_left_as_it_is() {
+fn a_corrupt_log_is_refused_and_left_as_it_is(setup: Setup) {
     // A clean stop vouches for the very last write too.
     for marker in [&b"first write"[..], b"last write"] {
-        let mut server = setup().set("preAllocSize", 256).standalone();
+        let mut server = setup.clone().set("preAllocSize", 256).standalone();
         let mut client = server.client();
         client.ok(&op::create("/n", b"first write"));
         client.ok(&op::set("/n", b"last write"));
@@ -147,9 +152,8 @@ fn a_corrupt_log_is_refused_and_left_as_it_is() {
     }
 }
 
-#[test]
-fn a_missing_log_is_refused() {
-    let mut server = setup().set("preAllocSize", 256).standalone();
+fn a_missing_log_is_refused(setup: Setup) {
+    let mut server = setup.clone().set("preAllocSize", 256).standalone();
     write_until(&server, "several logs", || logs(&server).len() >= 5);
     server.kill();
     let aside = server.dir().join("aside");

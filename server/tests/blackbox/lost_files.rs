@@ -3,9 +3,15 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use ringkeeper_harness::{Server, op, wait_until};
+use ringkeeper_harness::{Server, Setup, op, wait_until};
 
-use crate::support::{assert_refused, files, name, populate, setup, tree};
+use crate::support::{assert_refused, files, name, populate, tree};
+
+with_both_backends![
+    members_that_all_start_once_without_a_disk_lose_nothing,
+    a_standalone_server_refuses_a_log_whose_end_has_gone,
+    a_member_gets_the_end_of_its_log_back_from_its_peers,
+];
 
 const LOSSES: [fn(&Path); 3] = [
     |segment| fs::remove_file(segment).unwrap(),
@@ -20,9 +26,8 @@ fn names_in(dir: &Path) -> Vec<String> {
     names
 }
 
-#[test]
-fn members_that_all_start_once_without_a_disk_lose_nothing() {
-    let mut ensemble = setup().set("snapCount", 5).stopped_ensemble(3, 0);
+fn members_that_all_start_once_without_a_disk_lose_nothing(setup: Setup) {
+    let mut ensemble = setup.clone().set("snapCount", 5).stopped_ensemble(3, 0);
     let use_own_log = |server: &mut Server| {
         let log_dir = server.dir().join("log");
         server.set("dataLogDir", log_dir.display());
@@ -57,10 +62,9 @@ fn members_that_all_start_once_without_a_disk_lose_nothing() {
     ensemble.iter().for_each(|server| assert_eq!(tree(server), before));
 }
 
-#[test]
-fn a_standalone_server_refuses_a_log_whose_end_has_gone() {
+fn a_standalone_server_refuses_a_log_whose_end_has_gone(setup: Setup) {
     for lose in LOSSES {
-        let mut server = setup().standalone();
+        let mut server = setup.standalone();
         server.restart();
         populate(&mut server.client(), "/n", 40);
         server.terminate();
@@ -75,9 +79,8 @@ fn a_standalone_server_refuses_a_log_whose_end_has_gone() {
     }
 }
 
-#[test]
-fn a_member_gets_the_end_of_its_log_back_from_its_peers() {
-    let mut ensemble = setup().ensemble(3);
+fn a_member_gets_the_end_of_its_log_back_from_its_peers(setup: Setup) {
+    let mut ensemble = setup.ensemble(3);
     for (member, lose) in LOSSES.into_iter().enumerate() {
         populate(&mut ensemble[member].client(), &format!("/{member}"), 40);
         let server = &mut ensemble[member];

@@ -20,7 +20,20 @@ macro_rules! with_one_and_four_shards {
     };
 }
 
+/// Makes a test for each back end. Where the host forbids io_uring, both use threads.
+macro_rules! with_both_backends {
+    ($($name:ident),* $(,)?) => {
+        mod io_uring {
+            $(#[test] fn $name() { super::$name(crate::support::setup()) })*
+        }
+        mod threads {
+            $(#[test] fn $name() { super::$name(crate::support::setup().set("ioBackend", "threads")) })*
+        }
+    };
+}
+
 mod admin;
+mod backends;
 mod bad_clients;
 mod cluster;
 mod costly_requests;

@@ -3,9 +3,14 @@
 use std::fs;
 use std::process::Command;
 
-use ringkeeper_harness::{Process, Server, op, wait_until};
+use ringkeeper_harness::{Process, Server, Setup, op, wait_until};
 
-use crate::support::{assert_refused, setup};
+use crate::support::assert_refused;
+
+with_both_backends![
+    a_small_tree_runs_for_ever,
+    a_volume_that_filled_is_freed_by_turning_purging_on,
+];
 
 const VOLUME_KIB: usize = 8 << 10;
 
@@ -55,9 +60,8 @@ fn write_three_volumes(server: &Server) -> i32 {
     writes.last().unwrap().stat().version
 }
 
-#[test]
-fn a_small_tree_runs_for_ever() {
-    let mut server = setup().stopped();
+fn a_small_tree_runs_for_ever(setup: Setup) {
+    let mut server = setup.stopped();
     let Some(volume) = Volume::under(&server) else { return };
     volume.start(&mut server);
     let version = write_three_volumes(&server);
@@ -67,9 +71,8 @@ fn a_small_tree_runs_for_ever() {
     write_three_volumes(&server);
 }
 
-#[test]
-fn a_volume_that_filled_is_freed_by_turning_purging_on() {
-    let mut server = setup().set("autopurge.purgeInterval", 0).stopped();
+fn a_volume_that_filled_is_freed_by_turning_purging_on(setup: Setup) {
+    let mut server = setup.clone().set("autopurge.purgeInterval", 0).stopped();
     let Some(volume) = Volume::under(&server) else { return };
     volume.start(&mut server);
     let mut client = server.client();

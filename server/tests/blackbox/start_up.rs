@@ -1,7 +1,6 @@
 //! The command line, the configuration file, and each reason not to start.
 
 use std::fs::{self, Permissions};
-use std::io;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -173,36 +172,4 @@ fn zookeepers_files_are_never_served_as_an_empty_tree() {
         }
         assert_eq!(fs::read_to_string(theirs.join(file)).unwrap(), "ZooKeeper's");
     }
-}
-
-#[test]
-fn a_host_without_io_uring_is_explained() {
-    for (errno, remedy) in [(libc::EPERM, "seccomp"), (libc::ENOSYS, "5.8")] {
-        let mut server = setup().set("cores", 4).stopped();
-        let mut command = server.command(&[]);
-        // SAFETY: the function only makes system calls, which is allowed between fork and exec.
-        unsafe { command.pre_exec(move || forbid_io_uring(errno)) };
-        server.spawn_command(command);
-        assert_refused(&mut server, 1, &["io_uring", remedy]);
-    }
-}
-
-/// Makes `io_uring_setup` fail in this process, as Docker's default seccomp profile does.
-fn forbid_io_uring(errno: i32) -> io::Result<()> {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, c_ulong};
-    let step = |code: u32, k, skip| libc::sock_filter { code: code as u16, jt: 0, jf: skip, k };
-    let mut steps = [
-        step(BPF_LD | BPF_W | BPF_ABS, 0, 0), // The system call's number.
-        step(BPF_JMP | BPF_JEQ, libc::SYS_io_uring_setup as u32, 1),
-        step(BPF_RET, libc::SECCOMP_RET_ERRNO | errno as u32, 0),
-        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-    ];
-    let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-    let (on, unused, mode): (c_ulong, c_ulong, c_ulong) = (1, 0, libc::SECCOMP_MODE_FILTER.into());
-    // SAFETY: `filter` and its steps outlive the call, which copies them.
-    let installed = unsafe {
-        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, on, unused, unused, unused) == 0
-            && libc::prctl(libc::PR_SET_SECCOMP, mode, &filter) == 0
-    };
-    if installed { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

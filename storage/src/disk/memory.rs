@@ -33,8 +33,8 @@ struct Contents {
 struct Inode {
     bytes: Vec<u8>,
     durable_len: usize,
-    /// What each sector held at the last sync, for those written since.
-    overwritten: BTreeMap<usize, Vec<u8>>,
+    /// Each write since the last sync: its first sector, and what its sectors held before.
+    overwritten: Vec<(usize, Vec<u8>)>,
 }
 
 impl MemoryDisk {
@@ -65,7 +65,7 @@ impl MemoryDisk {
         let contents = self.lock();
         let inodes = contents.names.values().map(|&number| {
             let bytes = contents.inodes[number].bytes.clone();
-            Inode { durable_len: bytes.len(), bytes, overwritten: BTreeMap::new() }
+            Inode { durable_len: bytes.len(), bytes, overwritten: Vec::new() }
         });
         let names: BTreeMap<_, _> = contents.names.keys().cloned().zip(0..).collect();
         MemoryDisk(Arc::new(Mutex::new(Contents {
@@ -89,11 +89,16 @@ impl MemoryDisk {
         contents.names = contents.durable_names.clone();
         for inode in &mut contents.inodes {
             let lost_in_four = rng.u8(0..=4);
-            for (sector, old) in std::mem::take(&mut inode.overwritten) {
+            let (writes, mut synced) = (std::mem::take(&mut inode.overwritten), BTreeMap::new());
+            // The oldest write to a sector comes last, and has what it held at the sync.
+            for (first, old) in writes.iter().rev() {
+                synced.extend((*first..).zip(old.chunks(SECTOR)));
+            }
+            for (sector, old) in synced {
                 let bytes = &mut inode.bytes[sector * SECTOR..][..old.len()];
                 match rng.u8(0..4) < lost_in_four {
                     true if rng.u8(0..8) == 0 => rng.fill(bytes),
-                    true => bytes.copy_from_slice(&old),
+                    true => bytes.copy_from_slice(old),
                     false => {}
                 }
             }
@@ -237,10 +242,8 @@ impl DiskFile for MemoryFile {
         let inode = &mut contents.inodes[self.inode];
         let (start, end) = (offset as usize, offset as usize + bytes.len());
         inode.bytes.resize(end.max(inode.bytes.len()), 0);
-        for sector in start / SECTOR..end.div_ceil(SECTOR) {
-            let old = &inode.bytes[sector * SECTOR..];
-            inode.overwritten.entry(sector).or_insert_with(|| old[..old.len().min(SECTOR)].into());
-        }
+        let sectors = start / SECTOR * SECTOR..end.next_multiple_of(SECTOR).min(inode.bytes.len());
+        inode.overwritten.push((start / SECTOR, inode.bytes[sectors].into()));
         inode.bytes[start..end].copy_from_slice(bytes);
         outcome
     }
@@ -250,7 +253,9 @@ impl DiskFile for MemoryFile {
         contents.attempt()?;
         let (inode, length) = (&mut contents.inodes[self.inode], length as usize);
         inode.bytes.truncate(length);
-        inode.overwritten.retain(|sector, old| sector * SECTOR + old.len() <= length);
+        for (first, old) in &mut inode.overwritten {
+            old.truncate(length.saturating_sub(*first * SECTOR));
+        }
         inode.durable_len = inode.durable_len.min(length);
         Ok(())
     }

@@ -76,7 +76,10 @@ fn a_member_behind_the_purged_log_gets_a_snapshot_and_restarts_from_it() {
 #[test]
 fn a_member_that_was_frozen_for_long_catches_up() {
     recovers(snapshotting_often(), Source::Snapshot, |ensemble, victim| {
+        let leader = ensemble.leader();
         ensemble[victim].freeze();
+        // Until then the link itself would hold the entries for it.
+        ensemble[leader].wait_for_log(&["lost the link", "nothing was heard"]);
         outrun(ensemble, victim);
         ensemble[victim].thaw();
     });
