@@ -35,6 +35,7 @@ pub struct Cli {
     pub command: Command,
 }
 
+/// What `rkbench` is asked to do.
 #[derive(Subcommand)]
 pub enum Command {
     /// Put one workload on running servers
@@ -50,6 +51,7 @@ pub enum Command {
     WriteManuals { dir: PathBuf },
 }
 
+/// The options of `rkbench run`.
 #[derive(Args)]
 pub struct RunOptions {
     #[command(flatten)]
@@ -67,6 +69,7 @@ pub struct RunOptions {
     pub output: OutputOptions,
 }
 
+/// The options of `rkbench sweep`.
 #[derive(Args)]
 pub struct SweepOptions {
     #[command(flatten)]
@@ -78,6 +81,7 @@ pub struct SweepOptions {
     pub output: OutputOptions,
 }
 
+/// The options of `rkbench report`.
 #[derive(Args)]
 pub struct ReportOptions {
     /// Directories that --out wrote, or their report.json; a later case replaces its namesake
@@ -87,6 +91,7 @@ pub struct ReportOptions {
     pub output: OutputOptions,
 }
 
+/// Where results go, and in which form.
 #[derive(Args)]
 pub struct OutputOptions {
     /// Write JSON, Markdown, HTML, plots and HdrHistogram logs here
@@ -97,6 +102,7 @@ pub struct OutputOptions {
     pub json: bool,
 }
 
+/// The load that `run` and `sweep` both make.
 #[derive(Args)]
 pub struct LoadOptions {
     #[arg(ignore_case = true)]

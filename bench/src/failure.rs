@@ -15,6 +15,7 @@ impl Violation {
     pub const EXIT_STATUS: u8 = 3;
 }
 
+/// A signal has ended the run.
 #[derive(Debug, thiserror::Error)]
 #[error("interrupted")]
 pub struct Interrupted;

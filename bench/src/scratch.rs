@@ -18,6 +18,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// A server closes the connection without a word on a request a little larger, by default.
 const LARGE_VALUE_BYTES: usize = 1_000_000;
 
+/// Keeps a run's nodes apart from the user's, so that they can all be removed.
 pub struct Scratch<'a> {
     target: &'a Target,
     spec: &'a Spec,

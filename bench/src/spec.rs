@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+/// What each session does. `docs/rkbench.md` defines them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Workload {
@@ -57,6 +58,7 @@ impl fmt::Display for Workload {
     }
 }
 
+/// A workload with all its settings.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spec {
     pub workload: Workload,

@@ -14,12 +14,14 @@ const LEADER_PATIENCE: Duration = Duration::from_secs(10);
 const LEADER_POLL: Duration = Duration::from_millis(50);
 const MAX_SRVR_BYTES: u64 = 64 * 1024;
 
+/// The protocol that a target speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     ZooKeeper,
     Redis,
 }
 
+/// One server or ensemble, with the name that results give it.
 #[derive(Clone, Debug)]
 pub struct Target {
     pub name: String,

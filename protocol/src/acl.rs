@@ -11,6 +11,7 @@ pub mod perms {
     pub const ALL: i32 = 31;
 }
 
+/// One entry: these permissions for this identity.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Acl<'a> {
     pub perms: i32,

@@ -9,6 +9,7 @@ use crate::wire::{DecodeError, LENGTH_PREFIX, Put, Reader};
 /// The C client reads the connect reply at fixed offsets, so this cannot vary.
 pub const PASSWORD_LENGTH: usize = 16;
 
+/// A connection's first frame, which opens a session or resumes one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ConnectRequest<'a> {
     pub last_zxid_seen: Zxid,
@@ -74,6 +75,7 @@ impl ConnectResponse {
     }
 }
 
+/// What every request after the handshake starts with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestHeader {
     pub xid: i32,
@@ -93,6 +95,7 @@ impl RequestHeader {
     }
 }
 
+/// What every reply and every event starts with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReplyHeader {
     pub xid: i32,
@@ -169,6 +172,7 @@ impl MultiHeader {
     }
 }
 
+/// A node's metadata, as clients see it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stat {
     pub czxid: Zxid,

@@ -8,6 +8,7 @@ use crate::ids::Zxid;
 use crate::records::{MultiHeader, RequestHeader};
 use crate::wire::{DecodeError, Put, Reader, Text};
 
+/// Anything that a client can ask, borrowed from its frame.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request<'a> {
     Read(Read<'a>),
@@ -66,6 +67,7 @@ pub struct Read<'a> {
     pub watch: bool,
 }
 
+/// One operation that can stand in a multi.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Write<'a> {
     Create(Create<'a>),
@@ -91,6 +93,7 @@ pub enum Write<'a> {
     },
 }
 
+/// The four kinds of create, which differ in their opcodes and replies.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Create<'a> {
     /// One of the four create opcodes.
@@ -103,6 +106,7 @@ pub struct Create<'a> {
     pub ttl_ms: i64,
 }
 
+/// The watches that a client had before it reconnected.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SetWatches<'a> {
     pub relative_zxid: Zxid,

@@ -8,6 +8,7 @@ pub type Text<'a> = Option<Cow<'a, str>>;
 /// Bytes before a frame's content.
 pub const LENGTH_PREFIX: usize = 4;
 
+/// Why a frame's body cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
     #[error("a field needs {needed} bytes but only {left} are left")]
@@ -22,6 +23,7 @@ pub enum DecodeError {
     BadValue { what: &'static str, value: i32 },
 }
 
+/// Why a frame's length is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
     #[error("a frame claims the negative length {0}")]

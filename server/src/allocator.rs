@@ -10,6 +10,7 @@ use libmimalloc_sys as mi;
 /// Every block has this alignment, whatever its size.
 const WORD: usize = align_of::<usize>();
 
+/// The global allocator of the server.
 pub struct Allocator;
 
 // SAFETY: mimalloc is thread-safe, gives null or a block of at least the size asked for, and frees

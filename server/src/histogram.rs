@@ -5,6 +5,7 @@ use std::time::Duration;
 /// The last takes all that is above 2^30: some 18 minutes in microseconds.
 pub const BUCKETS: usize = 32;
 
+/// A distribution that is cheap to record into, to copy and to subtract.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Histogram {
     /// Bucket `n` holds the values above 2^(n-1), up to 2^n. The first also holds 0.

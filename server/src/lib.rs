@@ -11,7 +11,6 @@ pub mod core;
 pub mod histogram;
 mod identity;
 pub mod io;
-pub mod jobs;
 pub mod local_cluster;
 pub mod messages;
 pub mod report;

@@ -4,12 +4,10 @@ use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use crate::config::http::{DEFAULT_ADMIN_PORT, DEFAULT_METRICS_PORT};
 use crate::config::{Config, ConfigError, Properties};
@@ -17,9 +15,9 @@ use crate::startup::StartError;
 
 const FIRST_CLIENT_PORT: u16 = 2181;
 const START_TIMEOUT: Duration = Duration::from_secs(60);
-const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
+/// One server's process. Dropping it kills that, since its data is about to be deleted.
 struct Member {
     id: u8,
     client_port: u16,
@@ -27,11 +25,13 @@ struct Member {
     http_ports: [Option<u16>; 2],
     config: PathBuf,
     process: Child,
-    has_ended: bool,
 }
 
-/// Stops its members when dropped, whatever went wrong.
-struct Cluster(Vec<Member>);
+impl Drop for Member {
+    fn drop(&mut self) {
+        let _has_ended_already = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
 
 /// The first member's admin port and metrics port, of those that `settings` leave open.
 fn first_http_ports(settings: &[String]) -> Result<[Option<u16>; 2], ConfigError> {
@@ -47,32 +47,25 @@ fn first_http_ports(settings: &[String]) -> Result<[Option<u16>; 2], ConfigError
 }
 
 pub fn run(count: u8, settings: &[String]) -> Result<(), StartError> {
-    let is_interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, Arc::clone(&is_interrupted))?;
-    }
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     let dir = tempfile::Builder::new().prefix("ringkeeper-cluster-").tempdir()?;
-    let mut cluster = start(count, dir.path(), settings)?;
+    let mut members = start(count, dir.path(), settings)?;
     let (started_at, mut is_announced) = (Instant::now(), false);
-    while !is_interrupted.load(Ordering::Relaxed) {
-        let running = cluster.notice_ends()?;
-        if !is_announced
-            && cluster.0.iter().all(|member| is_serving(member.client_port).unwrap_or(false))
-        {
-            cluster.announce()?;
-            is_announced = true;
+    while signals.pending().next().is_none() {
+        members.retain_mut(is_running);
+        if !is_announced && (members.len() < count.into() || started_at.elapsed() > START_TIMEOUT) {
+            let why = "the cluster did not start; its members' logs above say why";
+            return Err(StartError::Failed(why.into()));
         }
-        if !is_announced && (running < cluster.0.len() || started_at.elapsed() > START_TIMEOUT) {
-            return Err(StartError::Failed(
-                "the cluster did not start; its members' logs above say why".into(),
-            ));
+        if !is_announced && members.iter().all(|it| is_serving(it.client_port).unwrap_or(false)) {
+            is_announced = announce(&members).map(|()| true)?;
         }
         std::thread::sleep(POLL_INTERVAL);
     }
     Ok(())
 }
 
-fn start(count: u8, dir: &Path, settings: &[String]) -> Result<Cluster, StartError> {
+fn start(count: u8, dir: &Path, settings: &[String]) -> Result<Vec<Member>, StartError> {
     let first_http_ports = first_http_ports(settings)?;
     let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
     // Held until all are chosen, so that no two are the same.
@@ -96,7 +89,7 @@ fn start(count: u8, dir: &Path, settings: &[String]) -> Result<Cluster, StartErr
         ports.push((client, [admin?, metrics?]));
     }
     drop(reserved);
-    let mut cluster = Cluster(Vec::new());
+    let mut members = Vec::new();
     for (id, (client_port, http_ports)) in (1..).zip(ports) {
         let (data_dir, config) =
             (dir.join(format!("server-{id}")), dir.join(format!("server-{id}.cfg")));
@@ -117,9 +110,9 @@ fn start(count: u8, dir: &Path, settings: &[String]) -> Result<Cluster, StartErr
             command.arg(format!("-D{key}={port}"));
         }
         let process = command.arg(&config).stdin(Stdio::null()).spawn()?;
-        cluster.0.push(Member { id, client_port, http_ports, config, process, has_ended: false });
+        members.push(Member { id, client_port, http_ports, config, process });
     }
-    Ok(cluster)
+    Ok(members)
 }
 
 fn is_serving(port: u16) -> io::Result<bool> {
@@ -131,62 +124,26 @@ fn is_serving(port: u16) -> io::Result<bool> {
     Ok(ringkeeper_protocol::srvr::mode(&answer).is_some())
 }
 
-impl Cluster {
-    fn announce(&self) -> io::Result<()> {
-        let mut out = io::stdout().lock();
-        for Member { id, client_port, process, config, .. } in &self.0 {
-            writeln!(
-                out,
-                "server {id}: pid {}, port {client_port}, {}",
-                process.id(),
-                config.display()
-            )?;
-        }
-        for Member { id, http_ports, .. } in &self.0 {
-            for (port, path) in http_ports.iter().zip(["", "metrics"]) {
-                port.map_or(Ok(()), |port| {
-                    writeln!(out, "server {id}: http://127.0.0.1:{port}/{path}")
-                })?;
-            }
-        }
-        let addresses: Vec<_> =
-            self.0.iter().map(|member| format!("127.0.0.1:{}", member.client_port)).collect();
-        writeln!(out, "Connect string: {}", addresses.join(","))?;
-        writeln!(out, "Ctrl-C stops the cluster and deletes its data.")
+fn announce(members: &[Member]) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    for Member { id, client_port, process, config, .. } in members {
+        let (pid, config) = (process.id(), config.display());
+        writeln!(out, "server {id}: pid {pid}, port {client_port}, {config}")?;
     }
-
-    /// Returns how many members still run.
-    fn notice_ends(&mut self) -> io::Result<usize> {
-        for member in self.0.iter_mut().filter(|member| !member.has_ended) {
-            if let Some(status) = member.process.try_wait()? {
-                member.has_ended = true;
-                let (id, config) = (member.id, member.config.display());
-                tracing::info!(
-                    "server {id} has ended ({status}); start it again with: ringkeeper {config}"
-                );
-            }
+    for Member { id, http_ports, .. } in members {
+        for (port, path) in http_ports.iter().zip(["", "metrics"]) {
+            port.map_or(Ok(()), |it| writeln!(out, "server {id}: http://127.0.0.1:{it}/{path}"))?;
         }
-        Ok(self.0.iter().filter(|member| !member.has_ended).count())
     }
+    let addresses =
+        Vec::from_iter(members.iter().map(|it| format!("127.0.0.1:{}", it.client_port)));
+    writeln!(out, "Connect string: {}", addresses.join(","))?;
+    writeln!(out, "Ctrl-C stops the cluster and deletes its data.")
 }
 
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        let mut running: Vec<_> =
-            self.0.iter_mut().filter(|member| !member.has_ended).map(|m| &mut m.process).collect();
-        // A signal can fail only if the process has ended already. A frozen one must be woken.
-        for (process, signal) in
-            running.iter().flat_map(|one| [(one, Signal::TERM), (one, Signal::CONT)])
-        {
-            let _ = kill_process(Pid::from_child(process), signal);
-        }
-        let deadline = Instant::now() + STOP_TIMEOUT;
-        while !running.is_empty() && Instant::now() < deadline {
-            std::thread::sleep(POLL_INTERVAL);
-            running.retain_mut(|process| matches!(process.try_wait(), Ok(None)));
-        }
-        for process in running {
-            let _ = process.kill().and_then(|()| process.wait());
-        }
-    }
+fn is_running(Member { id, process, config, .. }: &mut Member) -> bool {
+    let Ok(Some(status)) = process.try_wait() else { return true };
+    let config = config.display();
+    tracing::info!("server {id} has ended ({status}); start it again with: ringkeeper {config}");
+    false
 }

@@ -1,56 +1,68 @@
 //! Putting a server's process together.
 //!
-//! Each core is one thread, and the main thread accepts connections. Other threads write files,
-//! and answer four-letter words and HTTP. Cores are not pinned, so that servers which share a
-//! machine never pile onto the same CPU.
+//! Each core is one thread. Other threads accept connections, write files, and answer four-letter
+//! words and HTTP. Cores are not pinned, so that servers which share a machine never pile onto the
+//! same CPU.
 
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crossbeam_channel::{Receiver, bounded};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use ringkeeper_storage::command::ShardId;
 use ringkeeper_storage::state::epochs;
+use ringkeeper_storage::zookeeper::takeover::take_over;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use crate::VERSION;
 use crate::config::Config;
-use crate::core::{Bus, Core, Failure, First, Waker};
-use crate::io::acceptor::Acceptor;
-use crate::io::clock::{self, Clock};
+use crate::core::{Bus, Core, First, Waker};
+use crate::io::acceptor::{self, Acceptor};
 use crate::io::host::{self, LinuxHost};
 use crate::io::linux::{Inbox, Linux};
 use crate::io::workers::{self, Workers};
-use crate::io::{Milestone, audit_file, directories, http, listen, takeover};
+use crate::io::{Milestone, audit_file, clock, directories, http, listen};
 use crate::report::Inspector;
+use crate::report::admin::ClientPorts;
 use crate::sequencer::Sequencer;
 use crate::shard::{Shard, Start};
-use crate::startup::{self, StartError};
+use crate::startup::{StartError, Startup};
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What other threads tell the main one.
+type Milestones = Receiver<Result<Milestone, StartError>>;
 
 /// Serves until a signal asks for a stop, or something fails.
 pub fn serve(config: Config) -> Result<(), StartError> {
-    let (clock, config) = (Clock::start(), Arc::new(config));
+    let (_start_of_uptime, config) = (clock::now(), Arc::new(config));
     let (files, locks) = directories::claim(&config)?;
     // Held until the process ends, which outlives this function: other threads may still write.
     std::mem::forget(locks);
     let listeners = listen::for_clients(&config)?;
     let quorum_port = config.ensemble.as_ref().map(listen::for_peers).transpose()?;
     let http_listeners = listen::for_http(&config.http)?;
-    let (address, ports) = (listeners.describe()?, listeners.ports()?);
+    let [plain, secure] = listeners.each_ref().map(|it| it.as_ref()?.local_addr().ok());
     // Only now, since a ZooKeeper that is still writing would have held the port.
-    takeover::take_over(&config, &files).inspect_err(|_| directories::remove_if_empty(&files))?;
-    let (acceptor, main) = Acceptor::new(listeners, &config)?;
+    take_over(&config.data_dir, &config.log_dir, &files)
+        .inspect_err(|_| directories::remove_if_empty(&files))?;
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
     workers::keep_renewed(config.client_tls.as_ref(), "clients")?;
     let peer_tls = config.ensemble.as_ref().and_then(|ensemble| ensemble.tls.as_ref());
     workers::keep_renewed(peer_tls.map(|it| &it.tls), "members")?;
-    let pollers = (0..config.cores).map(|_| Linux::new(clock));
-    let (mut ios, inboxes): (Vec<_>, Vec<_>) = pollers.collect::<Result<_, _>>()?;
-    let workers = Workers::start_all(&config, &files, inboxes[0].clone(), main.clone())?;
-    let host = LinuxHost { clock, files: files.clone(), ports, backends: workers.backends() };
-    ios[0].make_first(workers, quorum_port)?;
+    let mut ios = (0..config.cores).map(|_| Linux::new()).collect::<Result<Vec<_>, _>>()?;
+    let inboxes: Vec<_> = ios.iter().map(|io| io.inbox.clone()).collect();
+    let acceptor = Acceptor::new(config.clone(), inboxes.clone());
+    let (main, milestones) = bounded(config.cores + 8);
+    let workers = Workers::new(&config, &files, &ios[0], main.clone())?;
+    let uses_io_uring = ios[0].workers.insert(workers).uses_io_uring;
 
     let mut entropy = StdRng::from_entropy();
-    let mut rng = fastrand::Rng::with_seed(entropy.r#gen());
-    let opened = startup::open(&config, &files, clock::wall_ms(), &mut rng)?;
+    let startup = Startup { config: &config, files: &files, wall_ms: clock::wall_ms(), rng: rng() };
+    let opened = startup.open()?;
     std::thread::sleep(epochs::lead(opened.found.last_epoch(), clock::wall_ms()));
     host::stop_using_huge_pages()?;
     let (state, dir) = (&opened.found.state, config.data_dir.display());
@@ -58,13 +70,21 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     tracing::info!("Ringkeeper {VERSION}: {nodes} nodes and {sessions} sessions in {dir}");
     audit_file::record_server(&config, "serverStart", "success")?;
     let start = Start::new(state, &mut entropy);
-    let sequencer = Sequencer::new(&config, opened, start.process, rng, clock.now());
+    let sequencer = Sequencer::new(&config, opened, start.process, rng(), clock::now());
     let mut first = Some(First::new(&config, sequencer, entropy));
 
     let bus =
         Bus::new(inboxes.iter().cloned().map(|it: Inbox| Box::new(move || it.wake()) as Waker));
-    let inspector = Arc::new(Inspector::new(config.clone(), files, Box::new(host), bus.clone()));
-    http::spawn(Arc::clone(&inspector), config.http.idle_timeout, http_listeners)?;
+    let inspector = Arc::new(Inspector {
+        config: config.clone(),
+        files,
+        ports: ClientPorts { plain, secure },
+        uses_io_uring,
+        host: &LinuxHost,
+        cores: bus.clone(),
+        trace_mask: Inspector::DEFAULT_TRACE_MASK.into(),
+    });
+    http::spawn(Arc::clone(&inspector), http_listeners)?;
     let asked = Arc::clone(&bus);
     workers::spawn("admin", move || asked.answer_questions(&inspector))?;
     // No copy of the first tree may stay here, where it would keep every node's first version alive.
@@ -72,31 +92,51 @@ pub fn serve(config: Config) -> Result<(), StartError> {
         let (config, bus, first, main) = (config.clone(), bus.clone(), first.take(), main.clone());
         workers::spawn(&format!("core-{index}"), move || {
             let shard = Shard::new(&config, ShardId(index as u16), start, StdRng::from_entropy());
-            let mut core = Core::new(index, io, bus, shard, first);
-            main.announce(Milestone::Failed(run(&mut core).to_string()));
+            let mut core = Core::new(io, bus, shard, first);
+            let _main_has_left = main.send(Err(StartError::Failed(core.run().to_string())));
         })?;
     }
+    workers::spawn("signals", move || {
+        signals.forever().take(1).for_each(|_| _ = main.send(Ok(Milestone::AskedToStop)))
+    })?;
+    quorum_port.map_or(Ok(()), |port| acceptor::accept_peers(port, inboxes[0].clone()))?;
+    let places = [plain.map(|it| it.to_string()), secure.map(|it| format!("{it} (TLS)"))];
+    let places = Vec::from_iter(places.into_iter().flatten()).join(" and ");
     // zkServer.sh waits for these words.
-    tracing::info!("listening for clients on {address}, with {} cores", config.cores);
-    acceptor.run(&inboxes, || bus.begin_stop())?;
+    tracing::info!("listening for clients on {places}, with {} cores", config.cores);
+    // A standalone server needs only a moment to serve, so its first clients wait in the backlog.
+    let next = || milestones.recv().expect("the cores hold senders");
+    if config.ensemble.is_some() || next()? == Milestone::Serving {
+        for (listener, allows_plain) in listeners.iter().zip([true, false]) {
+            let listener = listener.as_ref().map(TcpListener::try_clone).transpose()?;
+            listener.map_or(Ok(()), |it| Arc::clone(&acceptor).open(it, allows_plain))?;
+        }
+        while next()? != Milestone::AskedToStop {}
+    }
+    listeners.iter().flatten().for_each(listen::close);
+    bus.begin_stop();
+    await_stop(&milestones)?;
     audit_file::record_server(&config, "serverStop", "invoked")
 }
 
-fn run(core: &mut Core<Linux>) -> Failure {
-    let mut timeout = Duration::ZERO;
-    loop {
-        match core.turn(timeout) {
-            Ok(next) => timeout = next,
-            Err(failure) => return failure,
-        }
-    }
+/// `fastrand` would seed itself from the time, which two members can share.
+fn rng() -> fastrand::Rng {
+    fastrand::Rng::with_seed(StdRng::from_entropy().r#gen())
+}
+
+fn await_stop(milestones: &Milestones) -> Result<(), StartError> {
+    let late =
+        |_| StartError::Failed("the log was not closed in 10 s; is the disk stalled?".into());
+    while milestones.recv_timeout(STOP_TIMEOUT).map_err(late)?? != Milestone::Stopped {}
+    tracing::info!("stopped");
+    Ok(())
 }
 
 /// Carries out `--seed-new-cluster`.
 pub fn seed(config: &Config) -> Result<(), StartError> {
     let (files, _locks) = directories::claim(config)?;
-    let mut rng = fastrand::Rng::with_seed(StdRng::from_entropy().r#gen());
-    let cluster = startup::seed(config, &files, clock::wall_ms(), &mut rng)?;
+    let cluster =
+        Startup { config, files: &files, wall_ms: clock::wall_ms(), rng: rng() }.seed()?;
     tracing::info!(
         "{} now seeds cluster {cluster}; start this server, then start the others with empty data directories",
         config.data_dir.display()

@@ -4,17 +4,12 @@ use std::io;
 use std::path::PathBuf;
 
 use fastrand::Rng;
-use ringkeeper_protocol::Zxid;
-use ringkeeper_storage::command::{Directive, Entry, Stamp};
-use ringkeeper_storage::files::{Files, SUBDIRECTORY};
-use ringkeeper_storage::log::{LogWriter, Record, Vote};
-use ringkeeper_storage::membership::{
-    ClusterId, DiskId, Enrolment, Founding, MemberId, Membership, participants,
-};
+use ringkeeper_storage::files::Files;
+use ringkeeper_storage::log::LogWriter;
+use ringkeeper_storage::membership::{ClusterId, Enrolment, Member, MemberId, participants};
 use ringkeeper_storage::recovery::Recovered;
-use ringkeeper_storage::state::epochs;
-use ringkeeper_storage::zookeeper::ImportError;
-use ringkeeper_storage::{State, StoreError, store};
+use ringkeeper_storage::zookeeper::takeover;
+use ringkeeper_storage::{StoreError, store};
 
 use crate::cluster::{Opened, doubt_directory};
 use crate::config::{Config, ConfigError};
@@ -35,20 +30,8 @@ pub enum StartError {
         "{dir} is locked by another running Ringkeeper; stop that one, or use another directory"
     )]
     Locked { dir: PathBuf },
-    #[error("cannot import ZooKeeper's data: {0}")]
-    Import(#[from] ImportError),
-    #[error(
-        "{log_dir} holds no log.* file, so importing ZooKeeper's snapshot would lose its latest \
-         changes. Mount the log's disk, or correct dataLogDir. If there really is no log, run \
-         rkcli import-zookeeper --snapshot-only {dir} with dataDir as the destination"
-    )]
-    NoZooKeeperLog { dir: PathBuf, log_dir: PathBuf },
-    #[error(
-        "ZooKeeper's files in {dir} go up to zxid {last}, and hold changes that Ringkeeper's \
-         beside them lack. To import ZooKeeper's, move the {SUBDIRECTORY} directories out of \
-         dataDir and dataLogDir; to go on with Ringkeeper's, move the version-2 directories out"
-    )]
-    NewerZooKeeper { dir: PathBuf, last: Zxid },
+    #[error(transparent)]
+    Takeover(#[from] takeover::Refusal),
     #[error(
         "{dir} holds the data of {found}, but the configuration and myid say {configured}; \
          {remedy}"
@@ -57,15 +40,9 @@ pub enum StartError {
     #[error("{dir} holds no cluster's data to seed from; run this on a member that survived")]
     NothingToSeed { dir: PathBuf },
     #[error("cannot listen on {address}: {source}; stop whatever uses it, or change {key}")]
-    Listen { address: String, key: &'static str, source: io::Error },
+    Listen { address: String, key: String, source: io::Error },
     #[error("{0}, or set admin.enableServer=false")]
     NoAdminServer(Box<StartError>),
-    #[error(
-        "ioBackend=io_uring is set, but io_uring is not available: {0}. It needs Linux 5.8 or \
-         later, the sysctl kernel.io_uring_disabled=0, and in a container a seccomp profile that \
-         allows it; or remove that setting, to flush from a thread"
-    )]
-    NoIoUring(io::Error),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
     #[error("stopping: {0}")]
@@ -73,115 +50,112 @@ pub enum StartError {
 }
 
 impl StartError {
+    /// A disk that is too full gives one exit code, whether the start or a later check finds it.
+    pub fn of_running(error: StoreError) -> Self {
+        let is_full = matches!(error, StoreError::NearlyFull { .. });
+        if is_full { error.into() } else { StartError::Failed(error.to_string()) }
+    }
+
     /// As ZooKeeper's: 2 for the configuration, 3 for the data directory and 4 for the admin server.
     pub fn exit_code(&self) -> u8 {
         use StartError::*;
         match self {
             Config(_) => 2,
-            Store(_) | Damaged(_) | Locked { .. } | Import(_) => 3,
-            NoZooKeeperLog { .. } | NewerZooKeeper { .. } => 3,
+            Store(_) | Damaged(_) | Locked { .. } | Takeover(_) => 3,
             WrongServer { .. } | NothingToSeed { .. } => 3,
             NoAdminServer(_) => 4,
-            Listen { .. } | NoIoUring(_) | System(_) | Failed(_) => 1,
+            Listen { .. } | System(_) | Failed(_) => 1,
         }
     }
-}
-
-fn configured_member(config: &Config) -> Option<MemberId> {
-    config.ensemble.as_ref().map(|ensemble| ensemble.me)
 }
 
 fn damage_or_other(error: StoreError) -> StartError {
     if error.is_damage() { StartError::Damaged(error) } else { error.into() }
 }
 
-/// Reads the data directory, or starts it. A member with damaged data starts again as an empty one.
-pub fn open(
-    config: &Config,
-    files: &Files,
-    wall_ms: i64,
-    rng: &mut Rng,
-) -> Result<Opened, StartError> {
-    // An observer could not lead, and so could not hand the data back.
-    let has_peers = config.ensemble.as_ref().is_some_and(|ensemble| {
-        participants(&ensemble.members).any(|participant| participant != ensemble.me)
-    });
-    let found = match read(config, files, wall_ms, rng) {
-        Err(error) if error.is_damage() && has_peers => {
-            store::owner(files)?.map_or(Ok(()), |owner| check_owner(config, &owner))?;
-            tracing::error!(
-                "{error}; renaming the files to damaged-*, and recovering from the other members"
-            );
-            store::discard(files)?;
-            None
+/// A data directory that is about to be used, with the wall clock and a source of ids.
+pub struct Startup<'a> {
+    pub config: &'a Config,
+    pub files: &'a Files,
+    pub wall_ms: i64,
+    pub rng: Rng,
+}
+
+impl Startup<'_> {
+    /// Reads the data directory, or starts it. A member with damaged data starts again as an empty one.
+    pub fn open(mut self) -> Result<Opened, StartError> {
+        let Startup { config, files, .. } = self;
+        // An observer could not lead, and so could not hand the data back.
+        let has_peers = config.ensemble.as_ref().is_some_and(|ensemble| {
+            participants(&ensemble.members).any(|participant| participant != ensemble.me)
+        });
+        let found = match self.read() {
+            Err(error) if error.is_damage() && has_peers => {
+                store::owner(files)?.map_or(Ok(()), |owner| check_owner(config, &owner))?;
+                tracing::error!(
+                    "{error}; renaming the files to damaged-*, and recovering from the other members"
+                );
+                store::discard(files)?;
+                None
+            }
+            found => found.map_err(damage_or_other)?,
+        };
+        let may_found = !store::was_discarded(files)?;
+        if found.is_none() && !may_found && !has_peers {
+            let why = "its files were set aside as damaged, and there is no peer to recover from";
+            let (dir, why) = (files.snapshot_dir.clone(), why.into());
+            return Err(StartError::Damaged(StoreError::Incomplete { dir, why }));
         }
-        found => found.map_err(damage_or_other)?,
-    };
-    let may_found = !store::was_discarded(files)?;
-    if found.is_none() && !may_found && !has_peers {
-        let why =
-            "its files were set aside as damaged, and there is no peer to recover from".into();
-        return Err(StartError::Damaged(StoreError::Incomplete {
-            dir: files.snapshot_dir.clone(),
-            why,
-        }));
+        let mut found = found.unwrap_or_else(|| {
+            store::fresh(store::first_enrolment(config.member(), None, &mut self.rng))
+        });
+        check_owner(config, &found.summary.enrolment)?;
+        doubt_directory(&mut found, &mut self.rng);
+        warn_of_outdated_settings(config, &found);
+        Ok(Opened { log: self.resume(&found)?, found, may_found })
     }
-    let mut found = found.unwrap_or_else(|| store::fresh(first_enrolment(config, None, rng)));
-    check_owner(config, &found.summary.enrolment)?;
-    doubt_directory(&mut found, rng);
-    warn_of_outdated_settings(config, &found);
-    let log = resume(config, files, &found, rng)?;
-    Ok(Opened { found, log, may_found })
-}
 
-fn resume(
-    config: &Config,
-    files: &Files,
-    found: &Recovered,
-    rng: &mut Rng,
-) -> Result<LogWriter, StoreError> {
-    store::make_room(files, found, config.storage.retained_snapshots)?;
-    store::resume(files, found, config.storage.segment_bytes, rng.fork())
-}
-
-/// Returns `None` for a directory that is empty.
-fn read(
-    config: &Config,
-    files: &Files,
-    wall_ms: i64,
-    rng: &mut Rng,
-) -> Result<Option<Recovered>, StoreError> {
-    if let Some(mut found) = store::read(files)? {
-        found.state.renew_epoch(wall_ms);
-        return Ok(Some(found));
+    fn resume(self, found: &Recovered) -> Result<LogWriter, StoreError> {
+        store::make_room(self.files, found, self.config.storage.retained_snapshots)?;
+        store::resume(self.files, found, self.config.storage.segment_bytes, self.rng)
     }
-    Ok(store::new_base(files)?.map(|mut base| {
-        base.renew_epoch(wall_ms);
-        let enrolment = first_enrolment(config, Some(&base), rng);
-        store::fresh_on(base, enrolment)
-    }))
-}
 
-fn first_enrolment(config: &Config, base: Option<&State>, rng: &mut Rng) -> Enrolment {
-    let (member, cluster) = (configured_member(config), ClusterId(rng.u64(1..)));
-    let version = base.map_or(0, |base| base.membership().version);
-    let alone = Founding {
-        cluster,
-        lineage: base.and_then(State::base_digest).unwrap_or(cluster),
-        membership: Membership { version, ..Membership::standalone() },
-        disks: Vec::new(),
-    };
-    let founding = member.is_none().then_some(alone);
-    Enrolment {
-        member,
-        disk: DiskId(rng.u64(..)),
-        votes_from: founding.as_ref().map(|_| 0),
-        founding,
+    /// Returns `None` for a directory that is empty.
+    fn read(&mut self) -> Result<Option<Recovered>, StoreError> {
+        if let Some(mut found) = store::read(self.files)? {
+            found.state.renew_epoch(self.wall_ms);
+            return Ok(Some(found));
+        }
+        Ok(store::new_base(self.files)?.map(|mut base| {
+            base.renew_epoch(self.wall_ms);
+            let enrolment =
+                store::first_enrolment(self.config.member(), Some(&base), &mut self.rng);
+            store::fresh_on(base, enrolment)
+        }))
+    }
+
+    /// Makes a stopped server's data the start of a new cluster, with the members of `config`.
+    /// It serves alone at first, and each other member gets its vote once it has caught up.
+    pub fn seed(mut self) -> Result<ClusterId, StartError> {
+        let Startup { config, files, wall_ms, .. } = self;
+        let found = store::read(files).map_err(damage_or_other)?.filter(store::can_seed);
+        let found =
+            found.ok_or_else(|| StartError::NothingToSeed { dir: config.data_dir.clone() })?;
+        if config.ensemble.as_ref().is_some_and(|ensemble| ensemble.own_line().is_observer) {
+            let why = "a seed must vote; make this server a participant in its server.N line";
+            return Err(ConfigError::new(why).into());
+        }
+        let members =
+            config.ensemble.iter().flat_map(|ensemble| ensemble.members.clone()).collect();
+        let cluster = ClusterId(self.rng.u64(1..));
+        let seed = store::Seed { cluster, member: config.member(), members };
+        seed.write(&found, self.resume(&found)?, files, wall_ms)?;
+        Ok(cluster)
     }
 }
 
 fn check_owner(config: &Config, enrolment: &Enrolment) -> Result<(), StartError> {
-    let (found, configured) = (enrolment.member, configured_member(config));
+    let (found, configured) = (enrolment.member, config.member());
     let name = |member: Option<MemberId>| {
         member.map_or("a standalone server".into(), |id| format!("server {id}"))
     };
@@ -195,16 +169,15 @@ fn check_owner(config: &Config, enrolment: &Enrolment) -> Result<(), StartError>
 }
 
 fn warn_of_outdated_settings(config: &Config, found: &Recovered) {
-    let Some(ensemble) = &config.ensemble else { return };
-    if found.summary.enrolment.founding.is_none() {
+    let (Some(ensemble), Some(_)) = (&config.ensemble, &found.summary.enrolment.founding) else {
         return;
-    }
+    };
     if ensemble.bootstrap {
         tracing::warn!(
             "--bootstrap is for the very first start only; remove it, or wiped members could found a second cluster"
         );
     }
-    let roles = |members: &[ringkeeper_storage::membership::Member]| {
+    let roles = |members: &[Member]| {
         members.iter().map(|member| (member.id, member.is_observer)).collect::<Vec<_>>()
     };
     let logged = found.state.membership();
@@ -214,57 +187,4 @@ fn warn_of_outdated_settings(config: &Config, found: &Recovered) {
             logged.text().replace('\n', ", ")
         );
     }
-}
-
-/// Makes a stopped server's data the start of a new cluster, with the members of `config`.
-/// It serves alone at first, and each other member gets its vote once it has caught up.
-pub fn seed(
-    config: &Config,
-    files: &Files,
-    wall_ms: i64,
-    rng: &mut Rng,
-) -> Result<ClusterId, StartError> {
-    let nothing = || StartError::NothingToSeed { dir: config.data_dir.clone() };
-    let found = store::read(files).map_err(damage_or_other)?.ok_or_else(nothing)?;
-    let summary = &found.summary;
-    let founding = summary
-        .enrolment
-        .founding
-        .clone()
-        .filter(|_| summary.last.index != 0)
-        .ok_or_else(nothing)?;
-    if config.ensemble.as_ref().is_some_and(|ensemble| ensemble.own_line().is_observer) {
-        return Err(ConfigError::new(
-            "a seed must vote; make this server a participant in its server.N line",
-        )
-        .into());
-    }
-    let (me, cluster) = (config.me(), ClusterId(rng.u64(1..)));
-    let members =
-        config.ensemble.as_ref().map(|ensemble| ensemble.members.clone()).unwrap_or_default();
-    let epoch = epochs::after_loss(found.last_epoch(), wall_ms);
-    let directive = Directive::SeedAt { members, voter: me, epoch };
-    let stamp = Stamp { time_ms: wall_ms, directive }.encode();
-    let (index, term) = (summary.last.index + 1, summary.vote.term + 1);
-    let enrolment = Enrolment {
-        member: configured_member(config),
-        disk: summary.enrolment.disk,
-        founding: Some(Founding { cluster, disks: Vec::new(), ..founding }),
-        votes_from: Some(0),
-    };
-    let mut log = resume(config, files, &found, rng)?;
-    // One group, so a crash leaves either the old cluster or the new. Entries not known to be
-    // committed are kept, because any of them may have been acknowledged.
-    log.append(Record::Vote(Vote { term, voted_for: Some(me) }));
-    log.append(Record::Entry {
-        entry: Entry { index, term, changes_voters: true, stamp, ..Entry::default() },
-        commit: index,
-    });
-    log.append(Record::Enrolment(enrolment.into()));
-    log.append(Record::Roster(Box::default()));
-    log.flush_now(files)?;
-    log.append(Record::Commit(index));
-    log.flush_now(files)?;
-    store::mark(files, log.reach())?;
-    Ok(cluster)
 }

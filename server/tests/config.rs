@@ -201,7 +201,7 @@ fn a_bad_line_is_named_by_its_key_and_number() {
         ("server.1=zk:1:2:voter", r#""voter" is neither participant nor observer"#),
         ("server.1=${HOST}:1:2", r#""${HOST}" is not a host name or address"#),
         ("server.1=a:1:2|b:1:2", "multiAddress is not supported"),
-        ("ssl.clientAuth=true", r#""true" is not none, want or need"#),
+        ("ssl.clientAuth=true", r#""true" is not need, want or none"#),
         ("ssl.crl=true", "revocation is not checked"),
         ("secureClientPortAddress=::1", "add secureClientPort too"),
         ("authProvider.1=com.example.Ldap", r#""com.example.Ldap" is not built in"#),

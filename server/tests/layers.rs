@@ -6,14 +6,13 @@ use std::path::Path;
 use regex_lite::Regex;
 
 /// Each may import only those before it, so there is no circle.
-const LAYERS: [&str; 17] = [
+const LAYERS: [&str; 16] = [
     "allocator",
     "time",
     "histogram",
     "config",
     "identity",
     "messages",
-    "jobs",
     "report",
     "shard",
     "cluster",
@@ -33,7 +32,7 @@ const PRIVATE: [(&str, &[&str]); 6] = [
     ("io_uring", &["io"]),
     ("mio", &["io"]),
     ("socket2", &["io"]),
-    ("rustix", &["io", "local_cluster"]),
+    ("rustix", &["io"]),
 ];
 
 /// Without comments, which may refer to anything.

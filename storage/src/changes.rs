@@ -6,6 +6,7 @@ use crate::command::{Caller, ConnectionId, Origin};
 use crate::state::{Excess, OverLimit};
 use crate::tree::NodeRef;
 
+/// One thing that a shard must do to its replica, or tell a client.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     /// The changes that follow belong to this zxid.
@@ -35,6 +36,7 @@ pub enum Change {
     },
 }
 
+/// Why a handshake gets no session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     /// The session has ended, never existed or has another password.
@@ -51,6 +53,7 @@ pub struct AuditedRequest {
     pub reply: Vec<u8>,
 }
 
+/// The outcome of one entry, which every shard follows.
 #[derive(Debug, Default)]
 pub struct ChangeList {
     /// The batch's origin, if it is this process. Only that shard heeds the changes that name a

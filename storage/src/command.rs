@@ -59,6 +59,7 @@ impl Stamp {
     }
 }
 
+/// What the leader adds to an entry, from what only it can know.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub enum Directive {
     None,
@@ -149,6 +150,7 @@ impl ShardId {
 )]
 pub struct ConnectionId(pub u64);
 
+/// Which shard made a batch, so that the replies find their way back.
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
     pub member: MemberId,
@@ -201,6 +203,7 @@ impl Batch {
     }
 }
 
+/// The connection, session and identity behind some of a batch's requests.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Caller {
     pub connection: ConnectionId,
@@ -210,6 +213,7 @@ pub struct Caller {
     pub identity: Identity,
 }
 
+/// One request of a batch, and its place in its session's order.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Submission {
     pub caller: u32,
@@ -218,6 +222,7 @@ pub struct Submission {
     pub sequence: u64,
 }
 
+/// A request to open a session, or to resume one.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Handshake {
     pub connection: ConnectionId,

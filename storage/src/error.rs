@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::files::FORMAT_VERSION;
 
+/// Each names the file, the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error(

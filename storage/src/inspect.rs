@@ -8,6 +8,7 @@ use crate::log::Record;
 use crate::log::segment::{Remainder, SegmentReader};
 use crate::{snapshot, store};
 
+/// The next thing that a log holds.
 pub enum Finding {
     Record(Record),
     /// The last write to a segment did not finish. It was never acknowledged.

@@ -11,6 +11,7 @@ pub mod disk;
 pub mod error;
 pub mod files;
 pub mod inspect;
+pub mod jobs;
 pub mod log;
 pub mod membership;
 pub mod recovery;

@@ -1,5 +1,7 @@
 //! Who is in a cluster, and what ties a data directory to one.
 
+pub mod lines;
+
 use std::fmt;
 
 use rkyv::{Archive, Deserialize, Serialize};
@@ -44,6 +46,7 @@ impl DiskId {
     }
 }
 
+/// A host and a port.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     /// A name or an address, without brackets.
@@ -79,6 +82,7 @@ impl fmt::Display for Member {
     }
 }
 
+/// The members, and which of them vote, as the log has it.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Membership {
     /// In order of id. Empty for a standalone server.

@@ -20,6 +20,7 @@ use crate::roster::Roster;
 use crate::snapshot;
 use crate::state::{ApplyError, Position, State};
 
+/// All that a server starts from.
 pub struct Recovered {
     pub summary: Summary,
     pub roster: Roster,
@@ -166,6 +167,7 @@ fn judge_remainder(reader: &mut SegmentReader) -> Result<(), StoreError> {
     Ok(())
 }
 
+/// A state that is being brought up to date from the log.
 struct Replay {
     snapshot: Position,
     /// The log's entry at the snapshot's index is from another term, so the entries after it

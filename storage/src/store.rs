@@ -4,17 +4,19 @@ mod aside;
 mod in_use;
 pub(crate) mod marker;
 mod purging;
+mod seed;
 
 use fastrand::Rng;
 
 pub use aside::{discard, was_discarded};
 pub use in_use::{check_directories, mark, marker_damage, owner};
 pub use purging::{Purge, Space, make_room, purge, snapshot_estimate};
+pub use seed::{Seed, can_seed};
 
 use crate::error::{Doing, StoreError};
 use crate::files::{Files, TEMPORARY_SUFFIX};
 use crate::log::{LogWriter, Summary, Vote};
-use crate::membership::Enrolment;
+use crate::membership::{ClusterId, DiskId, Enrolment, Founding, MemberId, Membership};
 use crate::recovery::{self, Recovered};
 use crate::snapshot;
 use crate::state::{BASE_POSITION, State};
@@ -135,4 +137,18 @@ fn tidy(files: &Files, last: u64) -> Result<(), StoreError> {
         files.sync_dir(&files.log_dir)?;
     }
     Ok(())
+}
+
+/// For a new directory, which may hold a base. A standalone server, with no `member`, founds at once.
+pub fn first_enrolment(member: Option<MemberId>, base: Option<&State>, rng: &mut Rng) -> Enrolment {
+    let cluster = ClusterId(rng.u64(1..));
+    let version = base.map_or(0, |base| base.membership().version);
+    let founding = member.is_none().then(|| Founding {
+        cluster,
+        lineage: base.and_then(State::base_digest).unwrap_or(cluster),
+        membership: Membership { version, ..Membership::standalone() },
+        disks: Vec::new(),
+    });
+    let votes_from = founding.as_ref().map(|_| 0);
+    Enrolment { member, disk: DiskId(rng.u64(..)), votes_from, founding }
 }

@@ -18,6 +18,7 @@ use crate::certificate::parse;
 use crate::trust::Trust;
 use crate::{Error, Store, Tunnel, store};
 
+/// Whether a client must show a certificate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ClientAuth {
     None,
@@ -26,6 +27,7 @@ pub enum ClientAuth {
     Need,
 }
 
+/// The `ssl.*` keys of one kind of connection.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// Needed to accept connections.
@@ -38,6 +40,7 @@ pub struct Settings {
     pub cipher_suites: Vec<String>,
 }
 
+/// The loaded certificates, from which connections are made.
 pub struct Context {
     settings: Settings,
     current: Mutex<Sides>,
@@ -45,6 +48,7 @@ pub struct Context {
     seen: Mutex<Vec<Option<Vec<u8>>>>,
 }
 
+/// What it takes to accept, and to connect.
 struct Sides {
     server: Option<Arc<ServerConfig>>,
     client: Option<Arc<ClientConfig>>,

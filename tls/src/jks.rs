@@ -15,8 +15,10 @@ const DIGEST_BYTES: usize = 20;
 const DIGEST_SALT: &[u8] = b"Mighty Aphrodite";
 const DAMAGED: &str = "it is not a whole JKS file of version 2; copy it again";
 
+/// An error says what is wrong with the file.
 type Outcome<T> = Result<T, &'static str>;
 
+/// What is left of the file.
 struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {

@@ -19,12 +19,14 @@ const PEM_BEGIN: &str = "-----BEGIN ";
 pub(crate) const WRONG_PASSWORD: &str =
     "the password is wrong, or the file is damaged; correct the store's password";
 
+/// A store's file, and its password.
 #[derive(Clone, Debug)]
 pub struct Store {
     pub path: PathBuf,
     pub password: Password,
 }
 
+/// Where a store's password is.
 #[derive(Clone, Debug)]
 pub enum Password {
     Given(Secret),

@@ -21,6 +21,7 @@ use x509_parser::prelude::{X509Certificate, X509Version};
 
 use crate::certificate::parse;
 
+/// Judges the other side's certificate.
 #[derive(Debug)]
 pub(crate) struct Trust {
     listed: Vec<CertificateDer<'static>>,

@@ -18,6 +18,7 @@ pub fn is_handshake(first_bytes: &[u8]) -> bool {
     first_bytes.first() == Some(&HANDSHAKE_RECORD)
 }
 
+/// Encrypts and decrypts, and leaves the socket to its caller.
 pub struct Tunnel {
     connection: Connection,
     has_ended: bool,

@@ -5,6 +5,7 @@ use std::io;
 use nix::sys::signal::Signal;
 use ringkeeper_recipes::{is_interrupted, zk};
 
+/// What a command gives.
 pub type Outcome<T> = Result<T, Failure>;
 
 /// The status that shells give a process that a signal ended.
@@ -12,6 +13,7 @@ pub const fn killed_by(signal: Signal) -> u8 {
     128 + signal as u8
 }
 
+/// A message, its code for JSON, and the exit status.
 #[derive(Debug)]
 pub struct Failure {
     /// Empty if there is nothing to say.

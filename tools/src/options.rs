@@ -28,6 +28,7 @@ Options, with one dash or two:
 /// These may also follow the command, since no command has an option of the same name.
 const ANYWHERE: [&str; 3] = ["server", "auth", "json"];
 
+/// Where to connect, as whom, and how to print.
 #[derive(Clone)]
 pub struct Options {
     pub servers: String,

@@ -47,6 +47,7 @@ impl Reply {
     }
 }
 
+/// Prints as text or as JSON.
 #[derive(Clone, Copy)]
 pub struct Output {
     json: bool,

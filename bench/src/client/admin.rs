@@ -19,10 +19,12 @@ const BATCH: usize = 256;
 /// Little enough for a socket to take, so that a refusal is read at once.
 const BATCH_BYTES: usize = 1 << 20;
 
+/// A connection, with or without TLS.
 trait Stream: Read + Write {}
 
 impl<T: Read + Write> Stream for T {}
 
+/// One session, for setting a run up, checking it and cleaning up after it.
 pub struct Admin {
     stream: BufReader<Box<dyn Stream>>,
     /// Each request's tag is its place in its batch.

@@ -19,6 +19,7 @@ impl From<DecodeError> for Violation {
     }
 }
 
+/// A server's answer to one step of a script.
 pub struct Reply<'a> {
     pub error: Option<ErrorCode>,
     body: Reader<'a>,

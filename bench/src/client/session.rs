@@ -81,6 +81,7 @@ enum Hangup {
     Closed,
 }
 
+/// One connection at a time, on which a script runs.
 pub struct Session<S: Script> {
     script: S,
     number: usize,

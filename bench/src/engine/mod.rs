@@ -34,6 +34,7 @@ pub const ENDLESS: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Descriptors kept for everything but the sessions.
 const SPARE_FILES: usize = 64;
 
+/// How far a thread has come with its run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Preparing,
@@ -45,6 +46,7 @@ pub enum Phase {
     Closing,
 }
 
+/// What one session is doing, from which its thread knows when a phase is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
     Preparing,
@@ -71,6 +73,7 @@ pub trait Driver: Send {
     fn turn(&mut self, cx: &mut Context) -> Result<Activity>;
 }
 
+/// What all the threads of a run can see.
 struct Shared {
     spec: Spec,
     totals: Arc<Totals>,

@@ -24,6 +24,7 @@ const CURVE_NINES: u32 = 5;
 /// HdrHistogram logs give each interval's maximum in milliseconds.
 const NANOS_PER_MILLI: f64 = 1e6;
 
+/// The latencies of a round so far, in all and second by second.
 pub struct Recording {
     threads: usize,
     /// Seconds that some threads have yet to report, with how many have.

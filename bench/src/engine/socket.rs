@@ -11,6 +11,7 @@ use ringkeeper_tls::{Context, Tunnel};
 /// Small, for the sake of runs with many sessions. It doubles whenever a read fills it.
 const FIRST_INPUT_BYTES: usize = 1024;
 
+/// A connection, with what is known of its readiness.
 pub struct Socket {
     stream: TcpStream,
     /// With a buffer for what it decrypts.

@@ -30,12 +30,14 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A longer backlog is recorded in strides.
 const MAX_BACKLOG_SAMPLES: u64 = 1000;
 
+/// What a thread tells the one that started it.
 pub enum Message {
     Prepared,
     Interval(Interval),
     Ended(Result<Ending>),
 }
 
+/// A thread's last figures.
 #[derive(Default)]
 pub struct Ending {
     pub measured: Duration,
@@ -136,6 +138,7 @@ impl Context {
     }
 }
 
+/// One thread, and the sessions that it drives.
 pub struct Worker {
     cx: Context,
     shared: Arc<Shared>,

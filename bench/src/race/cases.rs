@@ -4,6 +4,7 @@ use crate::cli::Misuse;
 use crate::report::Metric::{self, *};
 use crate::spec::Workload::{self, *};
 
+/// What a case does to its servers, besides loading them.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Procedure {
     /// Alternating rounds on warmed servers.
@@ -23,6 +24,7 @@ pub enum Procedure {
     Recovery,
 }
 
+/// One case, and the figures by which it is judged.
 #[derive(Clone, Copy)]
 pub struct Entry {
     pub name: &'static str,

@@ -30,6 +30,7 @@ const LOG_TAIL_LINES: usize = 15;
 const COMMON_SETTINGS: &str = "tickTime=2000\ninitLimit=10\nsyncLimit=5\nmaxClientCnxns=0\n\
                                admin.enableServer=false\nclientPortAddress=127.0.0.1\ndataDir=data\n";
 
+/// Which server to start, and how.
 #[derive(Clone)]
 pub enum Program {
     ZooKeeper { classpath: String, java_options: Vec<String> },
@@ -79,6 +80,7 @@ impl Program {
     }
 }
 
+/// One server's directory and process.
 struct Member {
     directory: PathBuf,
     address: SocketAddr,
@@ -105,6 +107,7 @@ impl Drop for Member {
     }
 }
 
+/// A standalone server or an ensemble, which ends when this is dropped.
 pub struct Deployment {
     pub program: Program,
     /// Declared first, so that they die before their directory goes.

@@ -14,6 +14,7 @@ use crate::report::Report;
 const CLASSPATH_SCRIPT: &str =
     concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/interop/zookeeper-classpath");
 
+/// One of the servers that can take part.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Side {
     Zookeeper,
@@ -21,6 +22,7 @@ pub enum Side {
     Redis,
 }
 
+/// The options of `rkbench race`.
 #[derive(Args)]
 pub struct Options {
     /// Cases or groups of cases

@@ -20,8 +20,10 @@ use crate::spec::Spec;
 
 const JSON_FILE: &str = "report.json";
 
+/// The figures of a round, or their medians.
 pub type Metrics = BTreeMap<Metric, f64>;
 
+/// All that one command has measured, as its JSON holds it.
 #[derive(Serialize, Deserialize)]
 pub struct Report {
     pub version: String,
@@ -43,6 +45,7 @@ pub struct Case {
     pub targets: Vec<Series>,
 }
 
+/// One server's rounds of one case.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Series {
     pub name: String,
@@ -52,6 +55,7 @@ pub struct Series {
     pub rounds: Vec<Round>,
 }
 
+/// One timed run against one server.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Round {
     pub offered_rate: Option<u64>,
@@ -73,6 +77,7 @@ pub struct Round {
     pub histogram_log: Vec<u8>,
 }
 
+/// One point of a round's timeline.
 #[derive(Serialize, Deserialize)]
 pub struct Second {
     pub operations: u64,

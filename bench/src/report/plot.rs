@@ -24,6 +24,7 @@ const CHART_SIZE: (u32, u32) = (540, 320);
 const LEGEND_ROW: i32 = 18;
 const MAX_LEGEND_CHARS: usize = 28;
 
+/// A finished picture, and the case that it belongs to.
 pub struct Plot {
     pub name: String,
     /// The index of the case that it shows, unless it shows all.
@@ -55,6 +56,7 @@ pub fn draw(report: &Report) -> Result<Vec<Plot>> {
     Ok(plots)
 }
 
+/// What a chart is drawn on.
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
 fn svg(size: (u32, u32), draw: impl FnOnce(&Area) -> Result<()>) -> Result<String> {
@@ -71,6 +73,7 @@ fn color(target: usize) -> RGBColor {
     COLORS[target % COLORS.len()]
 }
 
+/// A scale, with the function that labels it.
 #[derive(Clone, Copy)]
 enum Axis {
     Linear(fn(f64) -> String),
@@ -107,6 +110,7 @@ const THROUGHPUT: Axis = Axis::Linear(|rate| Metric::Throughput.show(rate));
 /// A target's name and its points.
 type Line<'a> = (&'a str, Vec<(f64, f64)>);
 
+/// A plot that has yet to be drawn.
 struct Chart<'a> {
     name: &'static str,
     caption: String,

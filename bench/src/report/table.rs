@@ -21,6 +21,7 @@ const COLUMNS: [Metric; 10] = [
 ];
 const ABSENT: &str = "-";
 
+/// Cells that are ready to print.
 pub struct Table {
     pub header: Vec<String>,
     pub rows: Vec<Vec<String>>,

@@ -8,6 +8,7 @@ use anyhow::Result;
 use crate::client::{Outbox, Reply, Script};
 use crate::engine::{Activity, Context};
 
+/// The script of one session after another.
 #[derive(Default)]
 pub struct Churn {
     started: Option<Instant>,

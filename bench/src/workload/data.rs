@@ -24,12 +24,14 @@ fn put_stamp(value: &mut [u8], stamp: Stamp) {
     value.iter_mut().zip(stamp).for_each(|(byte, stamp)| *byte = stamp);
 }
 
+/// One read or write that is in flight.
 #[derive(Clone, Copy)]
 pub struct Step {
     started: Instant,
     write: Option<Stamp>,
 }
 
+/// The script, with what its node must now hold.
 pub struct Data {
     path: String,
     value: Vec<u8>,

@@ -16,6 +16,7 @@ use crate::spec::Spec;
 
 const WRITER: usize = 0;
 
+/// What the writer and the watchers share about one write.
 #[derive(Default)]
 pub struct Round {
     armed: usize,
@@ -41,6 +42,7 @@ impl Round {
     }
 }
 
+/// The script that writes once every watcher is ready.
 pub struct Writer {
     path: String,
     value: Vec<u8>,
@@ -91,6 +93,7 @@ impl Script for Writer {
     }
 }
 
+/// The script that sets a watch, and times its event.
 pub struct Watcher {
     path: String,
     value: Vec<u8>,

@@ -11,6 +11,7 @@ use crate::engine::{Activity, Context};
 use crate::failure::check;
 use crate::spec::{Spec, Workload};
 
+/// The script, and how far it has come.
 pub struct Fill {
     paths: ChildPaths,
     value: Vec<u8>,

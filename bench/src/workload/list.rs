@@ -10,6 +10,7 @@ use crate::engine::{Activity, Context};
 use crate::failure::check;
 use crate::spec::Spec;
 
+/// The script, which also checks that each listing is whole.
 pub struct List {
     parent: String,
     depth: usize,

@@ -13,6 +13,7 @@ use crate::engine::{Activity, Context};
 use crate::failure::{check, violation};
 use crate::spec::{Spec, Workload};
 
+/// One request of the recipe.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Step {
     Create,
@@ -22,6 +23,7 @@ pub enum Step {
     DeleteOrphan,
 }
 
+/// Where a contender is in its cycle.
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Idle,
@@ -31,6 +33,7 @@ enum State {
     Holding { until: Instant },
 }
 
+/// The script of one contender.
 pub struct Lock {
     parent: String,
     /// Names the session, so that it knows its nodes after a create goes unanswered.

@@ -34,6 +34,7 @@ fn command(words: &[&str]) -> Vec<u8> {
     format!("*{}\r\n{strings}", words.len()).into_bytes()
 }
 
+/// Where a client is in its cycle.
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Greeting,
@@ -42,6 +43,7 @@ enum State {
     Releasing,
 }
 
+/// One client, with its two commands already encoded.
 struct RedisLock {
     address: SocketAddr,
     socket: Option<Socket>,

@@ -11,12 +11,14 @@ use crate::engine::{Activity, Context};
 use crate::failure::check;
 use crate::spec::Spec;
 
+/// One request that is in flight.
 #[derive(Clone, Copy)]
 pub enum Step {
     Watch,
     Create { started: Instant },
 }
 
+/// The script, and how far it has come.
 pub struct Watches {
     paths: ChildPaths,
     depth: usize,

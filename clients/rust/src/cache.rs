@@ -38,6 +38,7 @@ pub enum Change {
     Removed(Node),
 }
 
+/// How much a cache copies.
 #[derive(Clone, Copy, PartialEq)]
 enum Scope {
     Node,
@@ -45,6 +46,7 @@ enum Scope {
     Tree,
 }
 
+/// The copy, and the changes that its reader has yet to be told of.
 #[derive(Default)]
 struct Contents {
     nodes: BTreeMap<String, Node>,
@@ -149,6 +151,7 @@ impl Cache {
     }
 }
 
+/// The task that keeps a copy up to date.
 struct Copier {
     root: String,
     scope: Scope,

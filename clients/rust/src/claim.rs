@@ -23,6 +23,7 @@ pub(crate) struct Ephemeral {
     nodes: Vec<Node>,
 }
 
+/// A node that a claim has made.
 #[derive(Clone)]
 struct Node {
     path: String,
@@ -176,6 +177,7 @@ impl Drop for Claim {
     }
 }
 
+/// All that it takes to create a claim's nodes, or to find them after a lost reply.
 struct Creation {
     session: Session,
     parent: String,

@@ -62,6 +62,7 @@ impl Deadlines {
     }
 }
 
+/// Until when a lease is known to hold, and why it has ended if it has.
 #[derive(Clone, Copy)]
 struct Standing {
     deadlines: Deadlines,
@@ -190,6 +191,7 @@ impl std::ops::Deref for Guard {
     }
 }
 
+/// The task that renews a lease's standing.
 struct Monitor {
     sender: watch::Sender<Standing>,
     _task: Background,

@@ -30,6 +30,7 @@ pub struct Queue {
     listed: BTreeSet<String>,
 }
 
+/// A change to the queue.
 enum Step {
     Put(Vec<u8>),
     Take(String),

@@ -9,6 +9,7 @@ use ringkeeper_storage::membership::{Endpoint, Founding, Member, MemberId};
 use super::message::Listing;
 use crate::config::Config;
 
+/// Merges the log, this member's file and the voters' files into whom to dial.
 pub(super) struct AddressBook {
     me: MemberId,
     filed: Vec<Member>,

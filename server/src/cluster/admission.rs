@@ -17,8 +17,7 @@ use ringkeeper_storage::roster::{Mark, Roster};
 use ringkeeper_storage::state::Position;
 
 use super::consensus::Consensus;
-use super::message::{PeerMessage, Standing};
-use super::peers::Peers;
+use super::message::{Hello, PeerMessage, Standing};
 use crate::time::Moment;
 
 /// How often a member tells the others how far its disk has come, and logs what they told it.
@@ -137,13 +136,7 @@ impl Admission {
         Some(Mark { member, disk, since, term: consensus.logged_term(), held })
     }
 
-    pub fn hear_marks(
-        &mut self,
-        from: MemberId,
-        marks: &[Mark],
-        consensus: &mut Consensus,
-        peers: &Peers,
-    ) {
+    pub fn hear_marks(&mut self, from: MemberId, marks: &[Mark], consensus: &mut Consensus) {
         // A restart forgets how much of the log is committed, so the log's end is what counts.
         let own = self.own_mark(consensus, consensus.last());
         let mut new_disks = Vec::new();
@@ -157,7 +150,7 @@ impl Admission {
         if !new_disks.is_empty() {
             // Ahead of the entry that admits a disk, so that a majority knows it before it votes.
             self.log_marks(consensus);
-            peers.tell_all(consensus, &PeerMessage::Marks(new_disks));
+            consensus.send_to_all(&PeerMessage::Marks(new_disks));
         }
         let known = marks.iter().find(|mark| mark.member == self.me);
         if own.zip(known).is_some_and(|(own, known)| own.is_behind(known)) {
@@ -188,29 +181,18 @@ impl Admission {
     }
 
     /// Tells the others only of news, so that an idle cluster comes to write nothing.
-    pub fn exchange_marks(
-        &mut self,
-        consensus: &mut Consensus,
-        peers: &Peers,
-        state: &State,
-        now: Moment,
-    ) {
+    pub fn exchange_marks(&mut self, consensus: &mut Consensus, state: &State, now: Moment) {
         self.next_exchange = now + MARK_INTERVAL;
         let own = self.own_mark(consensus, state.applied());
         if let Some(own) = own.filter(|&own| self.announced.replace(own) != Some(own)) {
-            peers.tell_all(consensus, &PeerMessage::Marks(vec![own]));
+            consensus.send_to_all(&PeerMessage::Marks(vec![own]));
         }
         self.log_marks(consensus);
     }
 
     /// Asks for admission, and returns what this member still waits for.
-    pub fn ask(
-        &mut self,
-        consensus: &mut Consensus,
-        peers: &Peers,
-        state: &State,
-    ) -> Result<(), String> {
-        peers.tell_all(consensus, &PeerMessage::AskAdmission);
+    pub fn ask(&mut self, consensus: &mut Consensus, state: &State) -> Result<(), String> {
+        consensus.send_to_all(&PeerMessage::AskAdmission);
         if !self.roster.is_copy {
             return Err(format!("waiting for a leader to admit this member; {LAST_RESORT}"));
         }
@@ -238,21 +220,14 @@ impl Admission {
         }
     }
 
-    pub fn hear_standing(&mut self, from: MemberId, asker: DiskId, standing: Standing) {
-        if asker == self.enrolment.disk {
-            self.standings.insert(from, standing);
-        }
+    pub fn hear_standing(&mut self, from: MemberId, standing: Standing) {
+        self.standings.insert(from, standing);
     }
 
     /// An entry committed without the member proves that this leader is current, and that the
     /// others hold whatever the member may have promised and forgotten.
-    pub fn hear_request(
-        &mut self,
-        from: MemberId,
-        disk: DiskId,
-        consensus: &mut Consensus,
-        state: &State,
-    ) {
+    pub fn hear_request(&mut self, from: MemberId, consensus: &mut Consensus, state: &State) {
+        let Some(&Hello { disk, .. }) = consensus.peers.hello_of(from) else { return };
         if !consensus.is_leader() {
             // Only at rest, so that the log and the voters that it names are on disk and current.
             if consensus.leader().is_none()
@@ -283,25 +258,19 @@ impl Admission {
     }
 
     /// As the leader, proposes the entry that admits each new applicant.
-    pub fn propose(&mut self, consensus: &mut Consensus, peers: &Peers, wall_ms: i64) {
+    pub fn propose(&mut self, consensus: &mut Consensus, wall_ms: i64) {
         for (&member, (disk, index)) in self.applicants.iter_mut().filter(|(_, it)| it.1.is_none())
         {
             let at = Position { index: consensus.last_index() + 1, term: consensus.term() };
             let mark = self.roster.admit(member, *disk, at);
             consensus.log_roster(self.roster.clone());
-            peers.tell_all(consensus, &PeerMessage::Marks(vec![mark]));
+            consensus.send_to_all(&PeerMessage::Marks(vec![mark]));
             *index = Some(consensus.propose(Directive::None, Bytes::new(), wall_ms));
         }
     }
 
-    pub fn hear_admitted(
-        &mut self,
-        leader: MemberId,
-        disk: DiskId,
-        at: Position,
-        consensus: &mut Consensus,
-    ) {
-        if disk == self.enrolment.disk && self.enrolment.votes_from.is_none() {
+    pub fn hear_admitted(&mut self, leader: MemberId, at: Position, consensus: &mut Consensus) {
+        if self.enrolment.votes_from.is_none() {
             let term = consensus.term();
             consensus.follow(term.max(at.term), (at.term >= term).then_some(leader));
             self.admit_self(at, at, consensus);

@@ -17,6 +17,7 @@ use ringkeeper_storage::state::{Outline, Position};
 
 use super::entries::{Entries, from_raft, to_raft};
 use super::message::{PeerMessage, RaftMessage};
+use super::peers::Peers;
 use crate::time::Moment;
 
 pub(super) const ELECTION_TICKS: usize = 12;
@@ -39,8 +40,9 @@ fn member_of(raft_id: u64) -> Option<MemberId> {
 /// Messages, each waiting until a record of the log is flushed.
 type Gate = VecDeque<(Ticket, MemberId, PeerMessage)>;
 
-/// This member's Raft node and its log.
+/// This member's Raft node, its log, and the members that it can send to.
 pub struct Consensus {
+    pub(super) peers: Peers,
     node: RawNode<Entries>,
     log: LogWriter,
     flushing_since: Option<Moment>,
@@ -91,6 +93,7 @@ impl Consensus {
         let silent = slog::Logger::root(slog::Discard, slog::o!());
         let node = RawNode::new(&config, Entries::new(applied, tail, hard_state), &silent);
         Consensus {
+            peers: Peers::default(),
             node: node.expect("the configuration above is valid"),
             hard_state: log.appended(),
             log,
@@ -341,6 +344,12 @@ impl Consensus {
         {
             self.after_hard_state.push_back((self.hard_state, to, message));
         }
+    }
+
+    pub(super) fn send_to_all(&mut self, message: &PeerMessage) {
+        Vec::from_iter(self.peers.linked())
+            .into_iter()
+            .for_each(|to| self.send(to, message.clone()));
     }
 
     /// Logs what `raft` has decided, and queues its messages behind the flushes that they need.

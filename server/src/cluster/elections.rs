@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use raft::eraftpb::Message;
-use ringkeeper_storage::membership::{MemberId, Membership};
+use ringkeeper_storage::State;
+use ringkeeper_storage::membership::MemberId;
 
 use super::consensus::{Consensus, ELECTION_TICKS};
-use super::peers::Peers;
 use crate::config::Config;
 use crate::time::{Moment, millis};
 
@@ -37,6 +37,8 @@ pub(super) struct Elections {
 struct FastElection {
     term: u64,
     next: Moment,
+    /// Long enough for each rival to have its turn.
+    pause: Duration,
     until: Moment,
 }
 
@@ -60,14 +62,8 @@ impl Elections {
     }
 
     /// Returns whether a tick has passed.
-    pub fn tick(
-        &mut self,
-        may_campaign: bool,
-        consensus: &mut Consensus,
-        membership: &Membership,
-        now: Moment,
-    ) -> bool {
-        self.retry_fast(may_campaign, consensus, membership, now);
+    pub fn tick(&mut self, may_campaign: bool, consensus: &mut Consensus, now: Moment) -> bool {
+        self.retry_fast(may_campaign, consensus, now);
         if now < self.next_tick {
             return false;
         }
@@ -89,32 +85,21 @@ impl Elections {
 
     /// Voters ignore pre-votes while they believe in a leader, so each must stop believing. If
     /// only this member's link has failed, the others still do, and nothing is disturbed.
-    pub fn suspect(
-        &mut self,
-        leader: MemberId,
-        consensus: &mut Consensus,
-        membership: &Membership,
-        now: Moment,
-    ) {
+    pub fn suspect(&mut self, consensus: &mut Consensus, voters: &[MemberId], now: Moment) {
+        let rivals = voters.iter().filter(|&&id| Some(id) != consensus.leader());
+        let rank = rivals.filter(|&&id| id < self.me).count();
+        let pause = STAGGER * voters.len().saturating_sub(1).max(1) as u32;
         consensus.forget_leader();
-        let rank = membership.voters.iter().filter(|&&id| id != leader && id < self.me).count();
         let (next, until) = (now + STAGGER * rank as u32, now + self.timeout);
-        self.fast = Some(FastElection { term: consensus.term(), next, until });
+        self.fast = Some(FastElection { term: consensus.term(), next, pause, until });
     }
 
     /// Ends once the term moves: a real election is then under way, and must not be cut short.
-    fn retry_fast(
-        &mut self,
-        may_campaign: bool,
-        consensus: &mut Consensus,
-        membership: &Membership,
-        now: Moment,
-    ) {
+    fn retry_fast(&mut self, may_campaign: bool, consensus: &mut Consensus, now: Moment) {
         let (term, has_leader) = (consensus.term(), consensus.leader().is_some());
         self.fast.take_if(|fast| fast.term != term || has_leader || now >= fast.until);
         let Some(fast) = self.fast.as_mut().filter(|fast| now >= fast.next) else { return };
-        let rivals = membership.voters.len().saturating_sub(1).max(1) as u32;
-        fast.next = now + if may_campaign { STAGGER * rivals } else { millis(1) };
+        fast.next = now + if may_campaign { fast.pause } else { millis(1) };
         if may_campaign && !consensus.is_candidate() {
             self.campaign(consensus);
         }
@@ -129,13 +114,8 @@ impl Elections {
         self.invitation.take_if(|_| is_able).into_iter().for_each(|it| consensus.step(it));
     }
 
-    pub fn consider_handing_over(
-        &self,
-        consensus: &mut Consensus,
-        peers: &Peers,
-        membership: &Membership,
-        now: Moment,
-    ) {
+    pub fn consider_handing_over(&self, consensus: &mut Consensus, state: &State, now: Moment) {
+        let membership = state.membership();
         let is_stalled = consensus.flush_duration(now) > self.timeout * STALL_TIMEOUTS;
         let must_go = self.is_stopping() || !membership.votes(self.me);
         if !(is_stalled || must_go) || !consensus.is_leader() || consensus.is_handing_over() {
@@ -143,7 +123,7 @@ impl Elections {
         }
         // If every disk is stalled, another leader would do no better.
         let floor = if must_go { 0 } else { consensus.persisted() };
-        let others = peers.joined().filter(|id| membership.voters.contains(id));
+        let others = consensus.peers.joined().filter(|id| membership.voters.contains(id));
         let matched = others.filter_map(|voter| Some((consensus.matched(voter)?, voter)));
         if let Some((_, successor)) = matched.filter(|&(matched, _)| matched > floor).max() {
             let why =

@@ -7,6 +7,7 @@ use raft::{GetEntriesContext, RaftState, Storage, StorageError};
 use ringkeeper_storage::command::Entry;
 use ringkeeper_storage::state::Position;
 
+/// The entries that are not yet applied, and some that a lagging member may need.
 pub struct Entries {
     /// The entry before the first one held.
     compacted: Position,

@@ -14,6 +14,27 @@ use super::entries::{from_raft, to_raft};
 use crate::messages::Proposal;
 use crate::time::Moment;
 
+/// What has happened on the links to the other members.
+pub enum LinkEvent {
+    Changed(MemberId, LinkChange),
+    /// A member of a cluster will not link to this server: it does not list it, or not here.
+    KeptOut {
+        is_unlisted: bool,
+    },
+    Message(MemberId, PeerMessage),
+}
+
+/// How a member's link has changed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LinkChange {
+    /// It replaces any link that there was.
+    Up,
+    /// The other end has closed it, as a dying process's kernel does.
+    Reset,
+    /// This end has.
+    Dropped,
+}
+
 /// The payload of one frame on a link.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug)]
 pub enum PeerMessage {
@@ -109,6 +130,7 @@ pub struct Standing {
     pub is_lost: bool,
 }
 
+/// The cluster that an empty member is ready to found.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct FoundingOffer {
     /// By the sender's own configuration file.
@@ -127,6 +149,7 @@ pub struct OfferedBase {
     pub first_zxid: i64,
 }
 
+/// Names a report of activity, so that its confirmation can be matched to it.
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug)]
 pub struct ReportId {
     /// Another process's clock means nothing here, so a late answer must not be taken for ours.

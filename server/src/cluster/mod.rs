@@ -39,7 +39,7 @@ pub use consensus::Consensus;
 
 use crate::config::Config;
 use crate::time::{Moment, millis};
-use message::{Hello, PeerMessage};
+use message::{Hello, LinkChange, PeerMessage};
 
 const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
 /// A member this few entries behind the commit index counts as caught up.
@@ -90,7 +90,6 @@ pub enum Divergence {
 pub struct Cluster {
     pub consensus: Consensus,
     me: MemberId,
-    peers: peers::Peers,
     addresses: addresses::AddressBook,
     founder: founding::Founder,
     admission: admission::Admission,
@@ -120,7 +119,6 @@ impl Cluster {
         let mut cluster = Cluster {
             consensus: Consensus::new(me, summary.vote, state.applied(), tail, opened.log),
             me,
-            peers: peers::Peers::new(summary.enrolment.founding.as_ref().map(|it| it.cluster)),
             addresses: addresses::AddressBook::new(config),
             founder: founding::Founder::new(config, opened.may_found, rng.fork(), now),
             admission: admission::Admission::new(me, summary.enrolment, roster, rng.fork()),
@@ -133,6 +131,7 @@ impl Cluster {
             fork: None,
             rng,
         };
+        cluster.consensus.peers.cluster = cluster.id();
         cluster.adopt_membership(&state);
         if config.ensemble.is_none() {
             cluster.elections.campaign(&mut cluster.consensus);
@@ -141,7 +140,7 @@ impl Cluster {
     }
 
     pub fn id(&self) -> Option<ClusterId> {
-        self.peers.cluster()
+        self.enrolment().founding.as_ref().map(|founding| founding.cluster)
     }
 
     pub fn enrolment(&self) -> &Enrolment {
@@ -165,17 +164,17 @@ impl Cluster {
 
     /// The leader, if a message can reach it.
     pub fn reachable_leader(&self) -> Option<MemberId> {
-        self.consensus.leader().filter(|&id| id == self.me || self.peers.is_joined(id))
+        self.consensus.leader().filter(|&id| id == self.me || self.consensus.peers.is_joined(id))
     }
 
     /// The other members of this cluster that have a link.
     pub fn joined(&self) -> impl Iterator<Item = MemberId> {
-        self.peers.joined()
+        self.consensus.peers.joined()
     }
 
     /// Whether `member` follows this leader closely, and could vote.
     pub fn is_synced(&self, member: MemberId) -> bool {
-        let votes_from = self.peers.hello_of(member).and_then(|hello| hello.votes_from);
+        let votes_from = self.consensus.peers.hello_of(member).and_then(|hello| hello.votes_from);
         let follows = self.consensus.matched(member).zip(votes_from).is_some_and(|(held, from)| {
             held >= from && held + SYNCED_LAG >= self.consensus.committed()
         });
@@ -191,38 +190,22 @@ impl Cluster {
         self.digests.history()
     }
 
-    /// A link to `member` is up. It replaces any that there was.
-    pub fn handle_link_up(&mut self, member: MemberId, state: &State) {
-        self.forget_link(member);
-        self.peers.link(member);
-        self.consensus.send(member, self.hello(state));
-    }
-
-    /// `was_reset` means that the other end closed it, as a dying process's kernel does.
-    pub fn handle_link_down(
-        &mut self,
-        member: MemberId,
-        was_reset: bool,
-        state: &State,
-        now: Moment,
-    ) {
-        self.forget_link(member);
-        if was_reset && self.consensus.leader() == Some(member) {
-            self.elections.suspect(member, &mut self.consensus, state.membership(), now);
+    pub fn change_link(&mut self, member: MemberId, link: LinkChange, state: &State, now: Moment) {
+        let consensus = &mut self.consensus;
+        consensus.peers.unlink(member);
+        consensus.report_unreachable(member);
+        self.receiver.link_lost(member);
+        self.leading.iter_mut().for_each(|it| it.senders.end(member, false, consensus));
+        if link == LinkChange::Up {
+            consensus.peers.link(member);
+            self.consensus.send(member, self.hello(state));
+        } else if link == LinkChange::Reset && consensus.leader() == Some(member) {
+            self.elections.suspect(consensus, &state.membership().voters, now);
         }
     }
 
     pub fn handle_kept_out(&mut self, is_unlisted: bool, now: Moment) {
         self.founder.note_kept_out(is_unlisted, now);
-    }
-
-    fn forget_link(&mut self, member: MemberId) {
-        self.peers.unlink(member);
-        self.receiver.link_lost(member);
-        self.leading
-            .iter_mut()
-            .for_each(|it| it.senders.end(member, None, false, &mut self.consensus));
-        self.consensus.report_unreachable(member);
     }
 
     /// Hands back a message that is for the sequencer's other parts, if its sender may be heard.
@@ -236,17 +219,19 @@ impl Cluster {
         now: Moment,
     ) -> Option<PeerMessage> {
         use PeerMessage::*;
-        let Cluster { consensus, peers, admission, .. } = self;
-        let disk = peers.hello_of(from).filter(|_| peers.is_joined(from)).map(|hello| hello.disk);
-        let senders = self.leading.as_mut().map(|leading| &mut leading.senders);
-        match (message, disk) {
+        let Cluster { consensus, admission, .. } = self;
+        let hello = consensus.peers.hello_of(from).filter(|_| consensus.peers.is_joined(from));
+        let own_disk = admission.enrolment().disk;
+        match (message, hello.map(|hello| hello.disk)) {
             _ if self.fork.is_some() => {}
             (Hello(hello), _) => self.handle_hello(from, *hello, state),
             (_, None) => {}
-            (Marks(marks), _) => admission.hear_marks(from, &marks, consensus, peers),
-            (AskAdmission, Some(disk)) => admission.hear_request(from, disk, consensus, state),
-            (Admitted { disk, at }, _) => admission.hear_admitted(from, disk, at, consensus),
-            (Standing { disk, standing }, _) => admission.hear_standing(from, disk, *standing),
+            (Marks(marks), _) => admission.hear_marks(from, &marks, consensus),
+            (AskAdmission, _) => admission.hear_request(from, consensus, state),
+            // An answer to an earlier run's request.
+            (Admitted { disk, .. } | Standing { disk, .. }, _) if disk != own_disk => {}
+            (Admitted { at, .. }, _) => admission.hear_admitted(from, at, consensus),
+            (Standing { standing, .. }, _) => admission.hear_standing(from, *standing),
             // Until it is admitted, a member must count in no quorum, so it answers nothing.
             _ if admission.enrolment().votes_from.is_none() => {}
             // Its disk has been replaced, which it has yet to learn.
@@ -257,16 +242,11 @@ impl Cluster {
                 let whole = self.receiver.take_chunk(transfer, number, &bytes, consensus);
                 self.notices.extend(whole.map(|encoder| Notice::Save(encoder.into())));
             }
-            (SnapshotProgress { transfer, chunks }, _) => {
-                senders?.send_more(from, transfer, chunks, consensus, now)
-            }
-            (SnapshotEnd { transfer, succeeded }, _) => {
-                senders?.end(from, Some(transfer), succeeded, consensus)
+            (word @ (SnapshotProgress { .. } | SnapshotEnd { .. }), _) => {
+                self.leading.as_mut()?.senders.hear(from, word, consensus, now)
             }
             (Digest { index, digest }, _) => self.digests.heard(from, index, digest),
-            (other @ (Forward { .. } | Activity { .. } | Confirmed { .. }), _) => {
-                return Some(other);
-            }
+            (it @ (Forward { .. } | Activity { .. } | Confirmed { .. }), _) => return Some(it),
         }
         self.follow_changes(state);
         None
@@ -288,7 +268,7 @@ impl Cluster {
 
     fn handle_hello(&mut self, from: MemberId, hello: Hello, state: &mut State) {
         // Otherwise heartbeats could commit entries that are not the ones which it acknowledged.
-        if self.peers.hear(from, &hello) {
+        if self.consensus.peers.hear(from, &hello) {
             self.consensus.reset_progress(from);
         }
         // An empty member can join any cluster, but one with a base only a cluster that began so.
@@ -303,10 +283,10 @@ impl Cluster {
             ),
             _ => {}
         }
-        if !self.peers.is_joined(from) {
+        if !self.consensus.peers.is_joined(from) {
             return;
         }
-        self.admission.hear_marks(from, &hello.marks, &mut self.consensus, &self.peers);
+        self.admission.hear_marks(from, &hello.marks, &mut self.consensus);
         // A leader holds every entry that was committed before its term, unless members forgot
         // some. Its hello precedes its first append, so nothing is built on a log that has forked.
         if let Some((_, log)) = hello.leads.filter(|(term, _)| *term >= self.consensus.term()) {
@@ -334,13 +314,12 @@ impl Cluster {
     }
 
     fn greet_all(&mut self, state: &State) {
-        let hello = self.hello(state);
-        self.peers.tell_all(&mut self.consensus, &hello);
+        self.consensus.send_to_all(&self.hello(state));
     }
 
     fn join(&mut self, founding: Founding, state: &mut State) {
         state.begin_cluster(&founding);
-        self.peers.enter_cluster(founding.cluster);
+        assert!(self.consensus.peers.cluster.replace(founding.cluster).is_none(), "it joins once");
         self.admission.join(founding, &mut self.consensus);
         self.adopt_membership(state);
         self.notices.push_back(Notice::Joined);
@@ -363,8 +342,8 @@ impl Cluster {
         let term = self.consensus.is_leader().then(|| self.consensus.term());
         let has_new_role = term != self.led_term();
         if has_new_role {
-            let (senders, directives) = Default::default();
-            self.leading = term.map(|term| Leading { term, senders, directives });
+            let senders = transfer::Senders::new(self.rng.fork());
+            self.leading = term.map(|term| Leading { term, senders, directives: Vec::new() });
             self.admission.forget_applicants();
             self.add_learners();
         }
@@ -376,7 +355,7 @@ impl Cluster {
     /// Replicates to every connected member, so that observers and newcomers follow too.
     fn add_learners(&mut self) {
         if self.leading.is_some() {
-            self.peers.joined().for_each(|id| self.consensus.add_learner(id));
+            Vec::from_iter(self.joined()).into_iter().for_each(|id| self.consensus.add_learner(id));
         }
     }
 
@@ -395,15 +374,9 @@ impl Cluster {
     /// Runs the timers, and returns whether a tick has passed.
     pub fn tick(&mut self, state: &mut State, now: Moment) -> bool {
         let may_campaign = self.may_campaign(state);
-        let has_ticked =
-            self.elections.tick(may_campaign, &mut self.consensus, state.membership(), now);
+        let has_ticked = self.elections.tick(may_campaign, &mut self.consensus, now);
         if has_ticked {
-            self.elections.consider_handing_over(
-                &mut self.consensus,
-                &self.peers,
-                state.membership(),
-                now,
-            );
+            self.elections.consider_handing_over(&mut self.consensus, state, now);
             if let Err(awaited) = self.seek_vote(state, now)
                 && now >= self.next_reminder
             {
@@ -412,7 +385,7 @@ impl Cluster {
             }
             // A log that is being closed takes no more records.
             if self.admission.is_exchange_due(now) && !self.is_stopping() {
-                self.admission.exchange_marks(&mut self.consensus, &self.peers, state, now);
+                self.admission.exchange_marks(&mut self.consensus, state, now);
             }
         }
         self.follow_changes(state);
@@ -426,10 +399,10 @@ impl Cluster {
     fn seek_vote(&mut self, state: &mut State, now: Moment) -> Result<(), String> {
         let &Enrolment { disk, votes_from, .. } = self.enrolment();
         if self.id().is_none() {
-            let founding = self.founder.try_to_found(disk, &self.peers, state, now)?;
+            let founding = self.founder.try_to_found(disk, &self.consensus.peers, state, now)?;
             founding.into_iter().for_each(|founding| self.join(founding, state));
         } else if votes_from.is_none() {
-            self.admission.ask(&mut self.consensus, &self.peers, state)?;
+            self.admission.ask(&mut self.consensus, state)?;
         }
         Ok(())
     }
@@ -440,7 +413,7 @@ impl Cluster {
         // The newest apply rules that every member knows, if all are there to say.
         let mut others = state.membership().members.iter().filter(|member| member.id != self.me);
         let rules = others.try_fold(RULES_VERSION, |common, other| {
-            Some(common.min(self.peers.hello_of(other.id)?.rules_version))
+            Some(common.min(self.consensus.peers.hello_of(other.id)?.rules_version))
         });
         let due = [
             promoted.map(Directive::Promote),
@@ -489,7 +462,7 @@ impl Cluster {
                 self.consensus.propose(directive, Bytes::new(), wall_ms);
             }
         }
-        self.admission.propose(&mut self.consensus, &self.peers, wall_ms);
+        self.admission.propose(&mut self.consensus, wall_ms);
     }
 
     /// `state` has applied the next entry, which may have asked for digests to be compared.
@@ -497,7 +470,7 @@ impl Cluster {
         self.consensus.note_applied(state.applied().index);
         self.digests.follow(state);
         if compares_digests {
-            self.peers.tell_all(&mut self.consensus, &self.digests.take_own(state, now));
+            self.consensus.send_to_all(&self.digests.take_own(state, now));
         }
     }
 
@@ -514,9 +487,10 @@ impl Cluster {
         self.notices.extend(confirmed.map(|(round, commit)| Notice::Confirmed { round, commit }));
         for to in drained.snapshots_for {
             // A member ignores every chunk until it is admitted, and says so in a new hello.
-            let is_admitted = self.peers.hello_of(to).is_some_and(|it| it.votes_from.is_some());
-            match self.leading.as_mut().filter(|_| is_admitted && self.peers.is_joined(to)) {
-                Some(it) => it.senders.begin(to, self.rng.u64(..), state, &mut self.consensus, now),
+            let peers = &self.consensus.peers;
+            let is_admitted = peers.hello_of(to).is_some_and(|it| it.votes_from.is_some());
+            match self.leading.as_mut().filter(|_| is_admitted && peers.is_joined(to)) {
+                Some(it) => it.senders.begin(to, state, &mut self.consensus, now),
                 None => self.consensus.end_snapshot(to, false),
             }
         }
@@ -558,12 +532,18 @@ impl Cluster {
     /// A message that may now leave.
     pub fn next_message(&mut self) -> Option<(MemberId, PeerMessage)> {
         let is_admitted = self.enrolment().votes_from.is_some();
-        std::iter::from_fn(|| self.consensus.next_message()).find(|(to, message)| match message {
-            PeerMessage::Hello(_) => self.peers.is_linked(*to),
-            // It may have waited for a flush while this member lost its vote.
-            PeerMessage::Raft(_) => self.peers.is_joined(*to) && is_admitted,
-            _ => self.peers.is_joined(*to),
-        })
+        loop {
+            let ((to, message), peers) = (self.consensus.next_message()?, &self.consensus.peers);
+            let may_leave = match message {
+                PeerMessage::Hello(_) => peers.linked().any(|id| id == to),
+                // It may have waited for a flush while this member lost its vote.
+                PeerMessage::Raft(_) => peers.is_joined(to) && is_admitted,
+                _ => peers.is_joined(to),
+            };
+            if may_leave {
+                return Some((to, message));
+            }
+        }
     }
 
     pub fn check_agreement(&self, state: &State, now: Moment) -> Result<(), Divergence> {
@@ -574,13 +554,8 @@ impl Cluster {
     /// Hands leadership over, if there is anyone to take it.
     pub fn begin_stop(&mut self, state: &State, now: Moment) {
         self.elections.begin_stop(now);
-        self.admission.exchange_marks(&mut self.consensus, &self.peers, state, now);
-        self.elections.consider_handing_over(
-            &mut self.consensus,
-            &self.peers,
-            state.membership(),
-            now,
-        );
+        self.admission.exchange_marks(&mut self.consensus, state, now);
+        self.elections.consider_handing_over(&mut self.consensus, state, now);
     }
 
     pub fn is_stopping(&self) -> bool {

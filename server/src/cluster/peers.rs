@@ -4,28 +4,16 @@ use std::collections::BTreeMap;
 
 use ringkeeper_storage::membership::{ClusterId, MemberId};
 
-use super::consensus::Consensus;
-use super::message::{Hello, PeerMessage};
+use super::message::Hello;
 
 /// The linked members. One is *joined* once its hello has shown it to be of this cluster.
+#[derive(Default)]
 pub(super) struct Peers {
-    cluster: Option<ClusterId>,
+    pub cluster: Option<ClusterId>,
     hellos: BTreeMap<MemberId, Option<Hello>>,
 }
 
 impl Peers {
-    pub fn new(cluster: Option<ClusterId>) -> Self {
-        Peers { cluster, hellos: BTreeMap::new() }
-    }
-
-    pub fn cluster(&self) -> Option<ClusterId> {
-        self.cluster
-    }
-
-    pub fn enter_cluster(&mut self, cluster: ClusterId) {
-        assert!(self.cluster.replace(cluster).is_none(), "a member joins one cluster");
-    }
-
     pub fn link(&mut self, member: MemberId) {
         self.hellos.insert(member, None);
     }
@@ -34,14 +22,14 @@ impl Peers {
         self.hellos.remove(&member);
     }
 
-    pub fn is_linked(&self, member: MemberId) -> bool {
-        self.hellos.contains_key(&member)
-    }
-
     /// Returns whether this is the first hello of that disk on this link.
     pub fn hear(&mut self, from: MemberId, hello: &Hello) -> bool {
         let before = self.hellos.insert(from, Some(hello.clone()));
         before.expect("a message comes over a link").is_none_or(|it| it.disk != hello.disk)
+    }
+
+    pub fn linked(&self) -> impl Iterator<Item = MemberId> {
+        self.hellos.keys().copied()
     }
 
     pub fn hello_of(&self, member: MemberId) -> Option<&Hello> {
@@ -58,10 +46,6 @@ impl Peers {
     }
 
     pub fn joined(&self) -> impl Iterator<Item = MemberId> {
-        self.hellos.keys().copied().filter(|&member| self.is_joined(member))
-    }
-
-    pub fn tell_all(&self, consensus: &mut Consensus, message: &PeerMessage) {
-        self.hellos.keys().for_each(|&member| consensus.send(member, message.clone()));
+        self.linked().filter(|&member| self.is_joined(member))
     }
 }

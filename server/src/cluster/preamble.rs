@@ -16,6 +16,7 @@ const BODY_BYTES: usize = 31;
 /// The first byte of an alert, and of a handshake.
 const TLS_RECORDS: [u8; 2] = [0x15, 0x16];
 
+/// Who is speaking, to whom, and in which cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Preamble {
     pub from: MemberId,
@@ -24,6 +25,7 @@ pub struct Preamble {
     pub purpose: Purpose,
 }
 
+/// Whether the sender has dialled, or has been dialled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Call(Call),
@@ -38,6 +40,7 @@ pub struct Call {
     pub echo: Option<u64>,
 }
 
+/// What a member makes of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
     Accepted = 1,

@@ -6,9 +6,7 @@ use std::collections::BTreeMap;
 use ringkeeper_protocol::{ErrorCode, Reader, Request, RequestHeader};
 use ringkeeper_storage::archive;
 use ringkeeper_storage::command::{ArchivedBatch, Directive};
-use ringkeeper_storage::membership::{Member, MemberId, Membership, participants};
-
-use crate::config::members;
+use ringkeeper_storage::membership::{Member, MemberId, Membership, lines, participants};
 
 /// Judges the request that ends `batch`. `is_synced` says whether a member has caught up.
 pub(super) fn judge(
@@ -76,7 +74,7 @@ fn edit(
     for line in items(joining) {
         let (key, value) =
             line.split_once('=').ok_or_else(|| format!("{line:?} is not server.N=…"))?;
-        let member = members::parse(key, value)?;
+        let member = lines::parse(key, value)?;
         if member.client.is_none() && !current.is_empty() {
             return Err(format!("{line:?} lacks a client port; add ;port"));
         }
@@ -84,7 +82,7 @@ fn edit(
     }
     let members: Vec<_> = by_id.into_values().collect();
     for (position, member) in members.iter().enumerate() {
-        members::check_clash(member, &members[..position])
+        lines::check_clash(member, &members[..position])
             .map_err(|why| format!("{member}: {why}"))?;
     }
     if participants(&members).count() < min_voters {

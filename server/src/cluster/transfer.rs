@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fastrand::Rng;
 use ringkeeper_storage::State;
 use ringkeeper_storage::membership::MemberId;
 use ringkeeper_storage::snapshot::{Decoder, Encoder};
@@ -20,9 +21,9 @@ const CHUNKS_IN_FLIGHT: u64 = 4;
 const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 
 /// The snapshots that this leader is sending, by receiver.
-#[derive(Default)]
-pub(super) struct Senders(BTreeMap<MemberId, Outgoing>);
+pub(super) struct Senders(BTreeMap<MemberId, Outgoing>, Rng);
 
+/// One snapshot on its way.
 struct Outgoing {
     id: u64,
     index: u64,
@@ -32,55 +33,56 @@ struct Outgoing {
     heard_at: Moment,
 }
 
+impl Outgoing {
+    /// The receiver has taken `chunks` so far.
+    fn send_more(&mut self, to: MemberId, chunks: u64, consensus: &mut Consensus) {
+        while self.sent < chunks.saturating_add(CHUNKS_IN_FLIGHT) {
+            let Some(chunk) = self.encoder.as_mut().and_then(Iterator::next) else {
+                return self.encoder = None;
+            };
+            let (term, transfer, number, bytes) =
+                (consensus.term(), self.id, self.sent, chunk.into());
+            consensus.send(to, PeerMessage::SnapshotChunk { term, transfer, number, bytes });
+            self.sent += 1;
+        }
+    }
+}
+
 impl Senders {
-    pub fn begin(
-        &mut self,
-        to: MemberId,
-        id: u64,
-        state: &State,
-        consensus: &mut Consensus,
-        now: Moment,
-    ) {
+    pub fn new(rng: Rng) -> Self {
+        Senders(BTreeMap::new(), rng)
+    }
+
+    pub fn begin(&mut self, to: MemberId, state: &State, consensus: &mut Consensus, now: Moment) {
         let (index, encoder) = (state.applied().index, Some(Encoder::new(state)));
         tracing::info!("sending server {to} a snapshot of entry {index}");
         consensus.begin_snapshot(to, index);
-        self.0.insert(to, Outgoing { id, index, encoder, sent: 0, heard_at: now });
-        self.send_more(to, id, 0, consensus, now);
+        let outgoing = Outgoing { id: self.1.u64(..), index, encoder, sent: 0, heard_at: now };
+        self.0.entry(to).insert_entry(outgoing).get_mut().send_more(to, 0, consensus);
     }
 
-    /// The receiver has taken `chunks` so far.
-    pub fn send_more(
+    /// Takes a receiver's word on how far it has come.
+    pub fn hear(
         &mut self,
         to: MemberId,
-        transfer: u64,
-        chunks: u64,
+        news: PeerMessage,
         consensus: &mut Consensus,
         now: Moment,
     ) {
-        let Some(outgoing) = self.0.get_mut(&to).filter(|it| it.id == transfer) else { return };
-        outgoing.heard_at = now;
-        while outgoing.sent < chunks.saturating_add(CHUNKS_IN_FLIGHT) {
-            let Some(chunk) = outgoing.encoder.as_mut().and_then(Iterator::next) else {
-                return outgoing.encoder = None;
-            };
-            let (term, number, bytes) = (consensus.term(), outgoing.sent, chunk.into());
-            consensus.send(to, PeerMessage::SnapshotChunk { term, transfer, number, bytes });
-            outgoing.sent += 1;
+        match (news, self.0.get_mut(&to)) {
+            (PeerMessage::SnapshotProgress { transfer, chunks }, Some(it)) if it.id == transfer => {
+                it.heard_at = now;
+                it.send_more(to, chunks, consensus);
+            }
+            (PeerMessage::SnapshotEnd { transfer, succeeded }, Some(it)) if it.id == transfer => {
+                self.end(to, succeeded, consensus)
+            }
+            _ => {}
         }
     }
 
-    /// With no `transfer` named, ends whichever is under way.
-    pub fn end(
-        &mut self,
-        to: MemberId,
-        transfer: Option<u64>,
-        succeeded: bool,
-        consensus: &mut Consensus,
-    ) {
-        if self.0.get(&to).is_some_and(|it| transfer.is_none_or(|id| id == it.id)) {
-            self.0.remove(&to);
-            consensus.end_snapshot(to, succeeded);
-        }
+    pub fn end(&mut self, to: MemberId, succeeded: bool, consensus: &mut Consensus) {
+        self.0.remove(&to).into_iter().for_each(|_| consensus.end_snapshot(to, succeeded));
     }
 
     pub fn abandon_silent(&mut self, consensus: &mut Consensus, now: Moment) {
@@ -108,6 +110,7 @@ pub(super) struct Transfer {
     pub id: u64,
 }
 
+/// How far a received snapshot has come.
 enum Stage {
     Receiving(Box<Decoder>),
     Saving(Box<State>),

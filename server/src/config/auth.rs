@@ -7,7 +7,7 @@ use ringkeeper_storage::access::{DIGEST, IP, Identity, SASL, SUPER, X509};
 
 use super::jaas::{self, Users};
 use super::properties::read_file;
-use super::{ConfigError, Properties};
+use super::{ConfigError, Parsed, Properties};
 
 const PROVIDER_PACKAGE: &str = "org.apache.zookeeper.server.auth.";
 const PROVIDERS: [(&str, &str); 4] = [
@@ -18,6 +18,7 @@ const PROVIDERS: [(&str, &str); 4] = [
 ];
 const JAAS_KEY: &str = "java.security.auth.login.config";
 
+/// The schemes, the users, and what is required of a client.
 #[derive(Clone, Debug)]
 pub struct AuthRules {
     /// Those that ACLs may name.
@@ -43,7 +44,7 @@ impl AuthRules {
     }
 }
 
-pub(super) fn read(given: &mut Properties, has_tls: bool) -> Result<AuthRules, ConfigError> {
+pub(super) fn read(given: &mut Properties, has_tls: bool) -> Parsed<AuthRules> {
     let sasl_users = read_users(given)?.map(Arc::new);
     let mut schemes = vec![DIGEST, IP];
     schemes.extend(sasl_users.as_ref().map(|_| SASL).into_iter().chain(has_tls.then_some(X509)));
@@ -71,7 +72,7 @@ pub(super) fn read(given: &mut Properties, has_tls: bool) -> Result<AuthRules, C
     })
 }
 
-fn read_users(given: &mut Properties) -> Result<Option<Users>, ConfigError> {
+fn read_users(given: &mut Properties) -> Parsed<Option<Users>> {
     let section = given.text("sasl.serverconfig").unwrap_or("Server".into());
     let super_password = given.secret("SASLAuthenticationProvider.superPassword");
     let Some(location) = given.text(JAAS_KEY) else { return Ok(None) };
@@ -90,10 +91,7 @@ fn read_users(given: &mut Properties) -> Result<Option<Users>, ConfigError> {
     Ok(Some(users))
 }
 
-fn read_required_schemes(
-    given: &mut Properties,
-    provable: &[&str],
-) -> Result<Vec<String>, ConfigError> {
+fn read_required_schemes(given: &mut Properties, provable: &[&str]) -> Parsed<Vec<String>> {
     let (listed, is_on) =
         (given.list("enforce.auth.schemes"), given.is_on("enforce.auth.enabled")?);
     // Many guides give this key as the way to keep strangers out, and ZooKeeper has never read it.

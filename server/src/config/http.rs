@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{ConfigError, MAX_MS, Properties};
+use super::{MAX_MS, Parsed, Properties};
 use crate::time::millis;
 
 pub const DEFAULT_ADMIN_PORT: u16 = 8080;
@@ -16,6 +16,7 @@ const PROVIDERS_WITHOUT_A_PORT: [&str; 2] = [
 /// A key with one of these in its name has its value hidden.
 const SECRET_WORDS: [&str; 6] = ["passw", "superdigest", "secret", "token", "credential", "jaas"];
 
+/// Which HTTP ports are open, and what they offer.
 #[derive(Clone, Debug)]
 pub struct HttpRules {
     pub admin: Option<HttpAddress>,
@@ -30,6 +31,7 @@ pub struct HttpRules {
     pub settings: Settings,
 }
 
+/// Where an HTTP port listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HttpAddress {
     /// `None` for all interfaces.
@@ -77,7 +79,7 @@ pub(super) fn read(
     given: &mut Properties,
     client_host: Option<&str>,
     settings: Settings,
-) -> Result<HttpRules, ConfigError> {
+) -> Parsed<HttpRules> {
     let mut address = |host_key, port_key| {
         let host = given.text(host_key).map(|host| host.trim_matches(['[', ']']).to_owned());
         let port = given.number(port_key, 0..=u16::MAX)?;
@@ -120,7 +122,7 @@ fn wants_prometheus(given: &mut Properties) -> bool {
     is(PROMETHEUS)
 }
 
-fn read_allowed_hosts(given: &mut Properties) -> Result<Vec<String>, ConfigError> {
+fn read_allowed_hosts(given: &mut Properties) -> Parsed<Vec<String>> {
     let Some(setting) = given.take("admin.allowedHosts") else { return Ok(Vec::new()) };
     let names = setting.value.split([',', ' ']).filter(|name| !name.is_empty());
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
@@ -132,7 +134,7 @@ fn read_allowed_hosts(given: &mut Properties) -> Result<Vec<String>, ConfigError
     }
 }
 
-fn read_command_path(given: &mut Properties) -> Result<String, ConfigError> {
+fn read_command_path(given: &mut Properties) -> Parsed<String> {
     let Some(setting) = given.take("admin.commandURL") else { return Ok("/commands".into()) };
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte);
     if !setting.value.starts_with('/') || !setting.value.bytes().all(is_plain) {

@@ -13,8 +13,10 @@ use std::str::Chars;
 
 use ringkeeper_tls::Secret;
 
+/// Each user's password.
 pub type Users = BTreeMap<String, Secret>;
 
+/// One word or mark of the file.
 #[derive(Clone, PartialEq)]
 enum Token {
     /// Quoted or not.
@@ -23,6 +25,7 @@ enum Token {
     End,
 }
 
+/// What is left of the file, and the line that it starts on.
 struct Parser<'a> {
     characters: Peekable<Chars<'a>>,
     line: usize,

@@ -1,7 +1,8 @@
 //! The keys that Ringkeeper does not act on, and what it says about each.
 
-use super::properties::{ConfigError, Properties, Setting};
+use super::properties::{Parsed, Properties, Setting};
 
+/// Which values of a key a rule applies to.
 enum When {
     Always,
     /// When the value is this flag.
@@ -133,7 +134,7 @@ const WITHOUT_EFFECT: &[&str] = &[
 ];
 
 /// Refuses, notes or warns of every setting that the configuration did not read.
-pub(super) fn judge_the_rest(mut given: Properties) -> Result<(), ConfigError> {
+pub(super) fn judge_the_rest(mut given: Properties) -> Parsed<()> {
     for (key, when, why) in REFUSED {
         if let Some(setting) = matching(&mut given, key, when)?.first() {
             return Err(setting.error(format!("{why}. Remove this key to start without it")));
@@ -149,9 +150,10 @@ pub(super) fn judge_the_rest(mut given: Properties) -> Result<(), ConfigError> {
     }
     for unknown in given.take_prefixed("") {
         let written = unknown.key.to_ascii_lowercase();
-        let distance = |key: &&&str| strsim::osa_distance(&key.to_ascii_lowercase(), &written);
-        let nearest = given.known.iter().min_by_key(distance).copied().unwrap_or_default();
-        if VITAL.contains(&nearest) && distance(&&nearest) <= MAX_TYPOS {
+        let distance = |key: &&str| strsim::osa_distance(&key.to_ascii_lowercase(), &written);
+        let nearest =
+            given.known.iter().map(String::as_str).min_by_key(distance).unwrap_or_default();
+        if VITAL.contains(&nearest) && distance(&nearest) <= MAX_TYPOS {
             let why = format!("unknown key; write {nearest} if that is meant, or remove this line");
             return Err(unknown.error(why));
         }
@@ -161,18 +163,14 @@ pub(super) fn judge_the_rest(mut given: Properties) -> Result<(), ConfigError> {
     Ok(())
 }
 
-fn take(given: &mut Properties, key: &'static str) -> Vec<Setting> {
+fn take(given: &mut Properties, key: &str) -> Vec<Setting> {
     match key.ends_with(['.', '_']) {
         true => given.take_prefixed(key),
         false => given.take(key).into_iter().collect(),
     }
 }
 
-fn matching(
-    given: &mut Properties,
-    key: &'static str,
-    when: &When,
-) -> Result<Vec<Setting>, ConfigError> {
+fn matching(given: &mut Properties, key: &str, when: &When) -> Parsed<Vec<Setting>> {
     let mut found = Vec::new();
     for setting in take(given, key).into_iter().filter(|setting| !setting.value.is_empty()) {
         let applies = match when {

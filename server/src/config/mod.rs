@@ -4,7 +4,6 @@ mod auth;
 pub mod http;
 pub mod jaas;
 mod keys;
-pub mod members;
 mod properties;
 mod standalone;
 mod tls;
@@ -15,12 +14,12 @@ use std::time::Duration;
 
 use ringkeeper_storage::access::{SASL, X509};
 use ringkeeper_storage::command::Switches;
-use ringkeeper_storage::membership::{Endpoint, Member, MemberId};
+use ringkeeper_storage::membership::{Endpoint, Member, MemberId, lines};
 
 pub use auth::AuthRules;
 pub use jaas::Users;
-use properties::Setting;
 pub use properties::{ConfigError, Properties};
+use properties::{Parsed, Setting};
 pub use tls::{PeerTls, SecurePort, Tls};
 
 use crate::time::millis;
@@ -29,7 +28,10 @@ const MAX_CORES: usize = 1024;
 /// Log records and peer frames must hold a request with room to spare.
 const MAX_FRAME_LIMIT: usize = 64 << 20;
 const MAX_MS: u64 = i32::MAX as u64;
+const BACKENDS: [(&str, IoBackend); 3] =
+    [("auto", IoBackend::Auto), ("io_uring", IoBackend::IoUring), ("threads", IoBackend::Threads)];
 
+/// Every setting, checked and with its default filled in.
 #[derive(Clone, Debug)]
 pub struct Config {
     pub data_dir: PathBuf,
@@ -59,6 +61,7 @@ pub struct Config {
     pub ensemble: Option<Ensemble>,
 }
 
+/// What a shard allows its clients.
 #[derive(Clone, Debug)]
 pub struct ClientRules {
     pub min_timeout_ms: u32,
@@ -72,6 +75,7 @@ pub struct ClientRules {
     pub local_sessions: bool,
 }
 
+/// When files are written and deleted.
 #[derive(Clone, Debug)]
 pub struct StorageRules {
     pub snapshot_changes: u64,
@@ -95,6 +99,7 @@ pub enum IoBackend {
     Threads,
 }
 
+/// How containers and TTL nodes are deleted.
 #[derive(Clone, Debug)]
 pub struct ReaperRules {
     pub interval: Duration,
@@ -102,6 +107,7 @@ pub struct ReaperRules {
     pub never_used_ms: Option<i64>,
 }
 
+/// The settings of a member of a cluster.
 #[derive(Clone, Debug)]
 pub struct Ensemble {
     pub me: MemberId,
@@ -126,7 +132,7 @@ impl Ensemble {
 
 impl Config {
     /// Also logs a warning for each key that has no effect.
-    pub fn from_properties(mut given: Properties) -> Result<Config, ConfigError> {
+    pub fn from_properties(mut given: Properties) -> Parsed<Config> {
         let settings = http::Settings::of(&given);
         let lines = read_server_lines(&mut given)?;
         let data_dir = given.text("dataDir").map(PathBuf::from);
@@ -184,12 +190,17 @@ impl Config {
         keys::judge_the_rest(given).map(|()| config)
     }
 
+    /// `None` for a standalone server.
+    pub fn member(&self) -> Option<MemberId> {
+        self.ensemble.as_ref().map(|ensemble| ensemble.me)
+    }
+
     pub fn me(&self) -> MemberId {
-        self.ensemble.as_ref().map_or(MemberId::STANDALONE, |ensemble| ensemble.me)
+        self.member().unwrap_or(MemberId::STANDALONE)
     }
 }
 
-fn read_server_lines(given: &mut Properties) -> Result<Vec<Member>, ConfigError> {
+fn read_server_lines(given: &mut Properties) -> Parsed<Vec<Member>> {
     let blank = given.peek("dynamicConfigFile").filter(|it| it.value.is_empty()).cloned();
     let dynamic_file = given.text("dynamicConfigFile");
     if let Some(path) = &dynamic_file {
@@ -202,10 +213,10 @@ fn read_server_lines(given: &mut Properties) -> Result<Vec<Member>, ConfigError>
         })?;
     }
     let mut members: Vec<Member> = Vec::new();
-    given.known.push("server.N");
+    given.known.push("server.N".into());
     for line in given.take_prefixed("server.") {
-        let member = members::parse(&line.key, &line.value).map_err(|why| line.error(why))?;
-        members::check_clash(&member, &members).map_err(|why| line.error(why))?;
+        let member = lines::parse(&line.key, &line.value).map_err(|why| line.error(why))?;
+        lines::check_clash(&member, &members).map_err(|why| line.error(why))?;
         members.push(member);
     }
     members.sort_by_key(|member| member.id);
@@ -223,7 +234,7 @@ fn read_server_lines(given: &mut Properties) -> Result<Vec<Member>, ConfigError>
     Ok(members)
 }
 
-fn read_myid(data_dir: &Path, lines: &[Member]) -> Result<MemberId, ConfigError> {
+fn read_myid(data_dir: &Path, lines: &[Member]) -> Parsed<MemberId> {
     let path = data_dir.join("myid");
     let ids = lines.iter().map(|line| line.id.to_string()).collect::<Vec<_>>().join(", ");
     let wrong = |why: String| {
@@ -243,7 +254,7 @@ fn first_line_of(path: &Path) -> std::io::Result<String> {
 fn read_client_address(
     given: &mut Properties,
     in_line: Option<&Endpoint>,
-) -> Result<(Option<String>, Option<u16>), ConfigError> {
+) -> Parsed<(Option<String>, Option<u16>)> {
     let address = given.take("clientPortAddress");
     let host = address.as_ref().map(host_in);
     match (given.number("clientPort", 0..=u16::MAX)?, in_line) {
@@ -251,7 +262,7 @@ fn read_client_address(
             "clientPort is {port}, but this server's server.N line says {}; remove one of them",
             line.port
         ))),
-        (_, Some(line)) if line.host != members::ANY_HOST => {
+        (_, Some(line)) if line.host != lines::ANY_HOST => {
             if let Some(address) = address.filter(|_| host.as_ref() != Some(&line.host)) {
                 let why = format!("has no effect: this server's server.N line says {line}");
                 tracing::warn!("{}", address.error(why));
@@ -271,11 +282,7 @@ fn host_in(address: &Setting) -> String {
     }
 }
 
-fn read_client_rules(
-    given: &mut Properties,
-    tick_ms: u64,
-    has_tls: bool,
-) -> Result<ClientRules, ConfigError> {
+fn read_client_rules(given: &mut Properties, tick_ms: u64, has_tls: bool) -> Parsed<ClientRules> {
     let mut timeout = |key, ticks: u64| {
         let ms = given.number(key, -1..=i32::MAX)?.filter(|&ms| ms != -1);
         Ok(ms.map_or((ticks * tick_ms) as u32, |ms| ms.max(1) as u32))
@@ -315,7 +322,7 @@ fn read_client_rules(
 }
 
 /// ZooKeeper heeds only `yes`, so a file that says `true` has always had its ACLs enforced.
-fn read_skip_acl(given: &mut Properties) -> Result<bool, ConfigError> {
+fn read_skip_acl(given: &mut Properties) -> Parsed<bool> {
     let Some(setting) = given.take("skipACL") else { return Ok(false) };
     let is_yes = setting.value.eq_ignore_ascii_case("yes");
     if setting.flag()? && !is_yes {
@@ -325,24 +332,18 @@ fn read_skip_acl(given: &mut Properties) -> Result<bool, ConfigError> {
 }
 
 /// The two keys are those of ZooKeeper's logback.xml.
-fn read_audit_log(given: &mut Properties, data_dir: &Path) -> Result<Option<PathBuf>, ConfigError> {
+fn read_audit_log(given: &mut Properties, data_dir: &Path) -> Parsed<Option<PathBuf>> {
     let dir = given.text("log.dir").map_or_else(|| data_dir.into(), PathBuf::from);
     let file = given.text("auditlog.file").unwrap_or("zookeeper_audit.log".into());
     Ok(given.is_on("audit.enable")?.then(|| dir.join(file)))
 }
 
-fn read_storage_rules(given: &mut Properties) -> Result<StorageRules, ConfigError> {
+fn read_storage_rules(given: &mut Properties) -> Parsed<StorageRules> {
     let retained = given.count("autopurge.snapRetainCount", 0)?.unwrap_or(0).max(3);
     let is_purging = given.count("autopurge.purgeInterval", 0)? != Some(0);
     let log_kib = given.number("snapSizeLimitInKb", i64::MIN..=1 << 50)?.unwrap_or(4 << 20);
-    let backend = given.take("ioBackend").map(|it| match &*it.value.to_ascii_lowercase() {
-        "auto" | "" => Ok(IoBackend::Auto),
-        "io_uring" => Ok(IoBackend::IoUring),
-        "threads" => Ok(IoBackend::Threads),
-        other => Err(it.error(format!("{other:?} is not auto, io_uring or threads"))),
-    });
     Ok(StorageRules {
-        backend: backend.unwrap_or(Ok(IoBackend::Auto))?,
+        backend: given.choice("ioBackend", BACKENDS)?,
         snapshot_changes: given.count("snapCount", 1)?.unwrap_or(100_000) as u64,
         // ZooKeeper switches this limit off with any value below 1.
         snapshot_log_bytes: if log_kib < 1 { u64::MAX } else { (log_kib as u64) << 10 },
@@ -354,7 +355,7 @@ fn read_storage_rules(given: &mut Properties) -> Result<StorageRules, ConfigErro
     })
 }
 
-fn read_reaper_rules(given: &mut Properties) -> Result<ReaperRules, ConfigError> {
+fn read_reaper_rules(given: &mut Properties) -> Parsed<ReaperRules> {
     let interval_ms = given.number("znode.container.checkIntervalMs", 1..=MAX_MS)?;
     let never_used_ms = given.number("znode.container.maxNeverUsedIntervalMs", 0..=i64::MAX)?;
     Ok(ReaperRules {
@@ -370,7 +371,7 @@ fn read_ensemble(
     me: Option<MemberId>,
     members: Vec<Member>,
     standalone_enabled: bool,
-) -> Result<Option<Ensemble>, ConfigError> {
+) -> Parsed<Option<Ensemble>> {
     let ensemble = Ensemble {
         me: me.unwrap_or(MemberId::STANDALONE),
         members,

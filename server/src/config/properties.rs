@@ -11,9 +11,13 @@ use ringkeeper_tls::Secret;
 /// Far above any configuration, and low enough to refuse a log file named by mistake.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
+/// Says what is wrong, where, and what to write instead.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct ConfigError(String);
+
+/// What reading a part of the configuration gives.
+pub type Parsed<T> = Result<T, ConfigError>;
 
 impl ConfigError {
     pub fn new(message: impl Into<String>) -> Self {
@@ -21,7 +25,7 @@ impl ConfigError {
     }
 }
 
-pub(super) fn read_file(path: &Path) -> Result<Vec<u8>, ConfigError> {
+pub(super) fn read_file(path: &Path) -> Parsed<Vec<u8>> {
     let name = path.display();
     let unreadable = |error| ConfigError(format!("cannot read {name}: {error}; check the path"));
     let file = std::fs::File::open(path).map_err(unreadable)?;
@@ -34,6 +38,7 @@ pub(super) fn read_file(path: &Path) -> Result<Vec<u8>, ConfigError> {
     Ok(bytes)
 }
 
+/// One key and its value.
 #[derive(Clone, Debug)]
 pub(super) struct Setting {
     /// As written, less any `zookeeper.` before it.
@@ -52,7 +57,7 @@ impl Setting {
         self.place.rsplit_once(", line ").map_or(&self.place, |(file, _)| file)
     }
 
-    pub fn flag(&self) -> Result<bool, ConfigError> {
+    pub fn flag(&self) -> Parsed<bool> {
         match self.value.to_ascii_lowercase().as_str() {
             "true" | "yes" => Ok(true),
             "false" | "no" => Ok(false),
@@ -66,18 +71,18 @@ impl Setting {
 pub struct Properties {
     settings: BTreeMap<String, Setting>,
     /// Every key that was asked for, from which to suggest the one that a misspelling meant.
-    pub(super) known: Vec<&'static str>,
+    pub(super) known: Vec<String>,
     /// Those that a later, different value from the same source has replaced.
     pub(super) overwritten: Vec<Setting>,
     file: Option<String>,
 }
 
 impl Properties {
-    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+    pub fn load(path: &Path) -> Parsed<Self> {
         Properties::parse(&read_file(path)?, &path.display().to_string())
     }
 
-    pub fn parse(bytes: &[u8], name: &str) -> Result<Self, ConfigError> {
+    pub fn parse(bytes: &[u8], name: &str) -> Parsed<Self> {
         let mut properties = Properties { file: Some(name.into()), ..Properties::default() };
         for line in PropertiesIter::new(bytes) {
             let line = line.map_err(|error| {
@@ -108,7 +113,7 @@ impl Properties {
         &mut self,
         other: Properties,
         allowed: impl Fn(&str) -> bool,
-    ) -> Result<(), ConfigError> {
+    ) -> Parsed<()> {
         if let Some((_, stray)) = other.settings.iter().find(|(key, _)| !allowed(key)) {
             return Err(stray.error("only server.N lines belong in this file; remove this one"));
         }
@@ -125,8 +130,8 @@ impl Properties {
         self.settings.get(&key.to_ascii_lowercase())
     }
 
-    pub(super) fn take(&mut self, key: &'static str) -> Option<Setting> {
-        self.known.push(key);
+    pub(super) fn take(&mut self, key: &str) -> Option<Setting> {
+        self.known.push(key.into());
         self.settings.remove(&key.to_ascii_lowercase())
     }
 
@@ -137,7 +142,7 @@ impl Properties {
     }
 
     /// An empty value counts as none.
-    pub fn text(&mut self, key: &'static str) -> Option<String> {
+    pub fn text(&mut self, key: &str) -> Option<String> {
         let setting = self.take(key).filter(|setting| !setting.value.is_empty())?;
         // Kept as written, since ZooKeeper may have been using a directory of just that name.
         let value = &setting.value;
@@ -151,29 +156,39 @@ impl Properties {
     }
 
     /// Unlike [`Self::text`], never shows the value.
-    pub(super) fn secret(&mut self, key: &'static str) -> Option<Secret> {
+    pub(super) fn secret(&mut self, key: &str) -> Option<Secret> {
         Some(self.take(key).filter(|setting| !setting.value.is_empty())?.value.into())
     }
 
-    pub(super) fn list(&mut self, key: &'static str) -> Vec<String> {
+    pub(super) fn list(&mut self, key: &str) -> Vec<String> {
         let text = self.text(key).unwrap_or_default().to_ascii_lowercase();
         text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect()
     }
 
-    pub(super) fn flag(&mut self, key: &'static str) -> Result<Option<bool>, ConfigError> {
+    pub(super) fn flag(&mut self, key: &str) -> Parsed<Option<bool>> {
         self.take(key).map(|setting| setting.flag()).transpose()
     }
 
-    pub(super) fn is_on(&mut self, key: &'static str) -> Result<bool, ConfigError> {
+    pub(super) fn is_on(&mut self, key: &str) -> Parsed<bool> {
         Ok(self.flag(key)? == Some(true))
+    }
+
+    /// The first choice is the default.
+    pub(super) fn choice<T: Copy>(&mut self, key: &str, choices: [(&str, T); 3]) -> Parsed<T> {
+        let Some(it) = self.take(key).filter(|it| !it.value.is_empty()) else {
+            return Ok(choices[0].1);
+        };
+        let chosen = choices.iter().find(|(name, _)| it.value.eq_ignore_ascii_case(name));
+        let [a, b, c] = choices.map(|(name, _)| name);
+        Ok(chosen.ok_or_else(|| it.error(format!("{:?} is not {a}, {b} or {c}", it.value)))?.1)
     }
 
     /// Hexadecimal too, because `jute.maxbuffer` is often written so.
     pub(super) fn number<T: TryFrom<i64> + PartialOrd + Display>(
         &mut self,
-        key: &'static str,
+        key: &str,
         range: RangeInclusive<T>,
-    ) -> Result<Option<T>, ConfigError> {
+    ) -> Parsed<Option<T>> {
         let Some(setting) = self.take(key) else { return Ok(None) };
         let text = setting.value.to_ascii_lowercase();
         let number =
@@ -186,11 +201,7 @@ impl Properties {
         })
     }
 
-    pub(super) fn count(
-        &mut self,
-        key: &'static str,
-        min: usize,
-    ) -> Result<Option<usize>, ConfigError> {
+    pub(super) fn count(&mut self, key: &str, min: usize) -> Parsed<Option<usize>> {
         self.number(key, min..=i32::MAX as usize)
     }
 

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use ringkeeper_storage::disk::OsDisk;
 use ringkeeper_storage::files::{Files, SUBDIRECTORY};
-use ringkeeper_storage::membership::Member;
+use ringkeeper_storage::membership::{Member, lines};
 
 use super::properties::Setting;
-use super::{ConfigError, Properties, members};
+use super::{ConfigError, Parsed, Properties};
 
 const CONSEQUENCE: &str = "so this server would run standalone, with a tree of its own";
 /// How Jinja, Go templates, ERB, Freemarker and shells begin a placeholder.
@@ -19,7 +19,7 @@ const PLACEHOLDER_MARKS: [&str; 5] = ["{{", "{%", "<%", "<#", "$"];
 const FIRST_LIKELY_PORT: u16 = 1024;
 
 /// Whether the server runs alone, given its `server.N` lines.
-pub(super) fn decide(lines: &[Member], is_enabled: bool) -> Result<bool, ConfigError> {
+pub(super) fn decide(lines: &[Member], is_enabled: bool) -> Parsed<bool> {
     if lines.is_empty() && !is_enabled {
         return Err(ConfigError::new(
             "standaloneEnabled is false, but there is no server.N line; add the lines, or remove \
@@ -30,7 +30,7 @@ pub(super) fn decide(lines: &[Member], is_enabled: bool) -> Result<bool, ConfigE
 }
 
 /// Refuses what is left of a list of servers, among the settings that nothing has read.
-pub(super) fn check_unread(given: &Properties) -> Result<(), ConfigError> {
+pub(super) fn check_unread(given: &Properties) -> Parsed<()> {
     let is_server = |setting: &&Setting| setting.key.to_ascii_lowercase().starts_with("server.");
     if let Some(line) = given.overwritten.iter().find(is_server) {
         let why = format!("a later line has the same N, {CONSEQUENCE}; give each server its own");
@@ -52,7 +52,7 @@ fn names_a_member(Setting { key, value, .. }: &Setting) -> bool {
     // In a line with no `=`, the first colon ends the key.
     let whole = format!("{key}:{value}");
     let words = [key, value, &whole].into_iter().flat_map(|text| text.split([',', ';', ' ', '=']));
-    let mut found = words.flat_map(|word| members::parse("server.0", word));
+    let mut found = words.flat_map(|word| lines::parse("server.0", word));
     found.any(|member| member.peer.port >= FIRST_LIKELY_PORT)
 }
 
@@ -62,7 +62,7 @@ fn is_placeholder(setting: &Setting) -> bool {
 
 /// Images and charts write a `myid` of 1 for a lone server too, so only another number tells.
 /// Once there is a log, that records whose it is, and the start checks it.
-pub(super) fn check_myid(data_dir: &Path, log_dir: &Path) -> Result<(), ConfigError> {
+pub(super) fn check_myid(data_dir: &Path, log_dir: &Path) -> Parsed<()> {
     let path = data_dir.join("myid");
     let id = super::first_line_of(&path).ok().and_then(|text| text.parse::<u64>().ok());
     let Some(id) = id.filter(|&id| id != 1) else { return Ok(()) };

@@ -18,6 +18,7 @@ const READ_BYTES: usize = 64 << 10;
 /// core from its other clients, or from Raft's heartbeats.
 const HANDSHAKE_STEPS_PER_TURN: usize = 8;
 
+/// One client's stream, and what its shard wants of that.
 struct Client<S> {
     id: ConnectionId,
     stream: Stream<S>,
@@ -139,11 +140,9 @@ impl<S: Socket> Clients<S> {
             if was_handshaking && !client.stream.is_handshaking() && input.is_ok() {
                 let is_plain = client.stream.is_plain();
                 shard.note_arrival(id, if is_plain { Arrival::Plain } else { Arrival::Secure });
-                client
-                    .stream
-                    .certificate()
-                    .into_iter()
-                    .for_each(|it| shard.certify(id, it.subject, now));
+                if let Some(certificate) = client.stream.certificate() {
+                    shard.certify(id, certificate.subject, now);
+                }
             }
             match input {
                 // The write that this brings on queues it again, or sends a handshake's next step.

@@ -7,10 +7,10 @@ use rand::rngs::StdRng;
 
 use super::bus::Bus;
 use super::doorbell::Sleep;
-use super::peers::Peers;
+use super::links::Links;
 use super::{Failure, RETRY_INTERVAL};
 use crate::config::Config;
-use crate::io::{Event, Io, Milestone, Readiness, Socket, Task};
+use crate::io::{Event, Io, Milestone, Socket, Task};
 use crate::messages::Feed;
 use crate::sequencer::{Effect, Sequencer};
 use crate::time::Moment;
@@ -22,7 +22,7 @@ const MAX_UNSEEN_CHANGES: usize = 512;
 pub struct First<S> {
     pub(super) sequencer: Sequencer,
     /// `None` on a standalone server.
-    peers: Option<Peers<S>>,
+    pub(super) links: Option<Links<S>>,
     /// For each core, how many changes were published since it was last woken.
     unseen: Vec<usize>,
     announced: Option<Milestone>,
@@ -30,29 +30,16 @@ pub struct First<S> {
 
 impl<S: Socket> First<S> {
     pub fn new(config: &Config, sequencer: Sequencer, entropy: StdRng) -> Self {
-        let peers = config.ensemble.as_ref().map(|ensemble| Peers::new(ensemble, entropy));
-        First { sequencer, peers, unseen: vec![0; config.cores], announced: None }
+        let links = config.ensemble.as_ref().map(|ensemble| Links::new(ensemble, entropy));
+        First { sequencer, links, unseen: vec![0; config.cores], announced: None }
     }
 
-    pub(super) fn note(&mut self, readiness: Readiness) {
-        self.peers.iter_mut().for_each(|peers| peers.note(readiness));
-    }
-
-    pub(super) fn handle_event(
-        &mut self,
-        event: Event<S>,
-        io: &mut impl Io<Socket = S>,
-        now: Moment,
-    ) {
-        match (event, &mut self.peers) {
-            (Event::Done(done), _) => self.sequencer.handle_done(done, now),
+    pub(super) fn handle_event(&mut self, event: Event<S>, io: &mut impl Io<Socket = S>) {
+        match (event, &mut self.links) {
+            (Event::Done(done), _) => self.sequencer.handle_done(done, io.now()),
             (Event::Audited, _) => self.sequencer.handle_audited(),
-            (Event::Caller { socket, address }, Some(peers)) => {
-                peers.accept(socket, address, io, now)
-            }
-            (Event::Resolved(member, addresses), Some(peers)) => {
-                peers.resolved(member, addresses, self.sequencer.cluster(), io, now)
-            }
+            (Event::Caller { socket, address }, Some(links)) => links.accept(socket, address, io),
+            (Event::Resolved(member, found), Some(links)) => links.resolved(member, found, io),
             _ => unreachable!("clients are for the shard, and a standalone server has no peers"),
         }
     }
@@ -63,15 +50,18 @@ impl<S: Socket> First<S> {
             let waiting = std::iter::from_fn(|| queue.pop()).take(queue.capacity());
             waiting.for_each(|message| self.sequencer.handle_shard(message, now));
         }
-        self.peers.iter_mut().for_each(|peers| peers.receive(&mut self.sequencer, io, now));
+        if let Some(links) = &mut self.links {
+            links.cluster = self.sequencer.cluster();
+            links.receive(io, now).into_iter().for_each(|it| self.sequencer.handle_link(it, now));
+        }
         if let Some(write) = io.take_flushed()? {
             self.sequencer.handle_flushed(write, now);
         }
         // The write is submitted first, so that the disk works while the last group is applied.
         self.sequencer.order(now, wall_ms)?;
-        self.carry_out_effects(io, now)?;
+        self.carry_out(io, now)?;
         self.sequencer.apply(now, wall_ms)?;
-        self.carry_out_effects(io, now)?;
+        self.carry_out(io, now)?;
         while bus.has_room()
             && let Some(feed) = self.sequencer.next_feed().map(Arc::new)
         {
@@ -84,30 +74,26 @@ impl<S: Socket> First<S> {
             None | Some(Milestone::Serving) if self.sequencer.is_stopped() => Milestone::Stopped,
             _ => return Ok(()),
         };
-        io.announce(self.announced.insert(milestone).clone());
+        io.announce(*self.announced.insert(milestone));
         Ok(())
     }
 
-    fn carry_out_effects(
-        &mut self,
-        io: &mut impl Io<Socket = S>,
-        now: Moment,
-    ) -> Result<(), Failure> {
+    fn carry_out(&mut self, io: &mut impl Io<Socket = S>, now: Moment) -> Result<(), Failure> {
         while let Some(effect) = self.sequencer.next_effect(now) {
-            match (effect, &mut self.peers) {
+            match (effect, &mut self.links) {
                 (Effect::Write(write), _) => io.write_log(write)?,
                 (Effect::Run(job), _) => io.start(Task::Run(job))?,
                 (Effect::Audit(lines), _) => io.start(Task::Audit(lines))?,
-                (Effect::Send(to, message), Some(peers)) => {
+                (Effect::Send(to, message), Some(links)) => {
                     io.observe_message(to, &message);
-                    peers.send(to, &message);
+                    links.send(to, &message);
                 }
-                (Effect::Dial(members), Some(peers)) => peers.dial(members, now),
+                (Effect::Dial(members), Some(links)) => links.dial(members, now),
                 // Data that was just seeded from a cluster lists its members until that is applied.
                 (_, None) => {}
             }
         }
-        self.peers.iter_mut().for_each(|peers| peers.flush(now));
+        self.links.iter_mut().for_each(|links| links.flush(now));
         Ok(())
     }
 
@@ -126,8 +112,8 @@ impl<S: Socket> First<S> {
             };
             let is_far_behind = self.unseen[core] > MAX_UNSEEN_CHANGES
                 || mailbox.feed.len() > mailbox.window.load(Ordering::Relaxed) / 2;
-            if mailbox.wake(if is_addressed || is_far_behind { Sleep::Deep } else { Sleep::Light })
-            {
+            let depth = if is_addressed || is_far_behind { Sleep::Deep } else { Sleep::Light };
+            if mailbox.wake(depth) {
                 self.unseen[core] = 0;
             }
         }
@@ -139,7 +125,7 @@ impl<S: Socket> First<S> {
             true => now + RETRY_INTERVAL,
             false => Moment::NEVER,
         };
-        let peers = self.peers.as_ref().map_or(Moment::NEVER, Peers::deadline);
-        self.sequencer.deadline().min(feed).min(peers)
+        let links = self.links.as_ref().map_or(Moment::NEVER, Links::deadline);
+        self.sequencer.deadline().min(feed).min(links)
     }
 }

@@ -9,7 +9,7 @@ mod clients;
 mod doorbell;
 mod first;
 mod link;
-mod peers;
+mod links;
 mod stream;
 mod targets;
 
@@ -92,13 +92,8 @@ impl Coverage {
 }
 
 impl<I: Io> Core<I> {
-    pub fn new(
-        index: usize,
-        io: I,
-        bus: Arc<Bus>,
-        shard: Shard,
-        first: Option<First<I::Socket>>,
-    ) -> Self {
+    pub fn new(io: I, bus: Arc<Bus>, shard: Shard, first: Option<First<I::Socket>>) -> Self {
+        let index = shard.id().index();
         assert_eq!(first.is_some(), index == 0, "the first core holds the sequencer");
         let (clients, backlog) = (Clients::new(), Backlog::new(index, Arc::clone(&bus)));
         let (visitors, coverage) = Default::default();
@@ -109,18 +104,29 @@ impl<I: Io> Core<I> {
         self.first.as_ref().map(|first| &first.sequencer)
     }
 
+    /// Turns until something fails.
+    pub fn run(&mut self) -> Failure {
+        let mut timeout = Ok(Duration::ZERO);
+        while let Ok(next) = timeout {
+            timeout = self.turn(next);
+        }
+        timeout.expect_err("only a failure ends the loop")
+    }
+
     /// Sleeps for up to `timeout`, reads once from each socket that has input, and then writes once
     /// to each that has output. Returns the timeout for the next turn.
     pub fn turn(&mut self, timeout: Duration) -> Result<Duration, Failure> {
         let is_full = self.io.wait(timeout, |readiness| match &mut self.first {
-            Some(first) if readiness.token >= peers::FIRST_LINK => first.note(readiness),
+            Some(First { links: Some(links), .. }) if readiness.token >= links::FIRST_LINK => {
+                links.note(readiness)
+            }
             _ => self.clients.note(readiness),
         })?;
         self.bus.mailboxes[self.index].doorbell.set_sleep(Sleep::Awake);
         let began_at = self.io.now();
         self.coverage.polled(is_full, self.clients.slot_count(), began_at);
         self.backlog.begin_turn();
-        let has_more_events = self.take_events(began_at);
+        let has_more_events = self.take_events();
         self.take_controls(began_at);
         self.read_requests(began_at);
         self.sequence(began_at)?;
@@ -130,7 +136,7 @@ impl<I: Io> Core<I> {
     }
 
     /// Returns whether it may have left some.
-    fn take_events(&mut self, now: Moment) -> bool {
+    fn take_events(&mut self) -> bool {
         for _ in 0..EVENTS_PER_TURN {
             match (self.io.next_event(), &mut self.first) {
                 (None, _) => return false,
@@ -138,7 +144,7 @@ impl<I: Io> Core<I> {
                     let stream = Stream::accepted(socket, tls.as_ref(), allows_plain);
                     self.clients.add(stream, address, &mut self.shard, &mut self.io);
                 }
-                (Some(event), Some(first)) => first.handle_event(event, &mut self.io, now),
+                (Some(event), Some(first)) => first.handle_event(event, &mut self.io),
                 (Some(_), None) => unreachable!("only the first core is sent anything else"),
             }
         }

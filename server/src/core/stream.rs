@@ -8,6 +8,7 @@ use ringkeeper_tls::{Context, Peer, Tunnel};
 use crate::config::Tls;
 use crate::io::{Readiness, Socket};
 
+/// Whether a stream speaks TLS.
 enum Security {
     Plain,
     /// Nothing has arrived yet. On a unified port, the first byte will tell which it is.

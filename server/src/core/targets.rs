@@ -22,6 +22,7 @@ const MAX_CALLS: usize = 4;
 /// After this long, a promised call is taken to be going elsewhere.
 const CALL_BACK_PATIENCE: Duration = Duration::from_secs(2);
 
+/// One listed member, and the state of calling it.
 struct Target {
     endpoint: Endpoint,
     /// Changes with each link, so that no call which was under way can replace that link.

@@ -23,10 +23,11 @@ impl AuditFile {
     }
 
     /// Returns once the lines would survive a power cut.
-    pub fn append(&mut self, lines: &str) -> Result<(), String> {
+    pub fn append(&mut self, lines: &str) -> Result<(), StartError> {
         self.try_append(lines).map_err(|error| {
             let remedy = "make room, or change log.dir or auditlog.file";
-            format!("cannot write the audit log {}: {error}; {remedy}", self.path.display())
+            let path = self.path.display();
+            StartError::Failed(format!("cannot write the audit log {path}: {error}; {remedy}"))
         })
     }
 
@@ -61,6 +62,5 @@ impl AuditFile {
 
 pub fn record_server(config: &Config, operation: &str, result: &str) -> Result<(), StartError> {
     let Some(path) = &config.audit_log else { return Ok(()) };
-    let line = audit_log::server_line(operation, result, wall_ms());
-    AuditFile::at(path.clone()).append(&line).map_err(StartError::Failed)
+    AuditFile::at(path.clone()).append(&audit_log::server_line(operation, result, wall_ms()))
 }

@@ -1,21 +1,15 @@
 //! The real clocks.
 
+use std::sync::LazyLock;
 use std::time::Instant;
 
 use crate::time::Moment;
 
-/// Counts from the start of the process.
-#[derive(Clone, Copy)]
-pub struct Clock(Instant);
-
-impl Clock {
-    pub fn start() -> Self {
-        Clock(Instant::now())
-    }
-
-    pub fn now(self) -> Moment {
-        Moment::START + self.0.elapsed()
-    }
+/// Counts from its first reading.
+#[inline]
+pub fn now() -> Moment {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    Moment::START + START.elapsed()
 }
 
 pub fn wall_ms() -> i64 {

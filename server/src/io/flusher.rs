@@ -13,7 +13,7 @@ use ringkeeper_storage::files::Files;
 use ringkeeper_storage::log::GroupWrite;
 
 use super::linux::Inbox;
-use super::workers::spawn;
+use super::workers::{LogBackend, spawn};
 
 /// The segment that is being written, kept open from one group to the next.
 pub(super) struct OpenSegment {
@@ -59,12 +59,15 @@ impl Flusher {
         })?;
         Ok(Flusher { writes, outcomes })
     }
+}
 
-    pub fn submit(&self, write: GroupWrite) {
+impl LogBackend for Flusher {
+    fn submit(&mut self, write: GroupWrite) -> Result<(), StoreError> {
         assert!(self.writes.try_send(write).is_ok(), "the log writes one group at a time");
+        Ok(())
     }
 
-    pub fn completed(&self) -> Result<Option<GroupWrite>, StoreError> {
+    fn completed(&mut self) -> Result<Option<GroupWrite>, StoreError> {
         self.outcomes.try_recv().ok().transpose()
     }
 }

@@ -1,45 +1,27 @@
 //! What the operating system knows of this process.
 
-use std::path::Path;
 use std::{env, fs};
 
-use ringkeeper_storage::files::Files;
 use rustix::process::{Resource, getrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::clock::{Clock, wall_ms};
-use crate::report::admin::ClientPorts;
+use super::clock;
 use crate::report::{Host, Usage};
 use crate::time::Moment;
 
 /// This machine, and what the server has taken of it.
-pub struct LinuxHost {
-    pub clock: Clock,
-    pub files: Files,
-    pub ports: ClientPorts,
-    pub backends: [(&'static str, &'static str); 2],
-}
-
-/// Files come and go while they are counted, and one that has gone takes no room.
-fn size_of_files(dir: &Path) -> u64 {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    entries.flat_map(|entry| entry.metadata()).map(|metadata| metadata.len()).sum()
-}
+pub struct LinuxHost;
 
 impl Host for LinuxHost {
     fn clocks(&self) -> (Moment, i64) {
-        (self.clock.now(), wall_ms())
-    }
-
-    fn name(&self) -> String {
-        rustix::system::uname().nodename().to_string_lossy().into_owned()
+        (clock::now(), clock::wall_ms())
     }
 
     fn environment(&self) -> Vec<(&'static str, String)> {
         let system = rustix::system::uname();
         let text = |field: &std::ffi::CStr| field.to_string_lossy().into_owned();
         vec![
-            ("host.name", self.name()),
+            ("host.name", text(system.nodename())),
             ("os.name", text(system.sysname())),
             ("os.arch", text(system.machine())),
             ("os.version", text(system.release())),
@@ -59,18 +41,6 @@ impl Host for LinuxHost {
             open_files: fs::read_dir("/proc/self/fd").map_or(0, |all| all.skip(1).count() as u64),
             max_files: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
         }
-    }
-
-    fn directory_sizes(&self) -> (u64, u64) {
-        (size_of_files(&self.files.snapshot_dir), size_of_files(&self.files.log_dir))
-    }
-
-    fn client_ports(&self) -> ClientPorts {
-        self.ports
-    }
-
-    fn backends(&self) -> [(&'static str, &'static str); 2] {
-        self.backends
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, TcpListener};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_lite::stream;
@@ -15,9 +15,10 @@ use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use socket2::SockRef;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::acceptor::accept_on;
 use crate::report::Inspector;
 use crate::report::admin::{Admin, Call, Port};
 
@@ -27,8 +28,6 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 const WORKERS: usize = 4;
 /// Of the workers, so that some are always free for probes and scrapes.
 const WORKERS_FOR_LONG_ANSWERS: usize = 2;
-const ERROR_PAUSE: Duration = Duration::from_millis(100);
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One port, and what answers on it.
 struct Site {
@@ -38,11 +37,7 @@ struct Site {
     long_answers: Arc<Semaphore>,
 }
 
-pub fn spawn(
-    inspector: Arc<Inspector>,
-    idle_timeout: Duration,
-    listeners: Vec<(Port, mio::net::TcpListener)>,
-) -> io::Result<()> {
+pub fn spawn(inspector: Arc<Inspector>, listeners: Vec<(Port, TcpListener)>) -> io::Result<()> {
     if listeners.is_empty() {
         return Ok(());
     }
@@ -51,49 +46,31 @@ pub fn spawn(
         .max_blocking_threads(WORKERS)
         .thread_name("http-worker")
         .build()?;
+    let idle_timeout = inspector.config.http.idle_timeout;
     let admin = Arc::new(Admin::new(inspector));
     for (port, listener) in listeners {
-        let _context = runtime.enter();
-        let listener = TcpListener::from_std(listener.into())?;
         match (port, listener.local_addr()?) {
             (Port::Admin, address) => tracing::info!("the admin server is at http://{address}/"),
             (Port::Metrics, address) => tracing::info!("metrics are at http://{address}/metrics"),
         }
         let long_answers = Arc::new(Semaphore::new(WORKERS_FOR_LONG_ANSWERS));
-        let site = Site { admin: Arc::clone(&admin), port, idle_timeout, long_answers };
-        runtime.spawn(accept(listener, site.into()));
+        let site = Arc::new(Site { admin: Arc::clone(&admin), port, idle_timeout, long_answers });
+        let (places, tasks) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), runtime.handle().clone());
+        accept_on(listener, move |stream, peer| {
+            let place = Arc::clone(&places).try_acquire_owned();
+            let place =
+                place.map_err(|_| format!("{MAX_CONNECTIONS} are open on this HTTP port"))?;
+            let serving = serve(stream.into(), Arc::clone(&site), place.into());
+            let note = move |why: &_| tracing::debug!("HTTP from {peer} has ended: {why}");
+            tasks.spawn(async move { serving.await.inspect_err(note) });
+            Ok(())
+        })?;
     }
     super::workers::spawn("http", move || runtime.block_on(std::future::pending()))
 }
 
-async fn accept(listener: TcpListener, site: Arc<Site>) {
-    let (places, mut complained_at) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), None::<Instant>);
-    loop {
-        let why = match (listener.accept().await, Arc::clone(&places).try_acquire_owned()) {
-            (Ok((stream, peer)), Ok(place)) => {
-                let site = Arc::clone(&site);
-                tokio::spawn(async move {
-                    if let Err(error) = serve(stream, site, place.into()).await {
-                        tracing::debug!("the HTTP connection from {peer} has ended: {error}");
-                    }
-                });
-                continue;
-            }
-            (Ok((_, peer)), Err(_)) => format!("{peer} came when {MAX_CONNECTIONS} were open"),
-            (Err(error), _) => {
-                tokio::time::sleep(ERROR_PAUSE).await;
-                error.to_string()
-            }
-        };
-        if complained_at.is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL) {
-            complained_at = Some(Instant::now());
-            tracing::warn!("refused an HTTP connection: {why}");
-        }
-    }
-}
-
 async fn serve(
-    stream: TcpStream,
+    stream: std::net::TcpStream,
     site: Arc<Site>,
     place: Arc<OwnedSemaphorePermit>,
 ) -> io::Result<()> {
@@ -109,7 +86,7 @@ async fn serve(
         .max_buf_size(MAX_HEAD_BYTES)
         // As `printf … | nc` does, in many a health check.
         .half_close(true)
-        .serve_connection(TokioIo::new(stream), service)
+        .serve_connection(TokioIo::new(TcpStream::from_std(stream)?), service)
         .await
         .map_err(io::Error::other)
 }

@@ -6,21 +6,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use mio::net::{TcpListener, TcpStream};
+use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token, Waker};
 use ringkeeper_storage::StoreError;
 use ringkeeper_storage::log::GroupWrite;
 use socket2::SockRef;
 
 use super::acceptor::Permit;
-use super::clock::{Clock, wall_ms};
 use super::workers::Workers;
-use super::{Event, Io, MAX_READY, Milestone, Readiness, Socket, Task};
+use super::{Event, Io, MAX_READY, Milestone, Readiness, Socket, Task, clock};
 use crate::time::Moment;
 
 /// Whatever only needs to end a sleep.
 pub(super) const WAKE_UP: Token = Token(usize::MAX);
-const QUORUM_PORT: Token = Token(usize::MAX - 1);
 const INBOX_CAPACITY: usize = 1024;
 
 /// A connection, with its place in the counts of clients if it is one.
@@ -45,34 +43,20 @@ impl Inbox {
     }
 }
 
-/// One core's poller. The first core's also has the workers and the quorum port.
+/// One core's poller. The first core's also has the workers.
 pub struct Linux {
-    clock: Clock,
-    poll: Poll,
+    pub inbox: Inbox,
+    pub workers: Option<Workers>,
+    pub(super) poll: Poll,
     ready: Events,
     events: Receiver<Event<Tcp>>,
-    workers: Option<Workers>,
-    /// With whether it may have a caller.
-    quorum_port: Option<(TcpListener, bool)>,
 }
 
 impl Linux {
-    pub fn new(clock: Clock) -> io::Result<(Self, Inbox)> {
+    pub fn new() -> io::Result<Self> {
         let (poll, (sender, events)) = (Poll::new()?, bounded(INBOX_CAPACITY));
         let inbox = Inbox { events: sender, waker: Waker::new(poll.registry(), WAKE_UP)?.into() };
-        let ready = Events::with_capacity(MAX_READY);
-        Ok((Linux { clock, poll, ready, events, workers: None, quorum_port: None }, inbox))
-    }
-
-    pub fn make_first(
-        &mut self,
-        workers: Workers,
-        quorum_port: Option<TcpListener>,
-    ) -> io::Result<()> {
-        self.workers.insert(workers).register(self.poll.registry())?;
-        self.quorum_port = quorum_port.map(|listener| (listener, true));
-        let Some((listener, _)) = &mut self.quorum_port else { return Ok(()) };
-        self.poll.registry().register(listener, QUORUM_PORT, Interest::READABLE)
+        Ok(Linux { inbox, workers: None, poll, ready: Events::with_capacity(MAX_READY), events })
     }
 
     fn workers(&mut self) -> &mut Workers {
@@ -85,11 +69,11 @@ impl Io for Linux {
 
     #[inline]
     fn now(&self) -> Moment {
-        self.clock.now()
+        clock::now()
     }
 
     fn wall_ms(&self) -> i64 {
-        wall_ms()
+        clock::wall_ms()
     }
 
     fn wait(&mut self, timeout: Duration, mut note: impl FnMut(Readiness)) -> io::Result<bool> {
@@ -98,17 +82,13 @@ impl Io for Linux {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(false),
             outcome => outcome?,
         }
-        for event in &self.ready {
-            match event.token() {
-                WAKE_UP => {}
-                QUORUM_PORT => self.quorum_port.iter_mut().for_each(|port| port.1 = true),
-                Token(token) => note(Readiness {
-                    token,
-                    is_readable: event.is_readable(),
-                    is_writable: event.is_writable() || event.is_write_closed() || event.is_error(),
-                    is_ending: event.is_read_closed() || event.is_error(),
-                }),
-            }
+        for event in self.ready.iter().filter(|event| event.token() != WAKE_UP) {
+            note(Readiness {
+                token: event.token().0,
+                is_readable: event.is_readable(),
+                is_writable: event.is_writable() || event.is_write_closed() || event.is_error(),
+                is_ending: event.is_read_closed() || event.is_error(),
+            });
         }
         Ok(self.ready.iter().nth(MAX_READY - 1).is_some())
     }
@@ -119,11 +99,7 @@ impl Io for Linux {
     }
 
     fn next_event(&mut self) -> Option<Event<Tcp>> {
-        self.events.try_recv().ok().or_else(|| {
-            let (listener, has_caller) = self.quorum_port.as_mut().filter(|port| port.1)?;
-            let (stream, address) = listener.accept().inspect_err(|_| *has_caller = false).ok()?;
-            Some(Event::Caller { socket: Tcp(stream, None), address })
-        })
+        self.events.try_recv().ok()
     }
 
     fn connect(&mut self, address: SocketAddr) -> io::Result<Tcp> {
@@ -131,11 +107,11 @@ impl Io for Linux {
     }
 
     fn write_log(&mut self, write: GroupWrite) -> Result<(), StoreError> {
-        self.workers().write_log(write)
+        self.workers().log.submit(write)
     }
 
     fn take_flushed(&mut self) -> Result<Option<GroupWrite>, StoreError> {
-        self.workers().take_flushed()
+        self.workers().log.completed()
     }
 
     fn start(&mut self, task: Task) -> io::Result<()> {
@@ -143,7 +119,7 @@ impl Io for Linux {
     }
 
     fn announce(&mut self, milestone: Milestone) {
-        self.workers().announce(milestone);
+        let _main_has_left = self.workers().main.send(Ok(milestone));
     }
 }
 

@@ -1,19 +1,21 @@
 //! Listening sockets. None sets `SO_REUSEPORT`, so a second server cannot share a port unnoticed.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{Shutdown, SocketAddr, TcpListener, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
-use mio::net::TcpListener;
 use socket2::{Domain, Socket, Type};
 
 use crate::config::http::{DEFAULT_ADMIN_PORT, DEFAULT_METRICS_PORT, HttpAddress, HttpRules};
 use crate::config::{Config, Ensemble, SecurePort};
-use crate::report::admin::{ClientPorts, Port};
+use crate::report::admin::Port;
 use crate::startup::StartError;
 
 /// A killed server's ports and locks can outlive it by some milliseconds.
 const BUSY_PATIENCE: Duration = Duration::from_secs(2);
+
+/// An error names the address, and the key that sets it.
+type Listening<T> = Result<T, StartError>;
 
 pub fn retry_while_busy<T>(
     busy: io::ErrorKind,
@@ -30,31 +32,8 @@ pub fn retry_while_busy<T>(
     }
 }
 
-/// The ports that clients connect to.
-pub struct ClientListeners {
-    pub plain: Option<TcpListener>,
-    pub secure: Option<TcpListener>,
-}
-
-impl ClientListeners {
-    pub fn ports(&self) -> io::Result<ClientPorts> {
-        let address =
-            |it: &Option<TcpListener>| it.as_ref().map(TcpListener::local_addr).transpose();
-        Ok(ClientPorts { plain: address(&self.plain)?, secure: address(&self.secure)? })
-    }
-
-    pub fn describe(&self) -> io::Result<String> {
-        let mut places = Vec::new();
-        for (listener, note) in [(&self.plain, ""), (&self.secure, " (TLS)")] {
-            if let Some(listener) = listener {
-                places.push(format!("{}{note}", listener.local_addr()?));
-            }
-        }
-        Ok(places.join(" and "))
-    }
-}
-
-pub fn for_clients(config: &Config) -> Result<ClientListeners, StartError> {
+/// The plain port, and the secure one.
+pub fn for_clients(config: &Config) -> Listening<[Option<TcpListener>; 2]> {
     let plain = config.client_port.map(|port| {
         let key = "clientPort or clientPortAddress";
         listen(config.client_host.as_deref(), port, config.listen_backlog, key)
@@ -63,16 +42,21 @@ pub fn for_clients(config: &Config) -> Result<ClientListeners, StartError> {
         let key = "secureClientPort or secureClientPortAddress";
         listen(host.as_deref(), *port, config.listen_backlog, key)
     });
-    Ok(ClientListeners { plain: plain.transpose()?, secure: secure.transpose()? })
+    Ok([plain.transpose()?, secure.transpose()?])
 }
 
-pub fn for_peers(ensemble: &Ensemble) -> Result<TcpListener, StartError> {
+/// Refuses further connections, and ends the thread that accepts them.
+pub fn close(listener: &TcpListener) {
+    let _already_closed = socket2::SockRef::from(listener).shutdown(Shutdown::Read);
+}
+
+pub fn for_peers(ensemble: &Ensemble) -> Listening<TcpListener> {
     let own = &ensemble.own_line().peer;
     let host = (!ensemble.listen_on_all).then_some(own.host.as_str());
     listen(host, own.port, -1, "this server's server.N line")
 }
 
-pub fn for_http(rules: &HttpRules) -> Result<Vec<(Port, TcpListener)>, StartError> {
+pub fn for_http(rules: &HttpRules) -> Listening<Vec<(Port, TcpListener)>> {
     let mut listeners = Vec::new();
     if let Some(HttpAddress { host, port }) = &rules.metrics {
         let key = "metricsProvider.httpPort or metricsProvider.httpHost";
@@ -87,12 +71,12 @@ pub fn for_http(rules: &HttpRules) -> Result<Vec<(Port, TcpListener)>, StartErro
 }
 
 /// Many programs want the default port, so only one that was asked for is worth failing over.
-fn for_admin(HttpAddress { host, port }: &HttpAddress) -> Result<Option<TcpListener>, StartError> {
+fn for_admin(HttpAddress { host, port }: &HttpAddress) -> Listening<Option<TcpListener>> {
     let (host, key) = (host.as_deref(), "admin.serverPort or admin.serverAddress");
     if let Some(port) = *port {
         return listen(host, port, -1, key).map(Some);
     }
-    match address_of(host, DEFAULT_ADMIN_PORT).and_then(|address| bind(address, i32::MAX)) {
+    match address_of(host, DEFAULT_ADMIN_PORT).and_then(|address| bind(address, -1)) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
             tracing::warn!(
                 "there is no admin server, because port {DEFAULT_ADMIN_PORT} is in use; set \
@@ -102,35 +86,23 @@ fn for_admin(HttpAddress { host, port }: &HttpAddress) -> Result<Option<TcpListe
         }
         bound => bound.map(Some).map_err(|source| {
             let address = format!("{}:{DEFAULT_ADMIN_PORT}", host.unwrap_or("*"));
-            StartError::Listen { address, key, source }
+            StartError::Listen { address, key: key.into(), source }
         }),
     }
 }
 
-fn listen(
-    host: Option<&str>,
-    port: u16,
-    backlog: i32,
-    key: &'static str,
-) -> Result<TcpListener, StartError> {
-    let bound = address_of(host, port).and_then(|address| {
-        retry_while_busy(io::ErrorKind::AddrInUse, || {
-            bind(address, if backlog > 0 { backlog } else { i32::MAX })
-        })
-    });
+fn listen(host: Option<&str>, port: u16, backlog: i32, key: &str) -> Listening<TcpListener> {
+    let bound = address_of(host, port)
+        .and_then(|it| retry_while_busy(io::ErrorKind::AddrInUse, || bind(it, backlog)));
     let address = format!("{}:{port}", host.unwrap_or("*"));
-    bound.map_err(|source| StartError::Listen { address, key, source })
+    bound.map_err(|source| StartError::Listen { address, key: key.into(), source })
 }
 
 /// Prefers a name's IPv4 address, as Java does, so that clients find the server where they did.
 fn address_of(host: Option<&str>, port: u16) -> io::Result<SocketAddr> {
     let Some(host) = host else {
         let has_ipv6 = Socket::new(Domain::IPV6, Type::STREAM, None).is_ok();
-        return Ok(if has_ipv6 {
-            (Ipv6Addr::UNSPECIFIED, port).into()
-        } else {
-            (Ipv4Addr::UNSPECIFIED, port).into()
-        });
+        return address_of(Some(if has_ipv6 { "::" } else { "0.0.0.0" }), port);
     };
     let addresses = (host, port).to_socket_addrs()?;
     addresses
@@ -139,12 +111,12 @@ fn address_of(host: Option<&str>, port: u16) -> io::Result<SocketAddr> {
 }
 
 fn bind(address: SocketAddr, backlog: i32) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
     socket.bind(&address.into())?;
-    socket.listen(backlog)?;
-    Ok(TcpListener::from_std(socket.into()))
+    socket.listen(if backlog > 0 { backlog } else { i32::MAX })?;
+    Ok(socket.into())
 }

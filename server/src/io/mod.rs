@@ -13,7 +13,6 @@ pub(crate) mod http;
 pub(crate) mod linux;
 pub(crate) mod listen;
 mod ring;
-pub(crate) mod takeover;
 pub(crate) mod workers;
 
 use std::io::{self, Read, Write};
@@ -22,12 +21,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringkeeper_storage::StoreError;
+use ringkeeper_storage::jobs::{Done, Job};
 use ringkeeper_storage::log::GroupWrite;
 use ringkeeper_storage::membership::{Endpoint, MemberId};
 
 use crate::cluster::message::PeerMessage;
 use crate::config::Tls;
-use crate::jobs::{Done, Job};
 use crate::messages::Feed;
 use crate::time::Moment;
 
@@ -60,6 +59,7 @@ pub trait Io {
     fn observe_message(&mut self, _to: MemberId, _message: &PeerMessage) {}
 }
 
+/// The most sockets that one wait reports.
 pub const MAX_READY: usize = 1024;
 
 /// A TCP connection that never blocks. Dropping it closes it.
@@ -104,13 +104,17 @@ pub enum Event<S> {
     },
     Done(Done),
     Audited,
-    Resolved(MemberId, io::Result<Vec<SocketAddr>>),
+    Resolved(MemberId, Resolved),
 }
 
+/// The addresses of a host name.
+pub type Resolved = io::Result<Vec<SocketAddr>>;
+
 /// What the main thread waits for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Milestone {
     Serving,
+    /// By a signal.
+    AskedToStop,
     Stopped,
-    Failed(String),
 }

@@ -1,15 +1,19 @@
 //! The log's own io_uring: one write, linked to one flush, at a time.
 
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::AsRawFd;
 
 use io_uring::{IoUring, Probe, opcode, squeue, types};
+use mio::unix::SourceFd;
+use mio::{Interest, Registry};
 use ringkeeper_storage::StoreError;
 use ringkeeper_storage::error::Doing;
 use ringkeeper_storage::files::Files;
 use ringkeeper_storage::log::GroupWrite;
 
 use super::flusher::OpenSegment;
+use super::linux::WAKE_UP;
+use super::workers::LogBackend;
 
 const WRITE: u64 = 0;
 const FLUSH: u64 = 1;
@@ -24,22 +28,21 @@ pub(super) struct LogRing {
 
 impl LogRing {
     /// Tries each of the three system calls, since a filter may allow only some.
-    pub fn new(files: Files) -> io::Result<Self> {
+    pub fn new(files: Files, poller: &Registry) -> io::Result<Self> {
         let (ring, mut probe) = (IoUring::new(4)?, Probe::new());
         ring.submitter().register_probe(&mut probe)?;
         ring.submit()?;
         if !probe.is_supported(opcode::Write::CODE) {
             return Err(io::ErrorKind::Unsupported.into());
         }
+        // The ring becomes readable when it has a completion.
+        poller.register(&mut SourceFd(&ring.as_raw_fd()), WAKE_UP, Interest::READABLE)?;
         Ok(LogRing { ring, segment: OpenSegment::new(files), in_flight: None })
     }
+}
 
-    /// Becomes readable when there is a completion.
-    pub fn fd(&self) -> RawFd {
-        self.ring.as_raw_fd()
-    }
-
-    pub fn submit(&mut self, write: GroupWrite) -> Result<(), StoreError> {
+impl LogBackend for LogRing {
+    fn submit(&mut self, write: GroupWrite) -> Result<(), StoreError> {
         assert!(self.in_flight.is_none(), "the log writes one group at a time");
         let (file, path) = self.segment.get(write.segment)?;
         let (fd, write) = (types::Fd(file.as_raw_fd()), self.in_flight.insert(write));
@@ -55,7 +58,7 @@ impl LogRing {
         self.ring.submit().map(drop).doing("write", path)
     }
 
-    pub fn completed(&mut self) -> Result<Option<GroupWrite>, StoreError> {
+    fn completed(&mut self) -> Result<Option<GroupWrite>, StoreError> {
         let Some(write) = &self.in_flight else { return Ok(None) };
         for completion in self.ring.completion() {
             let (step, result) = (completion.user_data(), completion.result());

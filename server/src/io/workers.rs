@@ -6,131 +6,106 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
-use mio::unix::SourceFd;
-use mio::{Interest, Registry};
 use ringkeeper_storage::StoreError;
 use ringkeeper_storage::files::Files;
+use ringkeeper_storage::jobs::Job;
 use ringkeeper_storage::log::GroupWrite;
 
-use super::acceptor::Announcer;
 use super::audit_file::AuditFile;
 use super::bulk::DirectDisk;
 use super::flusher::Flusher;
-use super::linux::{Inbox, Tcp, WAKE_UP};
+use super::linux::{Inbox, Linux, Tcp};
 use super::ring::LogRing;
 use super::{Event, Milestone, Task};
 use crate::config::{Config, IoBackend, Tls};
-use crate::jobs::Job;
 use crate::startup::StartError;
 
 /// The sequencer has at most one task of each kind under way.
 const QUEUE_CAPACITY: usize = 4;
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Both write the same bytes, and flush them with `fdatasync`.
-enum Log {
-    Ring(Box<LogRing>),
-    Thread(Flusher),
+/// Writes and flushes one group at a time. Both kinds write the same bytes, and use `fdatasync`.
+pub(super) trait LogBackend: Send {
+    fn submit(&mut self, write: GroupWrite) -> Result<(), StoreError>;
+    fn completed(&mut self) -> Result<Option<GroupWrite>, StoreError>;
 }
+
+/// How any thread reaches the main one. An error stops the server.
+pub type Announcer = Sender<Result<Milestone, StartError>>;
 
 /// The first core's handles on them.
 pub struct Workers {
-    log: Log,
-    has_glommio: bool,
+    /// For the log and for bulk files, whether io_uring writes them.
+    pub uses_io_uring: [bool; 2],
+    pub(super) log: Box<dyn LogBackend>,
+    pub(super) main: Announcer,
     urgent_jobs: Sender<Job>,
     other_jobs: Sender<Job>,
     audit_lines: Option<Sender<String>>,
     inbox: Inbox,
-    main: Announcer,
 }
 
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
     std::thread::Builder::new().name(name.into()).spawn(body).map(drop)
 }
 
-/// Starts a thread that does one task at a time. A failure stops the server.
+/// Starts a thread that does one task at a time.
 fn spawn_worker<T: Send + 'static>(
     name: &str,
     (inbox, main): (Inbox, Announcer),
-    mut work: impl FnMut(T) -> Result<Event<Tcp>, String> + Send + 'static,
+    mut work: impl FnMut(T) -> Result<Event<Tcp>, StartError> + Send + 'static,
 ) -> io::Result<Sender<T>> {
     let (sender, tasks) = bounded(QUEUE_CAPACITY);
     let finish = move |task| match work(task) {
         Ok(event) => inbox.send(event),
-        Err(why) => main.announce(Milestone::Failed(why)),
+        Err(error) => _ = main.send(Err(error)),
     };
     spawn(name, move || tasks.into_iter().for_each(finish)).map(|()| sender)
 }
 
 impl Workers {
-    pub fn start_all(
-        config: &Config,
-        files: &Files,
-        inbox: Inbox,
-        main: Announcer,
-    ) -> Result<Self, StartError> {
+    pub fn new(config: &Config, files: &Files, core: &Linux, main: Announcer) -> io::Result<Self> {
         let ring = match config.storage.backend {
             IoBackend::Threads => Err(io::Error::other("ioBackend=threads is set")),
-            IoBackend::Auto => LogRing::new(files.clone()),
-            IoBackend::IoUring => Ok(LogRing::new(files.clone()).map_err(StartError::NoIoUring)?),
+            _ => LogRing::new(files.clone(), core.poll.registry()),
         };
         let direct =
             ring.as_ref().map_err(ToString::to_string).and_then(|_| DirectDisk::new(files));
         match (&ring, &direct) {
+            (Err(why), _) if config.storage.backend == IoBackend::IoUring => {
+                return Err(io::Error::other(format!(
+                    "ioBackend=io_uring is set, but io_uring is not available: {why}. It needs \
+                     Linux 5.8 or later, the sysctl kernel.io_uring_disabled=0, and in a container \
+                     a seccomp profile that allows it; or remove that setting, to flush from a thread"
+                )));
+            }
             (Err(why), _) => tracing::info!("the log is flushed by a thread, not io_uring: {why}"),
             (_, Err(why)) => tracing::info!(
                 "the log is flushed by io_uring; a plain thread writes snapshots: {why}"
             ),
             _ => tracing::info!("the log is flushed by io_uring, and glommio writes snapshots"),
         }
-        let has_glommio = direct.is_ok();
-        let bulk = direct
-            .map_or_else(|_| files.clone(), |it| Files { disk: Arc::new(it), ..files.clone() });
-        let ends = || (inbox.clone(), main.clone());
-        let run = move |job: Job| job.run(&bulk).map(Event::Done).map_err(|it| it.to_string());
+        let (uses_io_uring, inbox) = ([ring.is_ok(), direct.is_ok()], core.inbox.clone());
+        let disk = direct.map_or_else(|_| Arc::clone(&files.disk), |it| Arc::new(it));
+        let (bulk, ends) = (Files { disk, ..files.clone() }, || (inbox.clone(), main.clone()));
+        let run = move |job: Job| job.run(&bulk).map(Event::Done).map_err(StartError::of_running);
         let audit_lines = config.audit_log.clone().map(AuditFile::at).map(|mut file| {
             spawn_worker("audit", ends(), move |it: String| {
-                file.append(&it).map(|()| Event::Audited)
+                file.append(&it).and(Ok(Event::Audited))
             })
         });
         Ok(Workers {
+            uses_io_uring,
             log: match ring {
-                Ok(ring) => Log::Ring(ring.into()),
-                Err(_) => Log::Thread(Flusher::spawn(files.clone(), inbox.clone())?),
+                Ok(ring) => Box::new(ring),
+                Err(_) => Box::new(Flusher::spawn(files.clone(), inbox.clone())?),
             },
-            has_glommio,
             urgent_jobs: spawn_worker("segments", ends(), run.clone())?,
             other_jobs: spawn_worker("snapshots", ends(), run)?,
             audit_lines: audit_lines.transpose()?,
             inbox,
             main,
         })
-    }
-
-    /// For the log and for bulk files, the name of what writes them.
-    pub fn backends(&self) -> [(&'static str, &'static str); 2] {
-        let log = if matches!(self.log, Log::Ring(_)) { "io_uring" } else { "threads" };
-        [("log", log), ("bulk", if self.has_glommio { "io_uring" } else { "threads" })]
-    }
-
-    pub(super) fn register(&self, registry: &Registry) -> io::Result<()> {
-        let Log::Ring(ring) = &self.log else { return Ok(()) };
-        registry.register(&mut SourceFd(&ring.fd()), WAKE_UP, Interest::READABLE)
-    }
-
-    pub(super) fn write_log(&mut self, write: GroupWrite) -> Result<(), StoreError> {
-        match &mut self.log {
-            Log::Ring(ring) => ring.submit(write)?,
-            Log::Thread(flusher) => flusher.submit(write),
-        }
-        Ok(())
-    }
-
-    pub(super) fn take_flushed(&mut self) -> Result<Option<GroupWrite>, StoreError> {
-        match &mut self.log {
-            Log::Ring(ring) => ring.completed(),
-            Log::Thread(flusher) => flusher.completed(),
-        }
     }
 
     pub(super) fn start(&self, task: Task) -> io::Result<()> {
@@ -148,10 +123,6 @@ impl Workers {
             }
         };
         is_queued.then_some(()).ok_or_else(|| io::Error::other("a background thread has stopped"))
-    }
-
-    pub(super) fn announce(&self, milestone: Milestone) {
-        self.main.announce(milestone);
     }
 }
 

@@ -1,7 +1,12 @@
-//! The named figures that `mntr`, the admin server's `monitor` and `/metrics` all show.
+//! The named figures, which the four-letter words, the admin server and `/metrics` all show.
 
-use serde_json::Value;
+use std::path::Path;
 
+use ringkeeper_protocol::OpCode;
+use ringkeeper_storage::files::SUBDIRECTORY;
+use serde_json::{Value, json};
+
+use super::shards::ConnectionReport;
 use super::{Facts, Usage, full_version};
 use crate::report::status::Role;
 use crate::time::Moment;
@@ -13,6 +18,7 @@ pub struct Figure {
     pub value: Value,
 }
 
+/// The figures gathered so far.
 #[derive(Default)]
 struct Figures(Vec<Figure>);
 
@@ -29,7 +35,7 @@ pub fn figures(facts: &Facts<'_>) -> Vec<Figure> {
     all.add("server_state", facts.status.role.map_or("down", Role::name), "The role");
     of_clients(&mut all, facts);
     of_state(&mut all, facts);
-    if facts.config.ensemble.is_some() {
+    if facts.server.config.ensemble.is_some() {
         of_ensemble(&mut all, facts);
     }
     all.0
@@ -49,7 +55,7 @@ fn of_clients(all: &mut Figures, facts: &Facts<'_>) {
 }
 
 fn of_state(all: &mut Figures, facts: &Facts<'_>) {
-    let (status, Usage { open_files, max_files, .. }) = (&facts.status, facts.host.usage());
+    let (status, Usage { open_files, max_files, .. }) = (&facts.status, facts.server.host.usage());
     all.add("znode_count", facts.node_count(), "Nodes, with the root counted twice");
     all.add("watch_count", facts.sum(|shard| shard.watch_count), "Watches on this server");
     all.add("ephemerals_count", status.totals.ephemerals, "Ephemeral nodes");
@@ -86,4 +92,97 @@ fn of_ensemble(all: &mut Figures, facts: &Facts<'_>) {
     all.add("last_proposal_size", sizes.last, "Bytes of the last batch of writes");
     all.add("min_proposal_size", sizes.min, "Bytes of the smallest batch of writes");
     all.add("max_proposal_size", sizes.max, "Bytes of the largest batch of writes");
+}
+
+/// A value with its key in a four-letter word, and its key in JSON. Either may be empty.
+pub type Field = (&'static str, &'static str, Value);
+
+/// As a word shows it.
+pub fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), Into::into)
+}
+
+pub fn as_json(fields: impl IntoIterator<Item = Field>) -> Value {
+    let named = fields.into_iter().filter(|(_, key, _)| !key.is_empty());
+    named.map(|(_, key, value)| (key, value)).collect()
+}
+
+/// What `conf` shows of any server.
+pub fn settings(facts: &Facts<'_>) -> [Field; 12] {
+    let (config, [data_size, log_size]) = (&facts.server.config, facts.server.directory_sizes());
+    let (plain_port, secure_port) = facts.server.ports.numbers();
+    let inner = |dir: &Path| json!(dir.join(SUBDIRECTORY).to_string_lossy());
+    [
+        ("clientPort", "client_port", json!(plain_port)),
+        ("secureClientPort", "", json!(secure_port)),
+        ("dataDir", "data_dir", inner(&config.data_dir)),
+        ("dataDirSize", "", json!(data_size)),
+        ("dataLogDir", "data_log_dir", inner(&config.log_dir)),
+        ("dataLogSize", "", json!(log_size)),
+        ("tickTime", "tick_time", json!(config.tick_ms)),
+        ("maxClientCnxns", "max_client_cnxns", json!(config.max_connections_per_address)),
+        ("minSessionTimeout", "min_session_timeout", json!(config.clients.min_timeout_ms)),
+        ("maxSessionTimeout", "max_session_timeout", json!(config.clients.max_timeout_ms)),
+        ("clientPortListenBacklog", "client_port_listen_backlog", json!(config.listen_backlog)),
+        ("serverId", "server_id", json!(config.member().map_or(0, |id| id.0))),
+    ]
+}
+
+/// What `stat` shows of a connection, and `cons` too if `in_full`.
+pub fn connection(facts: &Facts<'_>, connection: &ConnectionReport, in_full: bool) -> Vec<Field> {
+    let ConnectionReport { address, is_reading, queued, opened_at, traffic, .. } = *connection;
+    let ((session, timeout), last) = (connection.session.unwrap_or_default(), traffic.last);
+    let responded = last.map_or(opened_at, |last| last.at) - Moment::START;
+    let mut fields = vec![
+        ("", "remote_socket_address", json!(address.to_string())),
+        ("", "interest_ops", json!(u8::from(is_reading))),
+        ("queued", "outstanding_requests", json!(queued)),
+        ("recved", "packets_received", json!(traffic.received)),
+        ("sent", "packets_sent", json!(traffic.sent)),
+    ];
+    let of_session = [
+        ("sid", "session_id", json!(session.0)),
+        ("lop", "last_operation", json!(last.map_or("SESS", |it| operation_name(it.opcode)))),
+        ("est", "established", json!(facts.wall_ms_of(opened_at))),
+        ("to", "session_timeout", json!(timeout.as_millis())),
+        ("lcxid", "last_cxid", json!(last.map_or(0, |last| last.xid.max(0)))),
+        ("lzxid", "last_zxid", json!(last.map_or(facts.status.zxid, |last| last.zxid).0)),
+        ("lresp", "last_response_time", json!(responded.as_millis())),
+        ("llat", "last_latency", json!(last.map_or(0, |last| last.latency.as_millis()))),
+        ("minlat", "min_latency", json!(traffic.min_latency.as_millis())),
+        ("avglat", "avg_latency", json!(traffic.average_latency_ms() as u64)),
+        ("maxlat", "max_latency", json!(traffic.max_latency.as_millis())),
+    ];
+    fields.extend(of_session.into_iter().filter(|_| in_full));
+    fields
+}
+
+pub fn operation_name(opcode: i32) -> &'static str {
+    use OpCode::*;
+    match OpCode::from_code(opcode) {
+        Some(Create | Create2 | CreateContainer | CreateTtl) => "CREA",
+        Some(Delete) => "DELE",
+        Some(Exists) => "EXIS",
+        Some(GetData) => "GETD",
+        Some(SetData) => "SETD",
+        Some(GetAcl) => "GETA",
+        Some(SetAcl) => "SETA",
+        Some(GetChildren | GetChildren2) => "GETC",
+        Some(GetAllChildrenNumber) => "GETACN",
+        Some(GetEphemerals) => "GETE",
+        Some(Sync) => "SYNC",
+        Some(Ping) => "PING",
+        Some(Multi) => "MULT",
+        Some(MultiRead) => "MLTR",
+        Some(Reconfig) => "RECO",
+        Some(CheckWatches) => "CHKW",
+        Some(RemoveWatches) => "REMW",
+        Some(SetWatches) => "SETW",
+        Some(SetWatches2) => "STW2",
+        Some(AddWatch) => "ADDW",
+        Some(WhoAmI) => "HOMI",
+        Some(CloseSession) => "CLOS",
+        Some(Backup) => "BACK",
+        Some(Check | Auth | Sasl) | None => "NA",
+    }
 }

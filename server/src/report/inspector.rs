@@ -16,9 +16,6 @@ use super::{Facts, Viewer};
 use crate::config::Config;
 use crate::time::Moment;
 
-/// ZooKeeper's default. It is kept for `gtmk` to report, and traces nothing.
-const DEFAULT_TRACE_MASK: i64 = 306;
-
 /// Runs on a core, with its replica and the last zxid in that.
 pub type Visitor = Box<dyn FnOnce(&Tree, Zxid) + Send>;
 
@@ -33,14 +30,9 @@ pub trait Cores: Send + Sync {
 pub trait Host: Send + Sync {
     /// The monotonic clock, and the wall clock in milliseconds.
     fn clocks(&self) -> (Moment, i64);
-    fn name(&self) -> String;
+    /// As `envi` shows it. The host's name comes first.
     fn environment(&self) -> Vec<(&'static str, String)>;
     fn usage(&self) -> Usage;
-    /// The bytes in the snapshot directory, and in the log directory.
-    fn directory_sizes(&self) -> (u64, u64);
-    fn client_ports(&self) -> ClientPorts;
-    /// For the log and for bulk files, the name of what writes them.
-    fn backends(&self) -> [(&'static str, &'static str); 2];
 }
 
 /// What the process takes of its machine.
@@ -53,21 +45,32 @@ pub struct Usage {
 
 /// Gathers [`Facts`].
 pub struct Inspector {
-    pub(super) config: Arc<Config>,
-    pub(super) files: Files,
-    pub(super) host: Box<dyn Host>,
-    pub(super) trace_mask: AtomicI64,
-    cores: Arc<dyn Cores>,
+    pub config: Arc<Config>,
+    pub files: Files,
+    pub ports: ClientPorts,
+    /// For the log and for bulk files, whether io_uring writes them.
+    pub uses_io_uring: [bool; 2],
+    pub host: &'static dyn Host,
+    pub cores: Arc<dyn Cores>,
+    pub trace_mask: AtomicI64,
 }
 
 impl Inspector {
-    pub fn new(
-        config: Arc<Config>,
-        files: Files,
-        host: Box<dyn Host>,
-        cores: Arc<dyn Cores>,
-    ) -> Self {
-        Inspector { config, files, host, trace_mask: DEFAULT_TRACE_MASK.into(), cores }
+    /// ZooKeeper's default. It is kept for `gtmk` to report, and traces nothing.
+    pub const DEFAULT_TRACE_MASK: i64 = 306;
+
+    pub(super) fn environment(&self) -> impl Iterator<Item = (&'static str, String)> {
+        [("zookeeper.version", super::full_version())].into_iter().chain(self.host.environment())
+    }
+
+    /// The bytes in the snapshot directory, and in the log directory.
+    pub(super) fn directory_sizes(&self) -> [u64; 2] {
+        let Files { disk, snapshot_dir, log_dir } = &self.files;
+        // Files come and go while they are counted, and one that has gone takes no room.
+        [snapshot_dir, log_dir].map(|dir| {
+            let names = disk.list(dir).into_iter().flatten();
+            names.flat_map(|name| disk.metadata(&dir.join(name))).map(|file| file.length).sum()
+        })
     }
 
     /// With no path in them. Those come only from [`Self::facts_for`].
@@ -86,7 +89,7 @@ impl Inspector {
 
     fn gather(&self, inquiry: Inquiry) -> Facts<'_> {
         let ((shards, status), (now, wall_ms)) = (self.cores.inspect(inquiry), self.host.clocks());
-        Facts { config: &self.config, status, shards, host: &*self.host, now, wall_ms }
+        Facts { server: self, status, shards, now, wall_ms }
     }
 
     /// The clients of the core that runs `visitor` wait meanwhile.

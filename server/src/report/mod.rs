@@ -19,17 +19,15 @@ pub use inspector::{Cores, Host, Inspector, Usage, Visitor};
 use viewer::Viewer;
 
 use crate::VERSION;
-use crate::config::Config;
 use crate::time::Moment;
-use shards::{ShardReport, Timings, Traffic, WatchCounts};
+use shards::{ConnectionReport, ShardReport, Timings, Traffic, WatchCounts};
 use status::Status;
 
 /// All that an answer may draw on.
 pub struct Facts<'a> {
-    pub config: &'a Config,
+    pub server: &'a Inspector,
     pub status: Status,
     pub shards: Vec<ShardReport>,
-    pub host: &'a dyn Host,
     pub now: Moment,
     pub wall_ms: i64,
 }
@@ -51,6 +49,10 @@ impl Facts<'_> {
         });
     }
 
+    pub fn connections(&self) -> impl Iterator<Item = &ConnectionReport> {
+        self.shards.iter().flat_map(|shard| &shard.connections)
+    }
+
     pub fn timings(&self) -> Timings {
         self.shards.iter().fold(Timings::default(), |sum, shard| Timings {
             reads: sum.reads.plus(shard.counters.timings.reads),
@@ -70,10 +72,7 @@ impl Facts<'_> {
     }
 
     pub fn traffic(&self) -> Traffic {
-        self.shards
-            .iter()
-            .map(|shard| shard.counters.traffic)
-            .fold(Traffic::default(), Traffic::merge)
+        self.shards.iter().fold(Traffic::default(), |sum, shard| sum.merge(shard.counters.traffic))
     }
 
     pub fn sum(&self, count: impl Fn(&ShardReport) -> usize) -> usize {

@@ -13,6 +13,7 @@ use crate::identity::{describe_acl, java_address, name_of};
 /// A multi's first line names all of the caller's identities, and its other lines this much.
 const MAX_REPEATED_USERS_BYTES: usize = 512;
 
+/// The keys and values of one line.
 type Fields = Vec<(&'static str, String)>;
 
 /// `is_own` says that the leader made the entry, so that no client asked for what it deleted.

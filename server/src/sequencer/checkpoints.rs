@@ -4,15 +4,15 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use ringkeeper_storage::State;
-use ringkeeper_storage::log::{GroupWrite, LogWriter, Reach, Record, Segment, Ticket};
+use ringkeeper_storage::jobs::{Done, Job, Upkeep};
+use ringkeeper_storage::log::{GroupWrite, LogWriter, Reach, Record, Ticket};
 use ringkeeper_storage::recovery::Backlog;
 use ringkeeper_storage::snapshot::Encoder;
-use ringkeeper_storage::store::{self, Purge, Space};
+use ringkeeper_storage::store::{self, Purge};
 
 use super::headroom::Headroom;
 use crate::cluster::{Cluster, Consensus};
 use crate::config::StorageRules;
-use crate::jobs::{Job, Upkeep};
 use crate::time::{Moment, millis};
 
 /// After this long without a write, one more group shows that the last one was whole.
@@ -84,45 +84,40 @@ impl Checkpoints {
         self.backlog.changes += changes;
     }
 
-    pub fn note_marked(&mut self) {
-        self.is_marking = false;
+    /// A snapshot from the leader has become the state.
+    pub fn note_installed(&mut self, state: &State) {
+        (self.backlog, self.snapshot_index) = (Backlog::default(), state.applied().index);
     }
 
-    pub fn note_spare(
+    /// If the job wrote a snapshot of this member's own, returns how long that took.
+    pub fn handle_done(
         &mut self,
-        segment: Option<Segment>,
-        space: Space,
+        done: Done,
         log: &mut LogWriter,
         state: &State,
-    ) {
-        match segment {
-            Some(segment) => log.spare_ready(segment),
-            None => log.spare_failed(),
-        }
-        self.headroom.measured(space, log.written_bytes(), store::snapshot_estimate(state));
-    }
-
-    /// A snapshot of `bytes` from the leader is on disk, and `installed` if it was still wanted.
-    pub fn note_received(&mut self, bytes: u64, installed: Option<&State>) {
-        self.headroom.ask_for_upkeep();
-        if let Some(state) = installed {
-            self.backlog = Backlog { snapshot_bytes: bytes, ..Backlog::default() };
-            self.snapshot_index = state.applied().index;
-        }
-    }
-
-    /// If a snapshot was written, returns how long that took.
-    pub fn note_upkeep(
-        &mut self,
-        snapshot_bytes: Option<u64>,
-        space: Space,
-        log: &LogWriter,
         now: Moment,
     ) -> Option<Duration> {
-        self.headroom.upkeep_ended(space, log.written_bytes());
-        let (since, bytes) = self.snapshotting_since.take().zip(snapshot_bytes)?;
-        self.backlog.snapshot_bytes = bytes;
-        Some(now - since)
+        match done {
+            Done::Marked => self.is_marking = false,
+            Done::Spare { segment, space } => {
+                match segment {
+                    Some(segment) => log.spare_ready(segment),
+                    None => log.spare_failed(),
+                }
+                self.headroom.measured(space, log.written_bytes(), store::snapshot_estimate(state));
+            }
+            Done::Received { bytes } => {
+                self.headroom.ask_for_upkeep();
+                self.backlog.snapshot_bytes = bytes;
+            }
+            Done::Upkeep { snapshot_bytes, space } => {
+                self.headroom.upkeep_ended(space, log.written_bytes());
+                let (since, bytes) = self.snapshotting_since.take().zip(snapshot_bytes)?;
+                self.backlog.snapshot_bytes = bytes;
+                return Some(now - since);
+            }
+        }
+        None
     }
 
     /// The server is stopping, and its log takes no more entries.
@@ -162,17 +157,11 @@ impl Checkpoints {
         self.counted_bytes = log.written_bytes();
         if !self.headroom.is_in_upkeep() {
             let has_caught_up = votes_from.is_some_and(|from| from <= state.applied().index);
-            self.consider_upkeep(state, log.durable_segment(), has_caught_up, now);
+            self.consider_upkeep(state, log, has_caught_up, now);
         }
     }
 
-    fn consider_upkeep(
-        &mut self,
-        state: &State,
-        durable_segment: u64,
-        has_caught_up: bool,
-        now: Moment,
-    ) {
+    fn consider_upkeep(&mut self, state: &State, log: &LogWriter, caught_up: bool, now: Moment) {
         let (index, snapshot_bytes) = (state.applied().index, store::snapshot_estimate(state));
         let is_snapshot_due = self.is_snapshot_due(index, snapshot_bytes);
         if is_snapshot_due {
@@ -181,7 +170,9 @@ impl Checkpoints {
         } else if !self.headroom.wants_upkeep() {
             return;
         }
-        let purge = |retain| Purge { retain, durable_segment, snapshot_bytes, has_caught_up };
+        let durable_segment = log.durable_segment();
+        let purge =
+            |retain| Purge { retain, durable_segment, snapshot_bytes, has_caught_up: caught_up };
         let purge = self.rules.retained_snapshots.map(purge);
         self.headroom.upkeep_begun(purge.is_some(), snapshot_bytes);
         let snapshot = is_snapshot_due.then(|| Encoder::new(state).into());

@@ -21,6 +21,7 @@ const MAX_SESSIONS_PER_ENTRY: usize = 256;
 /// Of those sessions' ephemerals. An entry is applied in one go.
 const MAX_PATH_BYTES_PER_ENTRY: usize = 256 << 10;
 
+/// When one session expires, unless it is heard from.
 struct Timer {
     timeout: Duration,
     deadline: Moment,

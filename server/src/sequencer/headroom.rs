@@ -18,6 +18,7 @@ pub(super) struct Headroom {
     is_asked_again: bool,
 }
 
+/// What the thread that writes snapshots is doing.
 #[derive(Default)]
 enum Stage {
     #[default]

@@ -87,7 +87,7 @@ impl Health<'_> {
 
     pub fn leading(&self, proposer: &Proposer) -> Leading {
         let (uptime, membership) = (self.now - proposer.since, self.state.membership());
-        let mut leading = Leading { uptime, sizes: proposer.sizes(), ..Leading::default() };
+        let mut leading = Leading { uptime, sizes: proposer.sizes, ..Leading::default() };
         for id in self.cluster.joined() {
             leading.learners += 1;
             *match membership.member(id) {

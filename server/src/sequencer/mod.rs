@@ -24,15 +24,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use fastrand::Rng;
 use ringkeeper_storage::command::{ArchivedBatch, Entry, ProcessId};
+use ringkeeper_storage::jobs::{Done, Job};
 use ringkeeper_storage::log::GroupWrite;
 use ringkeeper_storage::membership::{ClusterId, Endpoint, MemberId};
 use ringkeeper_storage::state::ApplyError;
 use ringkeeper_storage::{State, archive};
 
-use crate::cluster::message::PeerMessage;
+use crate::cluster::message::{LinkEvent, PeerMessage};
 use crate::cluster::{Cluster, Divergence, Notice, Opened};
 use crate::config::Config;
-use crate::jobs::{Done, Job};
 use crate::messages::{Feed, ToSequencer};
 use crate::report::status::{Role, Status};
 use crate::time::{Moment, millis};
@@ -131,24 +131,18 @@ impl Sequencer {
         }
     }
 
-    /// A link to `member` is up. It replaces any that there was.
-    pub fn handle_link_up(&mut self, member: MemberId) {
-        self.forwarding.link_changed(member);
-        self.cluster.handle_link_up(member, &self.state);
+    pub fn handle_link(&mut self, event: LinkEvent, now: Moment) {
+        match event {
+            LinkEvent::Changed(member, change) => {
+                self.forwarding.link_changed(member);
+                self.cluster.change_link(member, change, &self.state, now);
+            }
+            LinkEvent::KeptOut { is_unlisted } => self.cluster.handle_kept_out(is_unlisted, now),
+            LinkEvent::Message(from, message) => self.handle_message(from, message, now),
+        }
     }
 
-    /// `was_reset` means that the other end closed it, as a dying process's kernel does.
-    pub fn handle_link_down(&mut self, member: MemberId, was_reset: bool, now: Moment) {
-        self.forwarding.link_changed(member);
-        self.cluster.handle_link_down(member, was_reset, &self.state, now);
-    }
-
-    /// A member of a cluster will not link to this server: it does not list it, or not here.
-    pub fn handle_kept_out(&mut self, is_unlisted: bool, now: Moment) {
-        self.cluster.handle_kept_out(is_unlisted, now);
-    }
-
-    pub fn handle_peer(&mut self, from: MemberId, message: PeerMessage, now: Moment) {
+    fn handle_message(&mut self, from: MemberId, message: PeerMessage, now: Moment) {
         let has_room = self.has_room();
         match self.cluster.handle_message(from, message, has_room, &mut self.state, now) {
             Some(PeerMessage::Forward { term, proposal }) => {
@@ -190,26 +184,15 @@ impl Sequencer {
     }
 
     pub fn handle_done(&mut self, done: Done, now: Moment) {
-        let log = self.cluster.consensus.log_mut();
-        match done {
-            Done::Marked => self.checkpoints.note_marked(),
-            Done::Spare { segment, space } => {
-                self.checkpoints.note_spare(segment, space, log, &self.state)
-            }
-            Done::Upkeep { snapshot_bytes, space } => {
-                let took = self.checkpoints.note_upkeep(snapshot_bytes, space, log, now);
-                took.inspect(|&took| self.meter.measures.snapshot_time.record_time(took));
-            }
-            Done::Received { bytes } => {
-                let installed = self.cluster.install(&mut self.state, now).then_some(&self.state);
-                self.checkpoints.note_received(bytes, installed);
-                if let Some(state) = installed {
-                    self.forwarding = forwarding::Forwarding::default();
-                    self.publisher.push_state(state);
-                }
-                self.follow_cluster(now);
-            }
+        if matches!(done, Done::Received { .. }) && self.cluster.install(&mut self.state, now) {
+            self.forwarding = forwarding::Forwarding::default();
+            self.publisher.push_state(&self.state);
+            self.checkpoints.note_installed(&self.state);
         }
+        let log = self.cluster.consensus.log_mut();
+        let snapshot_time = self.checkpoints.handle_done(done, log, &self.state, now);
+        snapshot_time.inspect(|&took| self.meter.measures.snapshot_time.record_time(took));
+        self.follow_cluster(now);
     }
 
     /// Runs the timers, and sends this server's batches on their way into the log. `wall_ms` is
@@ -250,13 +233,14 @@ impl Sequencer {
         let is_committing = may_propose && cluster.is_established(state) && !is_stalled;
         expiry.advance(now, is_committing);
         if may_propose {
-            proposer.propose_batches(cluster, state, now, wall_ms);
+            proposer.propose(cluster, state, now, wall_ms);
             cluster.propose_own(state, wall_ms);
         }
         // After the batches, so that a resume which has reached this server comes before an expiry.
         let may_delete = is_committing && proposer.is_empty();
         let expired = may_delete.then(|| expiry.take_expired(state, proposer.term, now)).flatten();
-        for directive in expired.into_iter().chain(proposer.reap(may_delete, state, now, wall_ms)) {
+        let reaped = proposer.reaper.poll(may_delete, state, now, wall_ms);
+        for directive in expired.into_iter().chain(reaped) {
             cluster.consensus.propose(directive, Bytes::new(), wall_ms);
         }
         if cluster.consensus.last_index() != last {
@@ -391,8 +375,8 @@ impl Sequencer {
         }
         let leading = self.proposer.as_ref().zip(self.liveness.expiry.as_ref());
         let leading = leading.filter(|_| self.cluster.is_established(&self.state));
-        let leading =
-            leading.map_or(Moment::NEVER, |(it, expiry)| it.deadline().min(expiry.deadline()));
+        let leading = leading
+            .map_or(Moment::NEVER, |(it, expiry)| it.reaper.deadline().min(expiry.deadline()));
         self.checkpoints
             .deadline(self.cluster.consensus.log())
             .min(self.cluster.deadline())

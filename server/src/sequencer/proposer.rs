@@ -29,8 +29,8 @@ pub(super) struct Proposer {
     lacks_limits: bool,
     /// `None` on a standalone server, whose apply refuses every reconfig.
     min_voters: Option<usize>,
-    reaper: Reaper,
-    sizes: Option<ProposalSizes>,
+    pub reaper: Reaper,
+    pub sizes: Option<ProposalSizes>,
 }
 
 impl Proposer {
@@ -45,10 +45,6 @@ impl Proposer {
             reaper: Reaper::new(&config.reaper, now),
             sizes: None,
         }
-    }
-
-    pub fn sizes(&self) -> Option<ProposalSizes> {
-        self.sizes
     }
 
     pub fn has_room(&self) -> bool {
@@ -69,13 +65,7 @@ impl Proposer {
         self.inbox.push_back((proposal, now));
     }
 
-    pub fn propose_batches(
-        &mut self,
-        cluster: &mut Cluster,
-        state: &State,
-        now: Moment,
-        wall_ms: i64,
-    ) {
+    pub fn propose(&mut self, cluster: &mut Cluster, state: &State, now: Moment, wall_ms: i64) {
         if std::mem::take(&mut self.lacks_limits) {
             let directive = Directive::RaiseRules(LIMITING_RULES_VERSION);
             cluster.consensus.propose(directive, Bytes::new(), wall_ms);
@@ -95,24 +85,5 @@ impl Proposer {
             self.sizes = Some(ProposalSizes::after(self.sizes, proposal.batch.len()));
             cluster.consensus.propose(directive, proposal.batch, wall_ms);
         }
-    }
-
-    /// When the next containers and TTL nodes are to be looked at.
-    pub fn deadline(&self) -> Moment {
-        self.reaper.deadline()
-    }
-
-    pub fn reap(
-        &mut self,
-        may_reap: bool,
-        state: &State,
-        now: Moment,
-        wall_ms: i64,
-    ) -> Option<Directive> {
-        if !may_reap {
-            self.reaper.postpone(now);
-            return None;
-        }
-        self.reaper.poll(state, now, wall_ms)
     }
 }

@@ -15,6 +15,7 @@ const STEP_PAUSE: Duration = millis(1);
 const MAX_PATH_BYTES_PER_STEP: usize = 1 << 20;
 const MINUTE: Duration = Duration::from_secs(60);
 
+/// Walks through those nodes in steps, on a leader.
 pub(super) struct Reaper {
     rules: ReaperRules,
     next_step: Moment,
@@ -34,11 +35,17 @@ impl Reaper {
         self.next_step
     }
 
-    pub fn postpone(&mut self, now: Moment) {
-        self.next_step = self.next_step.max(now + STEP_PAUSE * 10);
-    }
-
-    pub fn poll(&mut self, state: &State, now: Moment, wall_ms: i64) -> Option<Directive> {
+    /// Takes a step if one is due, unless it must wait.
+    pub fn poll(
+        &mut self,
+        may_delete: bool,
+        state: &State,
+        now: Moment,
+        wall_ms: i64,
+    ) -> Option<Directive> {
+        if !may_delete {
+            self.next_step = self.next_step.max(now + STEP_PAUSE * 10);
+        }
         if now < self.next_step {
             return None;
         }

@@ -19,6 +19,9 @@ const MAX_USER_BYTES: usize = 1024;
 /// The first byte of every GSS-API exchange.
 const KERBEROS_TOKEN: u8 = 0x60;
 
+/// An error says why a proof has failed.
+type Proved<T> = Result<T, String>;
+
 /// Checks credentials, and gives connections the identities that they prove.
 pub(super) struct Authenticator {
     rules: ClientRules,
@@ -46,8 +49,8 @@ impl Authenticator {
             // Every connection has its address as an identity already.
             (Some(IP), _) => Ok(()),
             (Some(X509), _) if connection.identity.holds(X509) => Ok(()),
-            (Some(X509), _) => Err("it has shown no TLS certificate"),
-            _ => Err("an auth request's scheme must be digest, ip or x509"),
+            (Some(X509), _) => Err("it has shown no TLS certificate".into()),
+            _ => Err("an auth request's scheme must be digest, ip or x509".into()),
         };
         match outcome {
             Ok(()) => connection.reply(xid, Zxid(0), |_| ()),
@@ -91,7 +94,7 @@ impl Authenticator {
         &mut self,
         connection: &mut Connection,
         token: &[u8],
-    ) -> Result<Option<String>, String> {
+    ) -> Proved<Option<String>> {
         let Some(users) = &self.rules.auth.sasl_users else { return Ok(None) };
         let Some(challenge) = connection.challenge.take() else {
             if token.first() == Some(&KERBEROS_TOKEN) {
@@ -120,13 +123,9 @@ impl Authenticator {
     }
 }
 
-fn grant(
-    connection: &mut Connection,
-    proved: Credential,
-    is_super: bool,
-) -> Result<(), &'static str> {
+fn grant(connection: &mut Connection, proved: Credential, is_super: bool) -> Proved<()> {
     if name_of(&proved).len() > MAX_USER_BYTES {
-        return Err("the user name is over 1,024 bytes");
+        return Err("the user name is over 1,024 bytes".into());
     }
     let gained = is_super.then(Credential::of_super_user);
     for credential in gained.into_iter().chain([proved]) {
@@ -134,7 +133,7 @@ fn grant(
             continue;
         }
         if connection.identity.credentials.len() == MAX_CREDENTIALS {
-            return Err("a connection may hold at most 256 identities");
+            return Err("a connection may hold at most 256 identities".into());
         }
         Rc::make_mut(&mut connection.identity).credentials.push(credential);
     }

@@ -7,10 +7,10 @@ use std::rc::Rc;
 
 use ringkeeper_protocol::{ErrorCode, Put, Zxid};
 use ringkeeper_storage::Tree;
-use ringkeeper_storage::access::{Identity, SUPER};
+use ringkeeper_storage::access::SUPER;
 use ringkeeper_storage::snapshot::Encoder;
 
-use super::connection::Connection;
+use super::connection::{Asker, Served};
 
 /// On each core. A backup keeps alive every node that has changed since it began.
 const MAX_BACKUPS: usize = 2;
@@ -29,14 +29,8 @@ pub(super) struct Backups(Rc<()>);
 
 impl Backups {
     /// Answers with the chunk, or with a null buffer after the last.
-    pub fn serve(
-        &self,
-        connection: &mut Connection,
-        xid: i32,
-        chunk: i32,
-        who: &Identity,
-        (tree, zxid): (&Tree, Zxid),
-    ) -> Result<(), ErrorCode> {
+    pub fn serve(&self, asker: Asker<'_>, chunk: i32, tree: &Tree, zxid: Zxid) -> Served {
+        let Asker { connection, xid, who, .. } = asker;
         // It holds every node and every ACL, so no ACL can grant it.
         if !who.holds(SUPER) {
             connection.complain(format_args!("only the super user may take a backup"));

@@ -144,15 +144,8 @@ pub(super) struct Session {
 
 impl Session {
     pub fn new(reply: &ConnectResponse, generation: Option<u64>, asked_at: Moment) -> Self {
-        let timeout = millis(reply.timeout_ms as u64);
-        Session {
-            id: reply.session,
-            timeout,
-            generation,
-            next_sequence: 0,
-            asked_at,
-            is_ending: false,
-        }
+        let (id, timeout) = (reply.session, millis(reply.timeout_ms as u64));
+        Session { id, timeout, generation, next_sequence: 0, asked_at, is_ending: false }
     }
 }
 
@@ -164,6 +157,17 @@ pub(super) struct Pending {
     pub size: usize,
     /// Unless it is in the log: the request, and the identity that the connection had then.
     pub waiting: Option<(Box<[u8]>, Rc<Identity>)>,
+}
+
+/// A successful reply has been queued, or else the caller must queue this error.
+pub(super) type Served = Result<(), ErrorCode>;
+
+/// One request's way back to its client, and who that was when it asked.
+pub(super) struct Asker<'a> {
+    pub connection: &'a mut Connection,
+    pub xid: i32,
+    pub who: &'a Rc<Identity>,
+    pub now: Moment,
 }
 
 impl Connection {

@@ -17,6 +17,7 @@ pub struct Challenge {
     nonce: String,
 }
 
+/// What a right response has shown.
 pub struct Proof {
     pub user: String,
     /// Shows the client that the server knows the password too.
@@ -65,6 +66,7 @@ impl Challenge {
     }
 }
 
+/// A response's values, by their names in lower case.
 type Fields = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// The RFC's digest, which differs between client and server only in the method.

@@ -8,11 +8,10 @@ use ringkeeper_protocol::wire::{LENGTH_PREFIX, split_frame};
 use ringkeeper_protocol::{
     DecodeError, ErrorCode, OpCode, Reader, Request, RequestHeader, Text, Zxid,
 };
-use ringkeeper_storage::access::Identity;
 use ringkeeper_storage::command::ConnectionId;
 
 use super::auth::Authenticator;
-use super::connection::{Connection, Connections, Pending, Phase};
+use super::connection::{Asker, Connection, Connections, Pending, Phase};
 use super::input::{Pause, is_ping};
 use super::outbox::Outbox;
 use super::replica::Replica;
@@ -33,6 +32,7 @@ enum Taken {
     Later,
 }
 
+/// A request, or why its bytes are none.
 type Decoded<'a> = Result<Request<'a>, DecodeError>;
 
 /// The parts that a request can need, apart from the connections so that it can have both.
@@ -235,7 +235,7 @@ impl Dispatcher {
         if self.out_of_line(connection, header, &decoded, now) {
             return Taken::Yes;
         }
-        complain_of_bad_bytes(connection, header, &decoded);
+        complain_of_bad_bytes(connection, header.opcode, &decoded);
         let RequestHeader { xid, opcode } = header;
         let mut pending =
             Pending { xid, opcode, received_at: now, size: frame.len(), waiting: None };
@@ -253,8 +253,8 @@ impl Dispatcher {
             self.outbox.request(connection, frame, opcode == OpCode::Reconfig.code());
             connection.push_pending(pending);
         } else if connection.pending().is_empty() {
-            let identity = Rc::clone(&connection.identity);
-            self.answer(connection, &pending, decoded, &identity, now);
+            let who = &Rc::clone(&connection.identity);
+            self.answer(Asker { connection, xid, who, now }, &pending, decoded);
             self.untimed_reads += 1;
         } else {
             pending.waiting = Some((frame.into(), Rc::clone(&connection.identity)));
@@ -303,7 +303,7 @@ impl Dispatcher {
         let mut reader = Reader::new(&frame);
         let header = RequestHeader::decode(&mut reader);
         let decoded = header.and_then(|header| Request::decode(header.opcode, &mut reader));
-        self.answer(connection, &pending, decoded, &identity, now);
+        self.answer(Asker { connection, xid: pending.xid, who: &identity, now }, &pending, decoded);
         self.counters.timings.reads.record_time(now - pending.received_at);
     }
 
@@ -319,20 +319,14 @@ impl Dispatcher {
     }
 
     #[inline]
-    fn answer(
-        &mut self,
-        connection: &mut Connection,
-        request: &Pending,
-        decoded: Decoded<'_>,
-        identity: &Rc<Identity>,
-        now: Moment,
-    ) {
+    fn answer(&mut self, asker: Asker<'_>, request: &Pending, decoded: Decoded<'_>) {
+        let Asker { connection, xid, who, now } = asker;
         let outcome = match &decoded {
-            Ok(decoded) => self.replica.serve(connection, request.xid, decoded, identity, now),
+            Ok(decoded) => self.replica.serve(Asker { connection, xid, who, now }, decoded),
             Err(_) => Err(ErrorCode::MarshallingError),
         };
         if let Err(error) = outcome {
-            connection.refuse(request.xid, self.replica.zxid, error);
+            connection.refuse(xid, self.replica.zxid, error);
         }
         if connection.is_reply_too_large() {
             warn_of_large_reply(connection, &decoded);
@@ -376,11 +370,7 @@ fn goes_to_the_log(header: RequestHeader, decoded: &Decoded<'_>) -> bool {
         || matches!(decoded, Ok(Write(_) | Sync { .. } | Reconfig { .. } | CloseSession))
 }
 
-fn complain_of_bad_bytes(
-    connection: &mut Connection,
-    header: RequestHeader,
-    decoded: &Decoded<'_>,
-) {
+fn complain_of_bad_bytes(connection: &mut Connection, opcode: i32, decoded: &Decoded<'_>) {
     // Decoding copies a string only to replace what is not UTF-8.
     let is_mangled = |path: &Text<'_>| matches!(path, Some(Cow::Owned(_)));
     let has_mangled_path = match decoded {
@@ -390,7 +380,6 @@ fn complain_of_bad_bytes(
         Ok(Request::MultiRead(reads)) => reads.iter().any(|read| is_mangled(&read.path)),
         Ok(_) => false,
         Err(error) => {
-            let opcode = header.opcode;
             return connection.complain(format_args!("opcode {opcode} is malformed: {error}"));
         }
     };

@@ -16,6 +16,7 @@ const MIN_READ_AHEAD_BYTES: usize = 128 << 10;
 const MAX_READ_AHEAD_BYTES: usize = 4 << 20;
 const READ_AHEAD_BUDGET_BYTES: usize = 32 << 20;
 
+/// Part of a frame, or the requests of a paused connection.
 #[derive(Default)]
 pub(super) struct Input {
     buffer: Vec<u8>,

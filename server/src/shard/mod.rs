@@ -104,6 +104,10 @@ impl Shard {
         Shard { connections, dispatcher, timers, cursor }
     }
 
+    pub fn id(&self) -> ShardId {
+        self.dispatcher.outbox.origin().shard
+    }
+
     fn change(&mut self, id: ConnectionId, act: impl FnOnce(&mut Dispatcher, &mut Connection)) {
         if let Some(connection) = self.connections.get(id) {
             act(&mut self.dispatcher, connection);

@@ -14,6 +14,7 @@ const MAX_BATCH_REQUESTS: usize = 512;
 const MAX_BATCH_BYTES: usize = 256 << 10;
 const MAX_OUTSTANDING_BYTES: usize = 16 << 20;
 
+/// How much some writes count toward the limits.
 #[derive(Clone, Copy, Default)]
 struct Load {
     requests: usize,

@@ -26,6 +26,7 @@ const NODES_COUNTED_PER_TURN: usize = 1024;
 /// One result of a multiRead: getData or getChildren on a node, or why not.
 pub type ReadResult = Result<(OpCode, NodeRef), ErrorCode>;
 
+/// Part of the output, which may have yet to be encoded.
 enum Piece {
     Bytes(Vec<u8>),
     Data { data: Data, from: usize },

@@ -11,6 +11,7 @@ use ringkeeper_protocol::path;
 /// A path's depth, and a hash that follows from its parent's hash and its own name.
 type Key = (usize, u64);
 
+/// Counts the recursive watches by the hash of their path.
 #[derive(Default)]
 pub(super) struct RecursiveIndex {
     counts: BTreeMap<Key, usize>,

@@ -1,7 +1,5 @@
 //! A shard's own copy of the tree, with the watches on it, and the requests that those answer.
 
-use std::rc::Rc;
-
 use ringkeeper_protocol::ErrorCode::{self, *};
 use ringkeeper_protocol::acl::perms;
 use ringkeeper_protocol::codes::{AddWatchMode, WatcherType, xid};
@@ -16,7 +14,7 @@ use ringkeeper_storage::tree::NodeRef;
 
 use super::auth;
 use super::backup::Backups;
-use super::connection::Connection;
+use super::connection::{Asker, Connection, Served};
 use super::output::{data_size, names_size, results_size};
 use super::watches::{ANY, CHILD, DATA, Modes, PERSISTENT, RECURSIVE, Watches};
 use crate::time::Moment;
@@ -80,32 +78,22 @@ impl Replica {
         event.filter(|_| !self.watches.is_empty()).map(|event| (node, event))
     }
 
-    /// Queues a successful reply, or returns the error for the caller to queue.
     #[inline]
-    pub fn serve(
-        &mut self,
-        connection: &mut Connection,
-        xid: i32,
-        request: &Request<'_>,
-        who: &Rc<Identity>,
-        now: Moment,
-    ) -> Result<(), ErrorCode> {
-        let zxid = self.zxid;
+    pub fn serve(&mut self, asker: Asker<'_>, request: &Request<'_>) -> Served {
+        let (Asker { connection, xid, who, now }, zxid) = (asker, self.zxid);
+        let asker = Asker { connection, xid, who, now };
         match request {
-            Request::Read(read) => return self.read(connection, xid, read, who, now),
-            Request::MultiRead(reads) => return self.multi_read(connection, xid, reads, who),
+            Request::Read(read) => return self.read(asker, read),
+            Request::MultiRead(reads) => return self.multi_read(asker, reads),
             Request::Ping => connection.reply(xid::PING, zxid, |_| ()),
             Request::WhoAmI => {
                 connection.begin_reply(xid, zxid, auth::identities_size(who)).put_identities(who);
             }
-            Request::GetEphemerals { prefix } => return self.ephemerals(connection, xid, prefix),
+            Request::GetEphemerals { prefix } => return self.ephemerals(asker, prefix),
             Request::Backup { chunk } => {
-                return self.backups.serve(connection, xid, *chunk, who, (&self.tree, zxid));
+                return self.backups.serve(asker, *chunk, &self.tree, zxid);
             }
-            Request::SetWatches(set) => {
-                self.set_watches(connection, set, now)?;
-                connection.reply(xid, zxid, |_| ());
-            }
+            Request::SetWatches(set) => return self.set_watches(asker, set),
             Request::AddWatch { path, mode } => {
                 let mode = match AddWatchMode::from_code(*mode).ok_or(MarshallingError)? {
                     AddWatchMode::Persistent => PERSISTENT,
@@ -144,21 +132,15 @@ impl Replica {
     }
 
     #[inline]
-    fn read(
-        &mut self,
-        connection: &mut Connection,
-        xid: i32,
-        read: &Read<'_>,
-        who: &Identity,
-        now: Moment,
-    ) -> Result<(), ErrorCode> {
+    fn read(&mut self, Asker { connection, xid, who, now }: Asker<'_>, read: &Read<'_>) -> Served {
         let (path, opcode) = (present(&read.path)?, read.opcode);
         if opcode == OpCode::Exists && path.contains('\0') {
             return Err(BadArguments);
         }
         let wanted = perms::READ | if opcode == OpCode::GetAcl { perms::ADMIN } else { 0 };
-        let outcome = self.readable(path, who, wanted);
-        let outcome = outcome.and_then(|node| self.reply_with(connection, xid, opcode, node, who));
+        let asker = Asker { connection, xid, who, now };
+        let outcome =
+            self.readable(path, who, wanted).and_then(|it| self.reply_with(asker, opcode, it));
         if read.watch && (outcome.is_ok() || (opcode == OpCode::Exists && outcome == Err(NoNode))) {
             let is_listing = matches!(opcode, OpCode::GetChildren | OpCode::GetChildren2);
             self.watch(connection, path, if is_listing { CHILD } else { DATA }, now);
@@ -167,15 +149,8 @@ impl Replica {
     }
 
     #[inline]
-    fn reply_with(
-        &self,
-        connection: &mut Connection,
-        xid: i32,
-        opcode: OpCode,
-        node: &NodeRef,
-        who: &Identity,
-    ) -> Result<(), ErrorCode> {
-        let zxid = self.zxid;
+    fn reply_with(&self, asker: Asker<'_>, opcode: OpCode, node: &NodeRef) -> Served {
+        let (Asker { connection, xid, who, .. }, zxid) = (asker, self.zxid);
         match opcode {
             OpCode::GetData => connection.begin_reply(xid, zxid, data_size(node)).put_data(node),
             OpCode::Exists => connection.reply(xid, zxid, |out| node.stat().encode(out)),
@@ -197,29 +172,18 @@ impl Replica {
         Ok(())
     }
 
-    fn multi_read(
-        &mut self,
-        connection: &mut Connection,
-        xid: i32,
-        reads: &[Read<'_>],
-        who: &Identity,
-    ) -> Result<(), ErrorCode> {
+    fn multi_read(&self, asker: Asker<'_>, reads: &[Read<'_>]) -> Served {
         let result_of = |read: &Read<'_>| {
-            let node = self.readable(present(&read.path)?, who, perms::READ);
+            let node = self.readable(present(&read.path)?, asker.who, perms::READ);
             Ok(node.map(|node| (read.opcode, node.clone())))
         };
         let results: Vec<_> = reads.iter().map(result_of).collect::<Result<_, _>>()?;
-        let size = within_limit(connection, results_size(&results))?;
-        connection.begin_reply(xid, self.zxid, size).put_results(results);
+        let size = within_limit(asker.connection, results_size(&results))?;
+        asker.connection.begin_reply(asker.xid, self.zxid, size).put_results(results);
         Ok(())
     }
 
-    fn ephemerals(
-        &mut self,
-        connection: &mut Connection,
-        xid: i32,
-        prefix: &Text<'_>,
-    ) -> Result<(), ErrorCode> {
+    fn ephemerals(&self, Asker { connection, xid, .. }: Asker<'_>, prefix: &Text<'_>) -> Served {
         let session = connection.session().ok_or(UnknownSession)?.id;
         let means_all = |prefix: &&str| matches!(prefix.trim_matches(|c| c <= ' '), "" | "/");
         let prefix = prefix.as_deref().filter(|prefix| !means_all(prefix)).unwrap_or_default();
@@ -241,14 +205,10 @@ impl Replica {
     }
 
     /// Sets a reconnected client's watches again, or sends what they missed.
-    fn set_watches(
-        &mut self,
-        connection: &mut Connection,
-        set: &SetWatches<'_>,
-        now: Moment,
-    ) -> Result<(), ErrorCode> {
+    fn set_watches(&mut self, asker: Asker<'_>, set: &SetWatches<'_>) -> Served {
         use EventType::*;
         const EXIST_LIST: usize = 1;
+        let Asker { connection, xid, now, .. } = asker;
         for (position, list) in set.lists.iter().enumerate() {
             let mode = [DATA, DATA, CHILD, PERSISTENT, RECURSIVE][position];
             for path in list.as_ref().ok_or(MarshallingError)? {
@@ -273,6 +233,7 @@ impl Replica {
                 connection.count_sent();
             }
         }
+        connection.reply(xid, self.zxid, |_| ());
         Ok(())
     }
 }

@@ -32,36 +32,31 @@ pub(super) struct Timers {
 }
 
 impl Timers {
-    pub fn deadline(&self, connections: &Connections, dispatcher: &Dispatcher) -> Moment {
+    pub fn deadline(&self, connections: &Connections, parts: &Dispatcher) -> Moment {
         let is_dormant = connections.len() == 0 && !self.is_beating;
         let sweep = if is_dormant { Moment::NEVER } else { self.next_sweep };
-        if dispatcher.scheduler.has_active() { sweep.min(self.next_activity_report) } else { sweep }
+        if parts.scheduler.has_active() { sweep.min(self.next_activity_report) } else { sweep }
     }
 
     pub fn sweep_by(&mut self, moment: Moment) {
         self.next_sweep = self.next_sweep.min(moment);
     }
 
-    pub fn sweep(
-        &mut self,
-        connections: &mut Connections,
-        dispatcher: &mut Dispatcher,
-        now: Moment,
-    ) {
+    pub fn sweep(&mut self, connections: &mut Connections, parts: &mut Dispatcher, now: Moment) {
         if now < self.next_sweep {
             return;
         }
         (self.next_sweep, self.is_heartbeat_due) = (now + SWEEP_INTERVAL, true);
         let mut read_ahead_bytes = 0;
         for connection in connections.iter() {
-            sweep(connection, dispatcher, now);
+            sweep(connection, parts, now);
             if connection.pause.is_some_and(|pause| now - pause.since >= PAUSE_PATIENCE) {
-                sweep_paused(connection, dispatcher, self.heard_through, now);
+                sweep_paused(connection, parts, self.heard_through, now);
             }
             read_ahead_bytes += connection.pause.map_or(0, |_| connection.input.bytes().len());
-            connection.session().inspect(|it| self.sweep_by(dispatcher.sessions.cut_off_at(it)));
+            connection.session().inspect(|it| self.sweep_by(parts.sessions.cut_off_at(it)));
         }
-        dispatcher.scheduler.read_ahead_bytes = read_ahead_bytes;
+        parts.scheduler.read_ahead_bytes = read_ahead_bytes;
     }
 
     /// Tells the sequencer which sessions were heard from, and how far the shard has read.
@@ -69,10 +64,10 @@ impl Timers {
         &mut self,
         heard_through: Moment,
         connections: &mut Connections,
-        dispatcher: &mut Dispatcher,
+        parts: &mut Dispatcher,
         now: Moment,
     ) {
-        let Dispatcher { scheduler, outbox, .. } = dispatcher;
+        let Dispatcher { scheduler, outbox, .. } = parts;
         self.heard_through = heard_through;
         let is_heartbeat_due = std::mem::take(&mut self.is_heartbeat_due);
         if (is_heartbeat_due || now >= self.next_activity_report) && scheduler.has_active() {
@@ -87,7 +82,7 @@ impl Timers {
     }
 }
 
-fn sweep(connection: &mut Connection, dispatcher: &mut Dispatcher, now: Moment) {
+fn sweep(connection: &mut Connection, parts: &mut Dispatcher, now: Moment) {
     match &connection.phase {
         Phase::AwaitingHandshake | Phase::Word
             if now - connection.opened_at > HANDSHAKE_TIMEOUT =>
@@ -99,7 +94,7 @@ fn sweep(connection: &mut Connection, dispatcher: &mut Dispatcher, now: Moment) 
             connection.close_because(why, now);
         }
         Phase::Closing { until } if now > *until => connection.abandon(now),
-        Phase::Open(session) if now >= dispatcher.sessions.cut_off_at(session) => {
+        Phase::Open(session) if now >= parts.sessions.cut_off_at(session) => {
             let why =
                 "this member has been out of touch with a leader for half the session's timeout";
             connection.close_because(format_args!("{why}"), now);
@@ -115,40 +110,35 @@ fn sweep(connection: &mut Connection, dispatcher: &mut Dispatcher, now: Moment) 
         Phase::Open(_)
             if !connection.pending().is_empty()
                 || connection.queued.for_admission
-                || (dispatcher.is_behind && connection.is_paused() && connection.has_room()) =>
+                || (parts.is_behind && connection.is_paused() && connection.has_room()) =>
         {
-            dispatcher.scheduler.note_active(connection, now);
+            parts.scheduler.note_active(connection, now);
             let oldest = connection.pending().front();
             let is_overdue = oldest.is_some_and(|it| now - it.received_at >= PING_PATIENCE);
             let ping = OpCode::Ping.code();
             while is_overdue
                 && let Some(at) = connection.pending().iter().position(|it| it.opcode == ping)
             {
-                dispatcher.answer_pending(connection, at, now);
+                parts.answer_pending(connection, at, now);
             }
         }
         _ => return,
     }
-    dispatcher.follow_up(connection);
+    parts.follow_up(connection);
 }
 
-fn sweep_paused(
-    connection: &mut Connection,
-    dispatcher: &mut Dispatcher,
-    heard_through: Moment,
-    now: Moment,
-) {
+fn sweep_paused(connection: &mut Connection, parts: &mut Dispatcher, heard: Moment, now: Moment) {
     let has_backlog = connection.output.has_backlog();
     let timeout = connection.session().filter(|it| !it.is_ending).map(|it| it.timeout);
     let (Some(timeout), Some(pause)) = (timeout, &mut connection.pause) else { return };
     (pause.reads_ahead, pause.wants_probe) = (true, has_backlog);
     // A client with a backlog has enough to read, and a ping's reply would only join that.
     if !has_backlog && now - pause.since >= PING_PATIENCE {
-        dispatcher.answer_unread_pings(connection, now);
+        parts.answer_unread_pings(connection, now);
     }
     // It may be pinging unheard, so it must be warned before its session can expire.
-    if !connection.wants_input(dispatcher.scheduler.read_ahead_bytes)
-        && heard_through - connection.active_at > timeout / 3
+    if !connection.wants_input(parts.scheduler.read_ahead_bytes)
+        && heard - connection.active_at > timeout / 3
     {
         tracing::warn!(
             "closing the connection from {connection}: {} bytes of its requests wait behind \
@@ -158,5 +148,5 @@ fn sweep_paused(
         );
         connection.cut_off(now);
     }
-    dispatcher.follow_up(connection);
+    parts.follow_up(connection);
 }

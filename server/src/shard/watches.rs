@@ -24,6 +24,7 @@ const WATCH_OVERHEAD_BYTES: usize = 200;
 /// Past this many paths, a summary leaves out which they are.
 const MAX_SUMMARISED_PATHS: usize = 4096;
 
+/// The watches by path, to fire them, and by connection, to remove them.
 #[derive(Default)]
 pub struct Watches {
     by_path: HashMap<Rc<str>, Watchers>,
@@ -39,6 +40,7 @@ struct Watch {
     id: ConnectionId,
 }
 
+/// The watches on one path.
 #[derive(Default)]
 struct Watchers {
     watches: BTreeSet<Watch>,
@@ -70,6 +72,7 @@ struct Ledger {
     recursive: RecursiveIndex,
 }
 
+/// The watches of one connection.
 #[derive(Default)]
 struct Held {
     paths: HashSet<Rc<str>>,

@@ -149,12 +149,14 @@ fn check_grants(history: &History) {
     }
 }
 
+/// What a client did to one key.
 #[derive(Clone, Copy, Debug)]
 enum Operation {
     Write(WriteId),
     Read(Option<WriteId>),
 }
 
+/// The sequential behaviour that each key's history must be equal to.
 struct Register;
 
 impl Specification for Register {

@@ -13,6 +13,7 @@ use crate::world::{Event, FAULTY_PERIOD, MS, Outside, Time};
 
 const MAX_IN_FLIGHT: usize = 5;
 
+/// Why a request was sent, and so what to check in its reply.
 pub enum Purpose {
     Setup,
     Write(WriteId),
@@ -28,6 +29,7 @@ pub enum Purpose {
     Other,
 }
 
+/// One session at a time, with its writes, reads and lock.
 pub struct Client {
     pub id: usize,
     servers: usize,

@@ -38,12 +38,14 @@ impl fmt::Display for WriteId {
     }
 }
 
+/// A write, and when it was acknowledged, if ever.
 pub struct WriteRecord {
     pub key: usize,
     pub sent_at: Time,
     pub acknowledged: Option<(Time, Zxid)>,
 }
 
+/// A read, and what it saw.
 #[derive(Debug)]
 pub struct ReadRecord {
     pub key: usize,
@@ -53,6 +55,7 @@ pub struct ReadRecord {
     pub answered_at: Time,
 }
 
+/// All that the checks know of a run.
 pub struct History {
     pub profile: Profile,
     pub tally: Tally,

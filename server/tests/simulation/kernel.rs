@@ -30,6 +30,7 @@ const TRICKLE_BYTES: usize = 500;
 const TRICKLE_INTERVAL: Time = 50 * MS;
 const SEND_BUFFER_BYTES: usize = 150_000;
 
+/// One process's sockets, pollers and disk.
 pub struct Kernel {
     pub now: Time,
     started_at: Time,
@@ -45,6 +46,7 @@ pub struct Kernel {
     pub is_stopped: bool,
 }
 
+/// What one core's next wait will report.
 #[derive(Default)]
 pub struct Poller {
     ready: Vec<Readiness>,
@@ -60,6 +62,7 @@ impl Poller {
     }
 }
 
+/// One socket's bytes and state.
 #[derive(Default)]
 struct Buffers {
     /// Its core and its token.
@@ -85,6 +88,7 @@ impl Buffers {
     }
 }
 
+/// A kernel, as its cores and sockets hold it.
 pub type Shared = Rc<RefCell<Kernel>>;
 
 impl Kernel {

@@ -5,6 +5,7 @@ use ringkeeper_protocol::*;
 use crate::client::{Client, Purpose, create};
 use crate::world::{Outside, Time};
 
+/// One request of the recipe.
 pub enum LockStep {
     List,
     Create,
@@ -13,6 +14,7 @@ pub enum LockStep {
     Release,
 }
 
+/// Where a client is in the recipe.
 #[derive(Default)]
 pub struct Lock {
     is_busy: bool,

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::world::{Event, Outside, Time, World};
 
+/// One end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Party {
     Server(usize),
     Client(usize),
 }
 
+/// What travels on a wire.
 pub enum Packet {
     Open,
     Bytes(Vec<u8>),
@@ -26,6 +28,7 @@ pub struct Wire {
     held: VecDeque<Packet>,
 }
 
+/// Every wire there has been, and the faults that they suffer.
 #[derive(Default)]
 pub struct Network {
     pub wires: Vec<Wire>,

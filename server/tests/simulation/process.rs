@@ -25,12 +25,14 @@ pub const WALL_CLOCK_START_MS: i64 = 1_700_000_000_000;
 /// However slow a core is, and however much waits for it, it must get back to its sockets.
 const LONGEST_TURN: Time = 100 * MS;
 
+/// All that a crash takes away.
 pub struct Process {
     threads: Vec<Thread>,
     pub bus: Arc<Bus>,
     pub kernel: Shared,
 }
 
+/// One core, and when it next runs.
 struct Thread {
     core: Core<CoreIo>,
     /// Its waker has been called since its last turn.
@@ -57,7 +59,7 @@ impl Process {
         let thread = |(index, is_woken)| {
             let shard = Shard::new(config, ShardId(index as u16), start.clone(), entropy());
             let io = CoreIo { kernel: kernel.clone(), core: index };
-            let core = Core::new(index, io, bus.clone(), shard, first.take());
+            let core = Core::new(io, bus.clone(), shard, first.take());
             Thread { core, is_woken, due_at: now, stuck_until: 0 }
         };
         Process { threads: flags.into_iter().enumerate().map(thread).collect(), bus, kernel }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use ringkeeper::config::{Config, Properties};
 use ringkeeper::core::Failure;
-use ringkeeper::startup::{self, StartError};
+use ringkeeper::startup::{StartError, Startup};
 use ringkeeper_storage::StoreError;
 use ringkeeper_storage::command::Switches;
 use ringkeeper_storage::disk::MemoryDisk;
@@ -20,6 +20,7 @@ use crate::world::{Event, MS, Outside, SECOND, Time};
 
 pub const FIRST_QUORUM_PORT: usize = 2800;
 
+/// All that outlasts a crash, and the process if one runs.
 pub struct Server {
     pub index: usize,
     pub config: Config,
@@ -124,14 +125,22 @@ impl Server {
         }
     }
 
+    pub fn startup<'a>(&'a self, files: &'a Files, outside: &mut Outside) -> Startup<'a> {
+        Startup {
+            config: &self.config,
+            files,
+            wall_ms: WALL_CLOCK_START_MS,
+            rng: outside.rng.fork(),
+        }
+    }
+
     pub fn start(&mut self, outside: &mut Outside) {
         if self.process.is_some() || outside.now < self.down_until {
             return;
         }
         let _span = tracing::info_span!("server", id = self.index).entered();
-        let mut rng = outside.rng.fork();
-        let opened = match startup::open(&self.config, &self.files(), WALL_CLOCK_START_MS, &mut rng)
-        {
+        let (files, rng) = (self.files(), outside.rng.fork());
+        let opened = match self.startup(&files, outside).open() {
             Ok(opened) => opened,
             Err(StartError::Store(StoreError::Io { .. })) => {
                 return outside.after(300 * MS, Event::Start(self.index));
@@ -143,7 +152,7 @@ impl Server {
             "a crash cost server {} its data",
             self.index
         );
-        self.process = Some(Process::start(&self.config, opened, self.files(), rng, outside.now));
+        self.process = Some(Process::start(&self.config, opened, files, rng, outside.now));
         (self.frozen_until, self.next_turn) = (0, Time::MAX);
         self.wake(outside.now, outside);
     }

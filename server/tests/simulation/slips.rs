@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ringkeeper::startup::{self, StartError};
+use ringkeeper::startup::StartError;
 use ringkeeper_storage::disk::{BLOCK, Disk, MemoryDisk};
 use ringkeeper_storage::files::Files;
 use ringkeeper_storage::store;
@@ -56,7 +56,7 @@ impl World {
                 true => Files { log_dir: "/unmounted".into(), ..server.files() },
                 false => Files { snapshot_dir: "/unmounted".into(), ..server.files() },
             };
-            let outcome = startup::open(&server.config, &files, 0, &mut self.outside.rng);
+            let outcome = server.startup(&files, &mut self.outside).open();
             assert!(matches!(outcome, Err(StartError::Store(_))), "it started without a disk");
         }
         Some(())

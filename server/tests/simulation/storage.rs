@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use ringkeeper::cluster::message::{Claim, PeerMessage};
 use ringkeeper::io::{Event, Task};
-use ringkeeper::jobs::{Done, Job};
 use ringkeeper_storage::error::Doing;
 use ringkeeper_storage::files::Files;
+use ringkeeper_storage::jobs::{Done, Job};
 use ringkeeper_storage::log::{GroupWrite, Record, Summary};
 use ringkeeper_storage::membership::MemberId;
 use ringkeeper_storage::{StoreError, archive};
@@ -16,6 +16,7 @@ use crate::world::{MS, Outside, Time};
 /// Work with the time at which it ends, once that has been drawn.
 type Timed<T> = (Option<Time>, T);
 
+/// The flush and the jobs that are under way.
 pub struct Storage {
     files: Files,
     pub stalled_until: Time,

@@ -27,6 +27,7 @@ const SMALL_DISK_BYTES: u64 = 4 << 20;
 
 thread_local!(static LOG_TIME: Cell<Time> = const { Cell::new(0) });
 
+/// Stamps the servers' logs with the simulation's clock.
 pub struct VirtualTime;
 
 impl FormatTime for VirtualTime {
@@ -35,6 +36,7 @@ impl FormatTime for VirtualTime {
     }
 }
 
+/// Something that is due at a certain time.
 pub enum Event {
     Start(usize),
     Turn(usize),
@@ -73,6 +75,7 @@ impl Outside {
     }
 }
 
+/// One seed's servers, clients and faults.
 pub struct World {
     pub outside: Outside,
     pub profile: Profile,

@@ -37,6 +37,7 @@ pub struct AclList {
     hash: u64,
 }
 
+/// One entry's place in the index.
 #[derive(Debug)]
 struct Grant {
     tail: u64,

@@ -40,6 +40,7 @@ pub fn public_part<'a>(scheme: &str, id: &'a str) -> &'a str {
     id.split_once(':').filter(|_| scheme == DIGEST).map_or(id, |(user, _)| user)
 }
 
+/// A connection's address, and all that it has proved.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub address: IpAddr,
@@ -61,6 +62,7 @@ impl Identity {
     }
 }
 
+/// These permissions for this identity.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct AclEntry {
     pub perms: i32,

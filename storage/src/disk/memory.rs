@@ -12,9 +12,11 @@ use super::{BLOCK, Caching, Disk, DiskFile, FileIdentity, Metadata, Volume};
 /// The most that a power cut is assumed to leave either wholly old or wholly new.
 const SECTOR: usize = 512;
 
+/// A handle on the disk. Its clones share the files.
 #[derive(Clone, Default)]
 pub struct MemoryDisk(Arc<Mutex<Contents>>);
 
+/// The files and their names, as they are and as a power cut would leave them.
 #[derive(Default)]
 struct Contents {
     inodes: Vec<Inode>,
@@ -29,6 +31,7 @@ struct Contents {
     copies: u64,
 }
 
+/// One file's bytes, and what it takes to undo its unflushed writes.
 #[derive(Default)]
 struct Inode {
     bytes: Vec<u8>,
@@ -221,6 +224,7 @@ impl Disk for MemoryDisk {
     }
 }
 
+/// An open file.
 struct MemoryFile {
     disk: MemoryDisk,
     inode: usize,

@@ -23,6 +23,7 @@ pub(crate) fn zeroed_blocks(length: usize) -> Blocks {
     blocks
 }
 
+/// How a new file's writes should reach the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caching {
     Buffered,
@@ -40,6 +41,7 @@ pub struct FileIdentity {
     pub born_ns: u64,
 }
 
+/// What a directory knows of a file.
 #[derive(Clone, Copy, Debug)]
 pub struct Metadata {
     pub length: u64,
@@ -70,6 +72,7 @@ pub trait Disk: Send + Sync {
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
 }
 
+/// A file that is open for writing.
 pub trait DiskFile {
     fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()>;
     fn truncate(&mut self, length: u64) -> io::Result<()>;

@@ -14,6 +14,7 @@ use super::{Caching, Disk, DiskFile, FileIdentity, Metadata, Volume};
 const FREEING_STEP: u64 = 1 << 20;
 const FLUSHING_STEP: u64 = 4 << 20;
 
+/// A [`Disk`] by plain system calls.
 pub struct OsDisk;
 
 /// Opens an existing file for writing, with `O_DIRECT` if its file system has that.

@@ -13,6 +13,7 @@ use crate::membership::{Enrolment, MemberId};
 use crate::roster::Roster;
 use crate::state::Position;
 
+/// Raft's current term, and whom this member has voted for in it.
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Vote {
     pub term: u64,
@@ -27,6 +28,7 @@ pub struct Summary {
     pub last: Position,
 }
 
+/// One item of a group. `docs/disk-format.md` lists them.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub enum Record {
     /// Opens every segment, so that older ones can go. `previous_end` is the offset at which the

@@ -26,6 +26,7 @@ const LEAST_SEGMENT_BYTES: u64 = 32 << 10;
 /// Made with the first segment, so that it lies in a huge page as the writer's buffer does.
 static ZEROS: LazyLock<Blocks> = LazyLock::new(|| zeroed_blocks(MOST_ZERO_FILL_STEP));
 
+/// A file that is ready for groups.
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
     pub id: u64,

@@ -53,6 +53,7 @@ impl GroupWrite {
     }
 }
 
+/// How far the next segment has been prepared.
 enum Spare {
     /// Once the segment is written up to this offset.
     Due(u64),
@@ -60,6 +61,7 @@ enum Spare {
     Ready(Segment),
 }
 
+/// Gathers records into groups, one of which is in flight at a time.
 pub struct LogWriter {
     segment: Segment,
     offset: u64,

@@ -11,6 +11,7 @@ use crate::access::{AclEntry, AclList, AclTable};
 /// Marks a place among the lists of all chunks so far, instead of among this chunk's.
 const IN_SNAPSHOT: u32 = 1 << 31;
 
+/// Gives each list a number, so that it is not written for every node.
 #[derive(Default)]
 pub(super) struct AclWriter {
     /// Of the lists in this chunk.
@@ -51,6 +52,7 @@ impl AclWriter {
     }
 }
 
+/// Turns those numbers back into lists.
 #[derive(Default)]
 pub(super) struct AclReader {
     lists: Vec<Arc<AclList>>,

@@ -11,6 +11,7 @@ use crate::state::nodes::Nodes;
 use crate::state::{Session, Sessions, State};
 use crate::tree::{Counters, Kind, Node};
 
+/// The state as far as it has been read.
 #[derive(Default)]
 pub struct Decoder {
     number: u32,

@@ -26,6 +26,7 @@ const MAGIC: [u8; 8] = *b"RKEEPSNP";
 /// The payload's length, then its checksum.
 const CHUNK_HEADER: usize = 8;
 
+/// The payload of one chunk.
 #[derive(Archive, Serialize, Deserialize)]
 enum Chunk {
     Prologue(Prologue),
@@ -35,6 +36,7 @@ enum Chunk {
     Past(Past),
 }
 
+/// The first chunk: all of the state but its sessions and nodes.
 #[derive(Archive, Serialize, Deserialize)]
 struct Prologue {
     lineage: ClusterId,
@@ -54,6 +56,7 @@ struct NodeChunk {
     bytes: Vec<u8>,
 }
 
+/// A node, less its name and data.
 #[derive(Archive, Serialize, Deserialize)]
 struct NodeRecord {
     name_len: u32,
@@ -72,6 +75,7 @@ struct NodeRecord {
     created_children: i32,
 }
 
+/// A node's kind, as it is stored.
 #[derive(Archive, Serialize, Deserialize)]
 enum KindRecord {
     Persistent,

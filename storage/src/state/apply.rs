@@ -73,6 +73,7 @@ impl State {
     }
 }
 
+/// Who will be told what an entry has done.
 #[derive(Clone, Copy, PartialEq)]
 enum Audience {
     Shards(Option<ProcessId>),
@@ -80,6 +81,7 @@ enum Audience {
     Nobody,
 }
 
+/// The state, while one entry is applied to it.
 struct Applier<'a> {
     state: &'a mut State,
     stamp: &'a Stamp,

@@ -21,6 +21,7 @@ pub(super) const MAX_QUOTA_TEXT_BYTES: usize = 256;
 pub(super) const MAX_EPHEMERALS: usize = 250_000;
 pub(super) const MAX_EPHEMERAL_PATH_BYTES: usize = 64 << 20;
 
+/// Which of them a request has passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
     AuthInRequest,

@@ -61,6 +61,7 @@ pub(crate) struct Past {
     departing: Vec<Member>,
 }
 
+/// The tree, the sessions and the membership, which are equal on every member.
 #[derive(Clone, Debug)]
 pub struct State {
     pub(crate) lineage: ClusterId,

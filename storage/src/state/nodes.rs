@@ -10,6 +10,7 @@ use super::subtrees::Subtrees;
 use crate::access::{AclEntry, AclTable, LargeAcls};
 use crate::tree::{Kind, Node, NodePath, NodeRef, Tree};
 
+/// The tree, and all that must change with it.
 #[derive(Clone, Debug)]
 pub(crate) struct Nodes {
     pub tree: Tree,

@@ -36,6 +36,7 @@ impl fmt::Display for Excess {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Limited(Trie<Quotas>);
 
+/// Whether a path has a quota, and how many lie at it or below.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Quotas {
     is_here: bool,

@@ -13,6 +13,7 @@ use crate::tree::Node;
 /// With no more identities than this, checking an ACL again is as quick as remembering it.
 const FEW_CREDENTIALS: usize = 8;
 
+/// What the checks on one request need to know.
 pub(super) struct Requester<'a> {
     pub session: SessionId,
     pub switches: Switches,

@@ -10,6 +10,7 @@ use crate::membership::MemberId;
 
 const SERIAL_MASK: u64 = (1 << 56) - 1;
 
+/// One session, as every member knows it.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Session {
     pub timeout_ms: u32,
@@ -20,6 +21,7 @@ pub struct Session {
     pub(crate) nonce: u64,
 }
 
+/// The live sessions, and the serial of the last that was opened.
 #[derive(Clone, Debug, Default)]
 pub struct Sessions {
     table: HashMap<SessionId, Session>,

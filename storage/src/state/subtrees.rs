@@ -11,6 +11,7 @@ pub(super) fn sum(left: Usage, right: Usage) -> Usage {
     [left[0].saturating_add(right[0]), left[1].saturating_add(right[1])]
 }
 
+/// The count and bytes below each parent.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Subtrees {
     /// What lies below each node that has children.

@@ -8,6 +8,7 @@ use crate::command::Entry;
 
 const MAX_TERMS: usize = 1024;
 
+/// The first entry of one term.
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 struct TermStart {
     first: Position,

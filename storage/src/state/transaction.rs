@@ -15,6 +15,7 @@ use crate::tree::{Kind, Node, NodePath, NodeRef};
 const COUNTER_WARNING: i32 = 1 << 30;
 const COUNTER_WARNING_STEP: i32 = 1 << 24;
 
+/// The tree, while one request changes it.
 pub(super) struct Transaction<'a> {
     pub nodes: &'a mut Nodes,
     pub zxid: Zxid,
@@ -30,6 +31,7 @@ pub(super) struct Transaction<'a> {
     pub excess: Option<Box<Excess>>,
 }
 
+/// What it takes to roll a failed multi back.
 struct Undo {
     changes_before: usize,
     /// What each path held before the transaction. Later versions are not kept, so that they can

@@ -17,6 +17,7 @@ use crate::membership::Enrolment;
 
 pub(super) const IN_USE: Marker = Marker("in-use");
 
+/// The contents of the `in-use` file.
 #[derive(Archive, Serialize, Deserialize)]
 pub(super) struct InUse {
     reach: Reach,

@@ -11,9 +11,11 @@ const MAGIC: [u8; 8] = *b"RKEEPDIR";
 /// A record holds at most one path.
 const MAX_BYTES: u64 = 4 * BLOCK as u64;
 
+/// One such file, by its name.
 #[derive(Clone, Copy)]
 pub(crate) struct Marker(pub &'static str);
 
+/// What reading a marker has found.
 pub(crate) enum Content {
     Absent,
     /// As format 1 wrote every marker.

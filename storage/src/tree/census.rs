@@ -8,6 +8,7 @@ use super::{Index, Node, NodePath, Tree};
 /// A count this small is finished on the spot, with no copy of the index.
 const NODES_AT_ONCE: usize = 256;
 
+/// The count so far, and the children that are left at each depth.
 struct Walk {
     count: usize,
     /// The siblings still to visit at each level.

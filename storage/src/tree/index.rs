@@ -11,6 +11,7 @@ use super::node::NodeRef;
 /// Each part grows, and is copied on write, by itself: a few hundred entries at a million nodes.
 const PARTS: usize = 4096;
 
+/// Every node, in many small tables.
 #[derive(Clone, Debug)]
 pub struct Index {
     hasher: DefaultHashBuilder,

@@ -12,6 +12,7 @@ pub use census::Census;
 pub(crate) use index::Index;
 pub use node::{Children, Counters, Data, Kind, Node, NodePath, NodeRef};
 
+/// The nodes by path, and the ephemerals by session. A copy is cheap.
 #[derive(Clone, Debug)]
 pub struct Tree {
     index: Index,
@@ -19,12 +20,14 @@ pub struct Tree {
     totals: Totals,
 }
 
+/// One session's ephemerals.
 #[derive(Clone, Debug, Default)]
 struct Owned {
     paths: BTreeSet<NodePath>,
     path_bytes: usize,
 }
 
+/// The size of a tree.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub nodes: usize,

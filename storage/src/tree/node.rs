@@ -8,11 +8,14 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::access::AclList;
 
+/// A node, as trees and change lists share it.
 pub type NodeRef = Arc<Node>;
 /// A full path, stored once and shared by its node and its parent's set of children.
 pub type NodePath = ArcStr;
+/// A node's data, which its versions share.
 pub type Data = Arc<[u8]>;
 
+/// What ends a node's life, besides a delete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Persistent,
@@ -21,6 +24,7 @@ pub enum Kind {
     Ttl { ttl_ms: i64 },
 }
 
+/// The paths of a node's children, in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Children {
     /// Siblings share their parent's path, so this is also the order of their names.

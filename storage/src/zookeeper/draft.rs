@@ -16,6 +16,7 @@ use crate::state::nodes::Nodes;
 use crate::state::{Session, Sessions};
 use crate::tree::{Counters, Kind, Node, NodePath, NodeRef};
 
+/// The nodes and sessions that an import has read so far.
 pub(super) struct Draft {
     nodes: HashMap<NodePath, NodeRef>,
     ephemerals: HashMap<SessionId, HashSet<NodePath>>,

@@ -16,6 +16,7 @@ use crate::tree::{Kind, Node};
 
 const STEP_BYTES: usize = 1 << 20;
 
+/// What the operator must know of an export.
 pub struct Exported {
     /// ZooKeeper deletes these unless it runs with `extendedTypesEnabled`.
     pub ttl_nodes: usize,
@@ -35,6 +36,7 @@ pub fn export(state: &State, files: &Files) -> Result<Exported, StoreError> {
     Ok(Exported { ttl_nodes })
 }
 
+/// The file, and the checksum of all that has gone into it.
 struct Output<'a> {
     file: &'a mut dyn DiskFile,
     pending: Vec<u8>,
@@ -73,7 +75,7 @@ fn write(state: &State, mut output: Output<'_>) -> io::Result<()> {
         out.put_list(Some(entries), |out, entry| entry.as_wire().encode(out));
     });
     for node in state.tree().subtree(path::ROOT) {
-        put_node(node, keys[&*&**node.acl()], &mut output.pending);
+        put_node(node, keys[&**node.acl()], &mut output.pending);
         if output.pending.len() >= STEP_BYTES {
             output.flush()?;
         }

@@ -27,6 +27,7 @@ pub struct Source<'a> {
     logs: Vec<Named>,
 }
 
+/// The state, and what can be said of how it was reached.
 pub struct Imported {
     /// Its zxid is ZooKeeper's last.
     pub base: State,
@@ -38,6 +39,7 @@ pub struct Imported {
     pub is_digest_checked: bool,
 }
 
+/// A draft that is being brought up to date from the logs.
 struct Replay<'a> {
     draft: Draft,
     /// The snapshot, or the directory if the logs go back to the very start.

@@ -22,6 +22,7 @@ const STEP_BYTES: usize = 64 << 10;
 const ERROR: i32 = -1;
 const MULTI: i32 = 14;
 
+/// What one of ZooKeeper's zxids did.
 pub(super) struct Transaction<'a> {
     pub zxid: Zxid,
     pub time_ms: i64,
@@ -31,6 +32,7 @@ pub(super) struct Transaction<'a> {
     pub digest: Option<u64>,
 }
 
+/// One operation of a transaction.
 pub(super) enum Change<'a> {
     Create {
         path: String,
@@ -56,6 +58,7 @@ pub(super) enum Change<'a> {
     CloseSession(SessionId, Vec<String>),
 }
 
+/// A log, and how far it has been read.
 pub(super) struct LogFile<'a> {
     path: &'a Path,
     input: BufReader<Box<dyn Read>>,

@@ -7,6 +7,7 @@ mod log_file;
 mod progress;
 mod snappy;
 mod snapshot_file;
+pub mod takeover;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -35,6 +36,7 @@ const MAX_RECORD_BYTES: usize = 128 << 20;
 
 const OTHER_COPY: &str = "import another member's data, or a backup, instead";
 
+/// Why ZooKeeper's files cannot be trusted or read.
 #[derive(Debug, thiserror::Error)]
 pub enum ImportError {
     #[error("cannot read {path}: {source}; check the path and its permissions")]

@@ -9,6 +9,7 @@ const HEADER_BYTES: usize = 16;
 /// ZooKeeper writes blocks of 32 KiB.
 const MAX_BLOCK_BYTES: usize = 16 << 20;
 
+/// Decompresses such a stream, a block at a time.
 pub(super) struct SnappyReader<R> {
     input: R,
     has_header: bool,

@@ -48,6 +48,7 @@ fn require(holds: bool, otherwise: &str) -> io::Result<()> {
     if holds { Ok(()) } else { Err(io::Error::new(ErrorKind::InvalidData, otherwise)) }
 }
 
+/// The file's next values, and the checksum of those before.
 struct Fields {
     input: BufReader<Box<dyn Read>>,
     checksum: Adler32,

@@ -18,6 +18,7 @@ use crate::{PATIENCE, wait_for};
 #[derive(Debug)]
 pub struct Connection(BufReader<Box<dyn Stream>>, Arc<TcpStream>);
 
+/// A connection, with or without TLS.
 trait Stream: Read + Write + Send + Sync + std::fmt::Debug {}
 
 impl<T: Read + Write + Send + Sync + std::fmt::Debug> Stream for T {}
@@ -114,6 +115,7 @@ impl std::ops::Deref for Client {
     }
 }
 
+/// A watch's notification.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub kind: EventType,

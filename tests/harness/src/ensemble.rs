@@ -14,6 +14,7 @@ pub struct Ensemble {
     setup: Setup,
 }
 
+/// One member's `server.N` line.
 #[derive(Debug)]
 struct Seat {
     quorum: Port,

@@ -8,6 +8,7 @@ use std::{fs, thread};
 
 use crate::{wait_for, wait_until};
 
+/// A command to start, and where to send its child.
 type Order = (Command, mpsc::Sender<io::Result<Child>>);
 
 /// The kernel sends the parent-death signal when the spawning *thread* ends, so every child is

@@ -21,6 +21,7 @@ const SOURCES: [&str; 10] = [
     "tls/src",
 ];
 
+/// Ringkeeper, or the ZooKeeper that it is compared with.
 #[derive(Clone, Debug)]
 pub enum Program {
     Ringkeeper { binary: PathBuf },

@@ -20,18 +20,21 @@ pub enum Flow {
     DropReplies,
 }
 
+/// The test's handle on it.
 #[derive(Debug)]
 pub struct Proxy {
     port: Port,
     shared: Arc<Shared>,
 }
 
+/// What the proxy's threads wait on.
 #[derive(Debug)]
 struct Shared {
     state: Mutex<State>,
     changed: Condvar,
 }
 
+/// How bytes may flow, and the sockets to cut.
 #[derive(Debug)]
 struct State {
     flow: Flow,

@@ -11,6 +11,7 @@ use crate::shell::words::Word;
 
 const COMMON_OPTIONS: &str = "json help";
 
+/// One command line, checked against its command.
 pub struct Arguments {
     command: &'static Command,
     options: Vec<(&'static str, String)>,

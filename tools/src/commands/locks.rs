@@ -68,6 +68,7 @@ impl Details {
     }
 }
 
+/// One holder or waiter, as it is printed.
 struct Row<'a> {
     contender: &'a Contender<'a>,
     details: &'a Details,

@@ -25,6 +25,7 @@ use crate::output::Reply;
 use crate::shell::Shell;
 use crate::shell::words::Word;
 
+/// A command's syntax, its help and the function that runs it.
 pub struct Command {
     /// Starts with the name.
     usage: &'static str,

@@ -47,6 +47,7 @@ pub const COMMANDS: &[Command] = &[
     },
 ];
 
+/// One path's quota nodes.
 struct Quota {
     /// Without the chroot, since the server looks for quotas only under the real root.
     client: Client,

@@ -26,6 +26,7 @@ pub const COMMANDS: &[Command] = &[Command {
     run: |shell, _| Box::pin(status(shell)),
 }];
 
+/// One member's answer, or why it gave none.
 struct Report {
     id: Option<String>,
     address: String,

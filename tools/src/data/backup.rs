@@ -43,6 +43,7 @@ pub fn main(options: &Options, file: &Path) -> Outcome<Reply> {
     Ok(summary(headline, &state).field("bytes", bytes.into()))
 }
 
+/// The connection that a backup is read over.
 struct Session {
     address: String,
     stream: BufReader<TcpStream>,

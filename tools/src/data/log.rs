@@ -39,6 +39,7 @@ pub fn main(arguments: &Arguments, output: Output) -> Outcome<u8> {
     Ok(printer.is_damaged.into())
 }
 
+/// Replays the log, and prints each entry once it is known to be committed.
 struct Printer<'a> {
     files: &'a Files,
     snapshots: Vec<u64>,
@@ -50,6 +51,7 @@ struct Printer<'a> {
     is_damaged: bool,
 }
 
+/// One request, and what came of it.
 struct Line {
     zxid: Option<Zxid>,
     session: SessionId,

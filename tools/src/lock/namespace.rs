@@ -57,6 +57,7 @@ fn has_no_privilege_to_lose() -> bool {
         && capabilities.is_some_and(|bits| u64::from_str_radix(bits.trim(), 16) == Ok(0))
 }
 
+/// Which kind this process is able to make.
 #[derive(Clone, Copy)]
 pub enum Namespace {
     Privileged,

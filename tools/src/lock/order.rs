@@ -13,6 +13,7 @@ pub fn now() -> Duration {
     ClockId::CLOCK_BOOTTIME.now().map_or(Duration::MAX, Duration::from)
 }
 
+/// When the command must be stopped, and a signal to pass on.
 pub struct Order {
     pub stop: Duration,
     pub revoke: Duration,

@@ -16,6 +16,7 @@ use tokio::net::unix::pipe::Receiver;
 /// These end no process.
 const HARMLESS: [Signal; 7] = [SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH];
 
+/// One signal, and whether the terminal sent it.
 #[derive(Clone, Copy)]
 pub struct Received {
     pub number: i32,
@@ -70,6 +71,7 @@ pub fn open(set: &SigSet) -> nix::Result<SignalFd> {
     SignalFd::with_flags(set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)
 }
 
+/// Those signals, blocked and read as input.
 pub struct Signals {
     source: SignalFd,
     /// A copy of the descriptor, by which Tokio tells when to read.

@@ -142,6 +142,7 @@ enum End {
     LeaveTheRest(u8),
 }
 
+/// The command's process, and the last order about it.
 struct Supervisor {
     command: Pid,
     /// `None` once the holder has died.

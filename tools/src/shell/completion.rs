@@ -11,6 +11,7 @@ use super::input::Request;
 use crate::commands;
 use crate::output::printable;
 
+/// Asks the shell's session for the names that could follow.
 pub struct Completion(pub mpsc::Sender<Request>);
 
 impl Completion {

@@ -27,6 +27,7 @@ pub enum Request {
     List(String, blocking::Sender<Vec<String>>),
 }
 
+/// The shell's end of that thread.
 pub struct Input {
     /// A line is read only when asked for, so the prompt follows the last command's answer.
     prompts: blocking::Sender<String>,
@@ -142,6 +143,7 @@ fn read_script_line(number: usize) -> Outcome<Option<String>> {
     Ok((!line.is_empty()).then(|| line.trim_start_matches('\u{feff}').trim_ascii_end().to_owned()))
 }
 
+/// A terminal's editing and history.
 struct LineEditor {
     editor: Editor<Completion, FileHistory>,
     history_file: Option<PathBuf>,

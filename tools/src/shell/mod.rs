@@ -27,6 +27,7 @@ use crate::output::{Output, Reply};
 
 const MAX_REMEMBERED_LINES: usize = 1000;
 
+/// Where the commands come from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
     OneCommand,
@@ -34,6 +35,7 @@ pub enum Mode {
     Terminal,
 }
 
+/// The state of the shell's session.
 enum Link {
     /// No command has needed a session yet.
     Unopened,
@@ -41,6 +43,7 @@ enum Link {
     Closed,
 }
 
+/// All that lasts from one command to the next.
 pub struct Shell {
     pub options: Options,
     pub mode: Mode,

@@ -10,6 +10,7 @@ use ringkeeper_recipes::zk::{Client, EventType, OneshotWatcher, WatchedEvent};
 /// Bounds one turn, so that a busy watch cannot keep the shell from reading.
 const MAX_EVENTS_A_TURN: usize = 4096;
 
+/// What a watch is on.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Data,
@@ -19,12 +20,14 @@ pub enum Kind {
     Session,
 }
 
+/// One watch, and its events.
 struct Watch {
     kind: Kind,
     path: String,
     events: BoxStream<'static, WatchedEvent>,
 }
 
+/// Those that have not ended.
 #[derive(Default)]
 pub struct Watches(Vec<Watch>);
 

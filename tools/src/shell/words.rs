@@ -3,6 +3,7 @@
 
 use crate::failure::{Failure, Outcome};
 
+/// One word of a line, without its quotes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Word {
     pub text: String,

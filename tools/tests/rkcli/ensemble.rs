@@ -1,3 +1,5 @@
+//! `rkcli` against several servers.
+
 use std::fs;
 
 use ringkeeper_harness::{Setup, wait_until};

@@ -1,3 +1,5 @@
+//! The shell's watches, and the events that it prints.
+
 use nix::sys::signal::Signal;
 use ringkeeper_harness::{Proxy, Setup};
 

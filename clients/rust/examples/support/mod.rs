@@ -3,6 +3,7 @@
 use ringkeeper_harness::{Server, Setup};
 use ringkeeper_recipes::{Keeper, Result};
 
+/// Where an example connects to.
 pub struct Servers {
     connect_string: String,
     _own: Option<Server>,

@@ -1,3 +1,5 @@
+//! The caches of a node, its children and its subtree.
+
 use std::collections::BTreeMap;
 
 use futures_util::FutureExt;

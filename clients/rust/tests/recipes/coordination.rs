@@ -1,3 +1,5 @@
+//! The recipes by which clients work together.
+
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! Leader election.
+
 use std::cell::{Cell, RefCell};
 use std::ops::ControlFlow;
 

@@ -1,3 +1,5 @@
+//! The locks, and what their holders are told.
+
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 

@@ -24,7 +24,7 @@ pub fn admit(server: &Inspector, call: &Call) -> Result<Viewer, Refusal> {
     let (config, route) = (&server.config, route_of(call));
     let needs_certificate = config.client_tls.as_ref().is_some_and(|tls| tls.needs_certificate);
     // Before any password is judged, so that a stranger cannot try them here.
-    if let Some(why) = server.host.client_ports().why_closed(route, needs_certificate) {
+    if let Some(why) = server.ports.why_closed(route, needs_certificate) {
         return Err(Refusal::new(StatusCode::FORBIDDEN, why));
     }
     let address = if route == Route::Proxy { UNKNOWN_ADDRESS } else { call.peer };
@@ -65,7 +65,10 @@ fn own_names(server: &Inspector) -> Vec<String> {
         config.http.admin.as_ref().and_then(|address| address.host.clone()),
     ];
     let names = members.map(|member| member.peer.host.clone()).chain(bound.into_iter().flatten());
-    names.chain(config.http.allowed_hosts.clone()).chain([server.host.name()]).collect()
+    names
+        .chain(config.http.allowed_hosts.clone())
+        .chain([server.host.environment().swap_remove(0).1])
+        .collect()
 }
 
 /// Takes ZooKeeper's `Authorization: digest user:password` and `Authorization: ip`, and

@@ -11,6 +11,7 @@ use crate::report::shards::Inquiry::{self, *};
 use crate::report::words::NOT_SERVING;
 use crate::report::{Facts, Inspector};
 
+/// Who may run a command.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Who {
     /// Probes and scrapes, by any host name.
@@ -22,6 +23,7 @@ enum Who {
     Super,
 }
 
+/// How a command gets its answer.
 #[derive(Clone, Copy)]
 enum Action {
     /// Works whether or not the server is serving.

@@ -6,59 +6,21 @@ use serde_json::{Value, json};
 
 use super::summaries;
 use crate::report::Facts;
-use crate::report::shards::ConnectionReport;
-use crate::report::words::operation_name;
+use crate::report::figures::{as_json, connection};
 use crate::time::Moment;
 
 pub fn connections(facts: &Facts<'_>) -> Value {
-    with_connections(json!({}), facts, |connection| in_full(facts, connection))
+    with_connections(json!({}), facts, true)
 }
 
 pub fn server_and_connections(facts: &Facts<'_>) -> Value {
-    with_connections(summaries::server(facts), facts, in_brief)
+    with_connections(summaries::server(facts), facts, false)
 }
 
-fn with_connections(
-    mut answer: Value,
-    facts: &Facts<'_>,
-    describe: impl Fn(&ConnectionReport) -> Value,
-) -> Value {
-    let all = facts.shards.iter().flat_map(|shard| &shard.connections);
+fn with_connections(mut answer: Value, facts: &Facts<'_>, in_full: bool) -> Value {
     for (key, is_secure) in [("connections", false), ("secure_connections", true)] {
-        answer[key] = all.clone().filter(|one| one.is_secure == is_secure).map(&describe).collect();
-    }
-    answer
-}
-
-fn in_brief(connection: &ConnectionReport) -> Value {
-    json!({
-        "remote_socket_address": connection.address.to_string(),
-        "interest_ops": u8::from(connection.is_reading),
-        "outstanding_requests": connection.queued,
-        "packets_received": connection.traffic.received,
-        "packets_sent": connection.traffic.sent,
-    })
-}
-
-fn in_full(facts: &Facts<'_>, connection: &ConnectionReport) -> Value {
-    let (traffic, last) = (connection.traffic, connection.traffic.last);
-    let (session, timeout) = connection.session.unwrap_or_default();
-    let responded_at = last.map_or(connection.opened_at, |last| last.at);
-    let mut answer = json!({
-        "session_id": session.0,
-        "session_timeout": timeout.as_millis(),
-        "established": facts.wall_ms_of(connection.opened_at),
-        "last_operation": last.map_or("SESS", |last| operation_name(last.opcode)),
-        "last_cxid": last.map_or(0, |last| last.xid.max(0)),
-        "last_zxid": last.map_or(facts.status.zxid, |last| last.zxid).0,
-        "last_response_time": (responded_at - Moment::START).as_millis(),
-        "last_latency": last.map_or(0, |last| last.latency.as_millis()),
-        "min_latency": traffic.min_latency.as_millis(),
-        "avg_latency": traffic.average_latency_ms() as u64,
-        "max_latency": traffic.max_latency.as_millis(),
-    });
-    if let (Value::Object(answer), Value::Object(brief)) = (&mut answer, in_brief(connection)) {
-        answer.extend(brief);
+        let chosen = facts.connections().filter(|one| one.is_secure == is_secure);
+        answer[key] = chosen.map(|one| as_json(connection(facts, one, in_full))).collect();
     }
     answer
 }

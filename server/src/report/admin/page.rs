@@ -8,9 +8,9 @@ use super::reply::{self, Refusal, Reply};
 use super::{Call, access, locks, nodes};
 use crate::VERSION;
 use crate::histogram::Histogram;
+use crate::report::figures::operation_name;
 use crate::report::shards::Inquiry;
 use crate::report::status::Role;
-use crate::report::words::operation_name;
 use crate::report::{Facts, Inspector, Viewer};
 use crate::time::Moment;
 
@@ -57,7 +57,7 @@ fn summary(facts: &Facts<'_>) -> Value {
     let members = status.membership.members.iter().map(|one| member(facts, one));
     json!({
         "version": VERSION,
-        "id": facts.config.ensemble.as_ref().map(|ensemble| ensemble.me.0),
+        "id": facts.server.config.member().map(|id| id.0),
         "role": status.role.map(Role::name),
         "whyNotReady": status.why_not_ready,
         "awaitsRoll": status.awaits_roll,
@@ -78,7 +78,7 @@ fn summary(facts: &Facts<'_>) -> Value {
 }
 
 fn member(facts: &Facts<'_>, member: &Member) -> Value {
-    let (status, is_me) = (&facts.status, member.id == facts.config.me());
+    let (status, is_me) = (&facts.status, member.id == facts.server.config.me());
     let link = status.links.iter().find(|(id, _)| *id == member.id);
     let role = match () {
         _ if is_me => status.role.map_or("not serving", Role::name),
@@ -100,8 +100,7 @@ fn member(facts: &Facts<'_>, member: &Member) -> Value {
 
 /// The busiest of this server's sessions. `/commands/connections` shows as much to anyone.
 fn sessions(facts: &Facts<'_>) -> Value {
-    let connections = facts.shards.iter().flat_map(|shard| &shard.connections);
-    let mut all: Vec<_> = connections.filter_map(|one| Some((one.session?, one))).collect();
+    let mut all: Vec<_> = facts.connections().filter_map(|one| Some((one.session?, one))).collect();
     all.sort_unstable_by_key(|((id, _), one)| (std::cmp::Reverse(one.traffic.received), *id));
     let shown = all.iter().take(MAX_SESSIONS_SHOWN).map(|((id, timeout), connection)| {
         json!({

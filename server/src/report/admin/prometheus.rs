@@ -36,6 +36,7 @@ const SUMMARIES: [(&str, &str); 5] = [
     ("snapshottime", "The time of writing a snapshot, in ms"),
 ];
 
+/// One histogram for each summary.
 type Times = [Histogram; SUMMARIES.len()];
 
 /// The histograms behind the summaries, as two earlier scrapes found them.
@@ -77,6 +78,18 @@ impl Text {
     fn single(&mut self, kind: &str, name: &str, value: impl Display, help: &str) -> Result {
         self.family(kind, name, help)?;
         writeln!(self.0, "{name} {value}")
+    }
+
+    fn labelled(
+        &mut self,
+        (kind, name, help): (&str, &str, &str),
+        label: &str,
+        series: impl IntoIterator<Item = (impl Display, impl Display)>,
+    ) -> Result {
+        self.family(kind, name, help)?;
+        series
+            .into_iter()
+            .try_for_each(|(of, it)| writeln!(self.0, "{name}{{{label}=\"{of}\"}} {it}"))
     }
 
     /// Each series has one label, or an empty string for none.
@@ -130,8 +143,8 @@ fn of_zookeeper(out: &mut Text, facts: &Facts<'_>, window: &Window) -> Result {
 
 fn of_state(out: &mut Text, facts: &Facts<'_>) -> Result {
     let status = &facts.status;
-    out.family("gauge", "ringkeeper_build_info", "1, with the release as a label")?;
-    writeln!(out.0, "ringkeeper_build_info{{version=\"{VERSION}\"}} 1")?;
+    let help = "1, with the release as a label";
+    out.labelled(("gauge", "ringkeeper_build_info", help), "version", [(VERSION, 1)])?;
     let is_ready = u8::from(status.why_not_ready.is_none());
     out.single("gauge", "ringkeeper_ready", is_ready, "1 while this server can commit")?;
     let help = "1 while this server takes no session and lacks only a place in the membership";
@@ -139,24 +152,18 @@ fn of_state(out: &mut Text, facts: &Facts<'_>) -> Result {
     let help = "1 while this server's file and the membership differ; /ready says how";
     let disagrees = u8::from(status.disagreement.is_some());
     out.single("gauge", "ringkeeper_membership_disagreement", disagrees, help)?;
-    out.family("gauge", "ringkeeper_role", "1 for the role that this server has")?;
-    for role in [Role::Standalone, Role::Leader, Role::Follower, Role::Observer, Role::ReadOnly] {
-        let has_it = u8::from(status.role == Some(role));
-        writeln!(out.0, "ringkeeper_role{{role=\"{}\"}} {has_it}", role.name())?;
-    }
+    let roles = [Role::Standalone, Role::Leader, Role::Follower, Role::Observer, Role::ReadOnly];
+    let roles = roles.map(|role| (role.name(), u8::from(status.role == Some(role))));
+    let help = "1 for the role that this server has";
+    out.labelled(("gauge", "ringkeeper_role", help), "role", roles)?;
     let help = "Flushes over fsync.warningthresholdms";
     out.single("counter", "ringkeeper_slow_flushes_total", status.measures.slow_flushes, help)?;
     let help = "Batches of writes in which one passed a quota";
-    out.family("counter", "ringkeeper_quota_excesses_total", help)?;
-    for (limit, count) in ["soft", "hard"].into_iter().zip(status.measures.quota_excesses) {
-        writeln!(out.0, "ringkeeper_quota_excesses_total{{limit=\"{limit}\"}} {count}")?;
-    }
+    let excesses = ["soft", "hard"].into_iter().zip(status.measures.quota_excesses);
+    out.labelled(("counter", "ringkeeper_quota_excesses_total", help), "limit", excesses)?;
     let help = "On a leader, the committed entries that a connected member lacks";
-    out.family("gauge", "ringkeeper_member_lag_entries", help)?;
-    let mut lags = status.links.iter().filter_map(|&(id, lag)| Some((id, lag?)));
-    lags.try_for_each(|(id, lag)| {
-        writeln!(out.0, "ringkeeper_member_lag_entries{{member=\"{id}\"}} {lag}")
-    })
+    let lags = status.links.iter().filter_map(|&(id, lag)| Some((id, lag?)));
+    out.labelled(("gauge", "ringkeeper_member_lag_entries", help), "member", lags)
 }
 
 fn histograms(out: &mut Text, facts: &Facts<'_>) -> Result {
@@ -187,25 +194,21 @@ fn histograms(out: &mut Text, facts: &Facts<'_>) -> Result {
 
 fn of_process(out: &mut Text, server: &Inspector, facts: &Facts<'_>) -> Result {
     let Usage { cpu, resident_bytes: resident, open_files: open, max_files: max } =
-        facts.host.usage();
+        facts.server.host.usage();
     let started = facts.wall_ms_of(Moment::START) / 1000;
     out.single("counter", "process_cpu_seconds_total", cpu.as_secs_f64(), "CPU time used")?;
     out.single("gauge", "process_resident_memory_bytes", resident, "Memory in use")?;
     out.single("gauge", "process_start_time_seconds", started, "The start, in Unix time")?;
     out.single("gauge", "process_open_fds", open, "Open files and sockets")?;
     out.single("gauge", "process_max_fds", max, "The limit on open files and sockets")?;
-    out.family("gauge", "ringkeeper_disk_free_bytes", "Room left for a directory")?;
     let Files { disk, snapshot_dir, log_dir } = &server.files;
-    for (key, dir) in [("dataDir", snapshot_dir), ("dataLogDir", log_dir)] {
-        let Ok(bytes) = disk.volume(dir).map(|volume| volume.available_bytes) else { continue };
-        writeln!(out.0, "ringkeeper_disk_free_bytes{{directory=\"{key}\"}} {bytes}")?;
-    }
-    out.family(
-        "gauge",
-        "ringkeeper_io_backend",
-        "1, with what writes each kind of file as a label",
-    )?;
-    facts.host.backends().into_iter().try_for_each(|(files, backend)| {
+    let dirs = [("dataDir", snapshot_dir), ("dataLogDir", log_dir)].into_iter();
+    let free = dirs.filter_map(|(key, dir)| Some((key, disk.volume(dir).ok()?.available_bytes)));
+    let help = "Room left for a directory";
+    out.labelled(("gauge", "ringkeeper_disk_free_bytes", help), "directory", free)?;
+    out.family("gauge", "ringkeeper_io_backend", "1, with what writes each kind of file")?;
+    ["log", "bulk"].into_iter().zip(server.uses_io_uring).try_for_each(|(files, uses_it)| {
+        let backend = if uses_it { "io_uring" } else { "threads" };
         writeln!(out.0, "ringkeeper_io_backend{{files=\"{files}\",backend=\"{backend}\"}} 1")
     })
 }

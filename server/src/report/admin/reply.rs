@@ -9,9 +9,12 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; c
 
 pub const HTML: &str = "text/html; charset=utf-8";
 
+/// A body, which is made as it is sent.
 pub type Chunks = Box<dyn Iterator<Item = Vec<u8>> + Send>;
+/// A response to an HTTP request.
 pub type Reply = Response<Chunks>;
 
+/// A status, and the text that explains it.
 pub struct Refusal(pub StatusCode, pub String);
 
 impl Refusal {

@@ -5,38 +5,23 @@ use serde_json::{Value, json};
 
 use super::Call;
 use super::reply::Refusal;
-use crate::report::figures::figures;
+use crate::report::figures::{as_json, figures, settings};
 use crate::report::shards::Inquiry;
 use crate::report::status::Role;
 use crate::report::{Facts, Inspector, full_version};
 use crate::time::Moment;
-use ringkeeper_storage::files::SUBDIRECTORY;
 
 pub fn configuration(facts: &Facts<'_>) -> Value {
-    let config = facts.config;
-    json!({
-        "client_port": facts.host.client_ports().numbers().0,
-        "data_dir": config.data_dir.join(SUBDIRECTORY).to_string_lossy(),
-        "data_log_dir": config.log_dir.join(SUBDIRECTORY).to_string_lossy(),
-        "tick_time": config.tick_ms,
-        "max_client_cnxns": config.max_connections_per_address,
-        "min_session_timeout": config.clients.min_timeout_ms,
-        "max_session_timeout": config.clients.max_timeout_ms,
-        "server_id": config.ensemble.as_ref().map_or(0, |ensemble| ensemble.me.0),
-        "client_port_listen_backlog": config.listen_backlog,
-    })
+    as_json(settings(facts))
 }
 
 pub fn directories(facts: &Facts<'_>) -> Value {
-    let (data_size, log_size) = facts.host.directory_sizes();
+    let [data_size, log_size] = facts.server.directory_sizes();
     json!({ "datadir_size": data_size, "logdir_size": log_size })
 }
 
 pub fn environment(server: &Inspector, _: &Call) -> Result<Value, Refusal> {
-    Ok([("zookeeper.version", full_version())]
-        .into_iter()
-        .chain(server.host.environment())
-        .collect())
+    Ok(server.environment().collect())
 }
 
 pub fn initial_configuration(server: &Inspector, _: &Call) -> Result<Value, Refusal> {
@@ -78,7 +63,7 @@ fn sizes(sizes: Option<[usize; 3]>) -> Value {
 
 pub fn server(facts: &Facts<'_>) -> Value {
     let (status, traffic) = (&facts.status, facts.traffic());
-    let (data_size, log_size) = facts.host.directory_sizes();
+    let [data_size, log_size] = facts.server.directory_sizes();
     let (min_bytes, max_bytes) = (traffic.min_reply_bytes, traffic.max_reply_bytes);
     let replies = sizes(traffic.last.map(|last| [last.bytes, min_bytes, max_bytes]));
     let mut answer = json!({

@@ -8,8 +8,6 @@ use std::sync::atomic::Ordering;
 
 use ringkeeper_storage::access::Identity;
 
-pub use listings::operation_name;
-
 use super::shards::Inquiry;
 use super::status::Role;
 use super::{Facts, Inspector, Viewer};
@@ -38,11 +36,8 @@ impl Question {
         if rest.starts_with(b" /") {
             return None;
         }
-        let argument = if word == "stmk" {
-            rest.first_chunk().copied().map(i64::from_be_bytes)
-        } else {
-            Some(0)
-        };
+        let mask = rest.first_chunk().copied().map(i64::from_be_bytes);
+        let argument = if word == "stmk" { mask } else { Some(0) };
         Some(argument.map(|argument| Question { word, argument, asker: asker.clone() }))
     }
 
@@ -59,7 +54,9 @@ impl Question {
                 format!("{word} is not executed because it is not in the whitelist.\n")
             }
             "ruok" => "imok".into(),
-            "envi" => summaries::environment(&*server.host),
+            "envi" => server.environment().fold("Environment:\n".into(), |text, (key, value)| {
+                format!("{text}{key}={value}\n")
+            }),
             "gtmk" => trace_mask.load(Ordering::Relaxed).to_string(),
             "stmk" => {
                 trace_mask.store(self.argument, Ordering::Relaxed);

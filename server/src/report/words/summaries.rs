@@ -3,22 +3,16 @@
 use std::fmt::{Display, Result, Write};
 
 use super::listings;
-use crate::report::figures::{Figure, figures};
+use crate::report::figures::{figures, plain, settings};
 use crate::report::status::Role;
-use crate::report::{Facts, Host, full_version};
-use ringkeeper_storage::files::SUBDIRECTORY;
+use crate::report::{Facts, full_version};
 
-pub(super) fn server(
-    out: &mut String,
-    facts: &Facts<'_>,
-    role: Role,
-    with_clients: bool,
-) -> Result {
+pub(super) fn server(out: &mut String, facts: &Facts<'_>, role: Role, is_stat: bool) -> Result {
     writeln!(out, "Zookeeper version: {}", full_version())?;
     if role == Role::ReadOnly {
         writeln!(out, "READ-ONLY mode; serving only read-only clients")?;
     }
-    if with_clients {
+    if is_stat {
         writeln!(out, "Clients:")?;
         listings::connections(out, facts, false)?;
     }
@@ -36,30 +30,15 @@ pub(super) fn server(
 }
 
 pub(super) fn monitor(out: &mut String, facts: &Facts<'_>) -> Result {
-    figures(facts).into_iter().try_for_each(|Figure { name, value, .. }| match value.as_str() {
-        Some(text) => writeln!(out, "zk_{name}\t{text}"),
-        None => writeln!(out, "zk_{name}\t{value}"),
-    })
+    figures(facts).iter().try_for_each(|it| writeln!(out, "zk_{}\t{}", it.name, plain(&it.value)))
 }
 
 pub(super) fn configuration(out: &mut String, facts: &Facts<'_>) -> Result {
     let mut line = |key: &str, value: &dyn Display| writeln!(out, "{key}={value}");
-    let (config, (data_size, log_size)) = (facts.config, facts.host.directory_sizes());
-    line("clientPort", &facts.host.client_ports().numbers().0)?;
-    line("secureClientPort", &facts.host.client_ports().numbers().1)?;
-    line("dataDir", &config.data_dir.join(SUBDIRECTORY).display())?;
-    line("dataDirSize", &data_size)?;
-    line("dataLogDir", &config.log_dir.join(SUBDIRECTORY).display())?;
-    line("dataLogSize", &log_size)?;
-    line("tickTime", &config.tick_ms)?;
-    line("maxClientCnxns", &config.max_connections_per_address)?;
-    line("minSessionTimeout", &config.clients.min_timeout_ms)?;
-    line("maxSessionTimeout", &config.clients.max_timeout_ms)?;
-    line("clientPortListenBacklog", &config.listen_backlog)?;
-    let Some(ensemble) = &config.ensemble else { return line("serverId", &0) };
+    settings(facts).iter().try_for_each(|(key, _, value)| line(key, &plain(value)))?;
+    let Some(ensemble) = &facts.server.config.ensemble else { return Ok(()) };
     let membership = &facts.status.membership;
     let own = ensemble.own_line();
-    line("serverId", &ensemble.me)?;
     line("initLimit", &ensemble.init_limit)?;
     line("syncLimit", &ensemble.sync_limit)?;
     line("electionAlg", &3)?;
@@ -70,11 +49,6 @@ pub(super) fn configuration(out: &mut String, facts: &Facts<'_>) -> Result {
 }
 
 pub(super) fn directories(out: &mut String, facts: &Facts<'_>) -> Result {
-    let (data_size, log_size) = facts.host.directory_sizes();
+    let [data_size, log_size] = facts.server.directory_sizes();
     writeln!(out, "datadir_size: {data_size}\nlogdir_size: {log_size}")
-}
-
-pub(super) fn environment(host: &dyn Host) -> String {
-    let pairs = [("zookeeper.version", full_version())].into_iter().chain(host.environment());
-    pairs.fold("Environment:\n".into(), |text, (key, value)| format!("{text}{key}={value}\n"))
 }

@@ -13,11 +13,10 @@ use super::link::{Broken, Link, Party};
 use super::stream::{ReadBuffer, Stream};
 use super::targets::{Attempt, Targets};
 use crate::cluster::codec;
-use crate::cluster::message::PeerMessage;
+use crate::cluster::message::{LinkChange, LinkEvent, PeerMessage};
 use crate::cluster::preamble::{Answer, Call, Preamble, Purpose};
 use crate::config::{Ensemble, PeerTls};
-use crate::io::{Io, Readiness, Socket, Task};
-use crate::sequencer::Sequencer;
+use crate::io::{Io, Readiness, Resolved, Socket, Task};
 use crate::time::{Moment, millis};
 
 /// The first link's token, which is above every client's.
@@ -33,26 +32,41 @@ const UNLISTED_LIMIT: Duration = Duration::from_secs(3);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_COMPLAINTS_PER_INTERVAL: usize = 16;
 
+/// The member at the other end, once that is proved.
+type Proved = Result<Option<MemberId>, Broken>;
+
 /// The connections to and from other members. Only one for each is its link.
-pub(super) struct Peers<S> {
+pub(super) struct Links<S> {
+    /// Named in every preamble, once this server is in one.
+    pub cluster: Option<ClusterId>,
     me: MemberId,
     tls: Option<PeerTls>,
     links: Slab<Link<S>>,
     established: BTreeMap<MemberId, usize>,
     /// Found while writing, and closed in the next turn.
     broken: Vec<(usize, Broken)>,
+    events: Vec<LinkEvent>,
     targets: Targets,
     next_check: Moment,
     complaints: BTreeMap<String, Moment>,
     buffer: ReadBuffer,
 }
 
-impl<S: Socket> Peers<S> {
+impl<S: Socket> Links<S> {
     pub fn new(ensemble: &Ensemble, entropy: StdRng) -> Self {
-        let (links, established, broken, next_check, complaints) = Default::default();
-        let (me, tls, buffer) = (ensemble.me, ensemble.tls.clone(), ReadBuffer::new(READ_BYTES));
-        let targets = Targets::new(me, entropy);
-        Peers { me, tls, links, established, broken, targets, next_check, complaints, buffer }
+        Links {
+            cluster: None,
+            me: ensemble.me,
+            tls: ensemble.tls.clone(),
+            links: Slab::new(),
+            established: BTreeMap::new(),
+            broken: Vec::new(),
+            events: Vec::new(),
+            targets: Targets::new(ensemble.me, entropy),
+            next_check: Moment::START,
+            complaints: BTreeMap::new(),
+            buffer: ReadBuffer::new(READ_BYTES),
+        }
     }
 
     pub fn note(&mut self, readiness: Readiness) {
@@ -80,50 +94,35 @@ impl<S: Socket> Peers<S> {
         self.broken.extend(failures);
     }
 
-    pub fn receive(
-        &mut self,
-        sequencer: &mut Sequencer,
-        io: &mut impl Io<Socket = S>,
-        now: Moment,
-    ) {
-        self.close_broken(sequencer, now);
+    /// Reads once from each link. The sequencer must have all the events before it next sends.
+    pub fn receive(&mut self, io: &mut impl Io<Socket = S>, now: Moment) -> Vec<LinkEvent> {
+        self.close_broken(now);
         for key in 0..self.links.capacity() {
             if self.links.get(key).is_some_and(|link| link.stream.is_readable())
-                && let Err(why) = self.read(key, sequencer, now)
+                && let Err(why) = self.read(key, now)
             {
-                self.close(key, &why, sequencer, now);
+                self.close(key, &why, now);
             }
         }
         if now >= self.next_check {
             self.next_check = now + CHECK_INTERVAL;
             self.check_links(now);
-            self.close_broken(sequencer, now);
-            self.dial_missing(sequencer.cluster(), io, now);
+            self.close_broken(now);
+            self.dial_missing(io, now);
         }
+        std::mem::take(&mut self.events)
     }
 
-    pub fn accept(
-        &mut self,
-        socket: S,
-        address: SocketAddr,
-        io: &mut impl Io<Socket = S>,
-        now: Moment,
-    ) {
-        let strangers = self.links.iter().filter(|(_, link)| link.party == Party::Stranger);
-        let strangers: Vec<_> = strangers.map(|(key, link)| (link.heard_at, key)).collect();
-        if let Some(&(_, oldest)) =
-            strangers.iter().min().filter(|_| strangers.len() >= MAX_STRANGERS)
-        {
-            let peer = self.remove(oldest).address.ip();
-            self.complain(
-                format!("refused a peer at {peer}: too many have not said who they are"),
-                now,
-            );
+    pub fn accept(&mut self, socket: S, from: SocketAddr, io: &mut impl Io<Socket = S>) {
+        let strangers = || self.links.iter().filter(|(_, link)| link.party == Party::Stranger);
+        let (oldest, now) = (strangers().min_by_key(|(_, link)| link.heard_at), io.now());
+        if let Some((key, _)) = oldest.filter(|_| strangers().count() >= MAX_STRANGERS) {
+            self.close(key, &Broken::Refused("too many have not said who they are".into()), now);
         }
         let tls = self.tls.as_ref().map(|it| &it.tls);
         let stream = Stream::accepted(socket, tls, tls.is_some_and(|tls| tls.is_unified));
-        if let Err(error) = self.add(Link::new(stream, address, Party::Stranger, now), io) {
-            self.complain(format!("cannot take a connection from {}: {error}", address.ip()), now);
+        if let Err(error) = self.add(Link::new(stream, from, Party::Stranger, now), io) {
+            self.complain(format!("cannot take a connection from {}: {error}", from.ip()), now);
         }
     }
 
@@ -139,11 +138,11 @@ impl<S: Socket> Peers<S> {
         self.links.remove(key)
     }
 
-    fn read(&mut self, key: usize, sequencer: &mut Sequencer, now: Moment) -> Result<(), Broken> {
+    fn read(&mut self, key: usize, now: Moment) -> Result<(), Broken> {
         self.links[key].read(&mut self.buffer, now)?;
         let proved = match self.links[key].party {
-            Party::Stranger => self.answer_call(key, sequencer.cluster(), now)?,
-            Party::Dialled(member, call) => self.hear_answer(key, member, call, sequencer, now)?,
+            Party::Stranger => self.answer_call(key, now)?,
+            Party::Dialled(member, call) => self.hear_answer(key, member, call, now)?,
             Party::Member(_) => None,
         };
         // A link is judged before it replaces another, so that a stranger cannot cut a member off.
@@ -152,42 +151,36 @@ impl<S: Socket> Peers<S> {
             tracing::info!("connected to server {member} at {}", self.links[key].address);
             self.established.insert(member, key).map(|replaced| self.remove(replaced));
             self.targets.link_up(member);
-            sequencer.handle_link_up(member);
+            self.events.push(LinkEvent::Changed(member, LinkChange::Up));
         }
         let link = &mut self.links[key];
         while let Party::Member(from) = link.party
             && let Some(message) = link.take_message()?
         {
-            sequencer.handle_peer(from, message, now);
+            self.events.push(LinkEvent::Message(from, message));
         }
         Ok(())
     }
 
+    fn preamble(&self, to: MemberId, purpose: Purpose) -> Preamble {
+        Preamble { from: self.me, to, cluster: self.cluster, purpose }
+    }
+
     /// Checks what can be told from a preamble and a certificate.
-    fn check(
-        &self,
-        key: usize,
-        theirs: Preamble,
-        cluster: Option<ClusterId>,
-    ) -> Result<(), Broken> {
+    fn check(&self, key: usize, theirs: Preamble) -> Result<(), Broken> {
         let link = &self.links[key];
-        theirs.check(link.member(), self.me, cluster).map_err(Broken::Refused)?;
+        theirs.check(link.member(), self.me, self.cluster).map_err(Broken::Refused)?;
         let listed = self.targets.endpoint(theirs.from);
         let listed = listed.filter(|_| self.tls.as_ref().is_some_and(|it| it.checks_hosts));
         listed.map_or(Ok(()), |endpoint| check_host(link, &endpoint.host).map_err(Broken::Refused))
     }
 
     /// Returns the caller, once it has proved to be at its listed address.
-    fn answer_call(
-        &mut self,
-        key: usize,
-        cluster: Option<ClusterId>,
-        now: Moment,
-    ) -> Result<Option<MemberId>, Broken> {
+    fn answer_call(&mut self, key: usize, now: Moment) -> Proved {
         let Some(theirs) = self.links[key].take_preamble().transpose() else { return Ok(None) };
         let caller = theirs.as_ref().map_or(self.me, |theirs| theirs.from);
         let answer = theirs.and_then(|theirs| {
-            self.check(key, theirs, cluster)?;
+            self.check(key, theirs)?;
             Ok(match theirs.purpose {
                 Purpose::Call(call) => self.targets.answer(caller, call),
                 Purpose::Answer(_) => Answer::Refused,
@@ -195,7 +188,7 @@ impl<S: Socket> Peers<S> {
         });
         // Even a caller that is refused gets an answer, so that its own log can say why.
         let purpose = Purpose::Answer(*answer.as_ref().unwrap_or(&Answer::Refused));
-        Preamble { from: self.me, to: caller, cluster, purpose }.encode(self.links[key].output());
+        self.preamble(caller, purpose).encode(self.links[key].output());
         self.links[key].flush(now)?;
         match answer? {
             Answer::Accepted => Ok(Some(caller)),
@@ -211,16 +204,9 @@ impl<S: Socket> Peers<S> {
         }
     }
 
-    fn hear_answer(
-        &mut self,
-        key: usize,
-        member: MemberId,
-        call: Call,
-        sequencer: &mut Sequencer,
-        now: Moment,
-    ) -> Result<Option<MemberId>, Broken> {
+    fn hear_answer(&mut self, key: usize, member: MemberId, call: Call, now: Moment) -> Proved {
         let Some(theirs) = self.links[key].take_preamble()? else { return Ok(None) };
-        self.check(key, theirs, sequencer.cluster())?;
+        self.check(key, theirs)?;
         // When two call each other back at once, both keep the call of the higher id.
         let yields = self.me < member && self.targets.is_outdated(member, call);
         let is_unlisted = theirs.purpose == Purpose::Answer(Answer::Unlisted);
@@ -238,27 +224,27 @@ impl<S: Socket> Peers<S> {
             ),
             _ => return Err(Broken::Needless),
         };
-        if theirs.cluster.is_some() {
-            sequencer.handle_kept_out(is_unlisted, now);
-        }
+        self.events.extend(theirs.cluster.map(|_| LinkEvent::KeptOut { is_unlisted }));
         self.complain(complaint, now);
         Err(Broken::Needless)
     }
 
-    fn close_broken(&mut self, sequencer: &mut Sequencer, now: Moment) {
+    fn close_broken(&mut self, now: Moment) {
         while let Some((key, why)) = self.broken.pop() {
-            self.close(key, &why, sequencer, now);
+            self.close(key, &why, now);
         }
     }
 
-    fn close(&mut self, key: usize, why: &Broken, sequencer: &mut Sequencer, now: Moment) {
+    fn close(&mut self, key: usize, why: &Broken, now: Moment) {
         let Link { party, address, .. } = self.remove(key);
         match (party, why) {
             (Party::Member(member), _) => {
                 tracing::warn!("lost the link to server {member}: {why}");
                 self.established.remove(&member);
                 self.targets.link_down(member, now);
-                sequencer.handle_link_down(member, matches!(why, Broken::Lost(_)), now);
+                let was_reset = matches!(why, Broken::Lost(_));
+                let change = if was_reset { LinkChange::Reset } else { LinkChange::Dropped };
+                self.events.push(LinkEvent::Changed(member, change));
             }
             (_, Broken::Refused(_)) => {
                 self.complain(format!("refused a peer at {}: {why}", address.ip()), now)
@@ -290,12 +276,7 @@ impl<S: Socket> Peers<S> {
         }
     }
 
-    fn dial_missing(
-        &mut self,
-        cluster: Option<ClusterId>,
-        io: &mut impl Io<Socket = S>,
-        now: Moment,
-    ) {
+    fn dial_missing(&mut self, io: &mut impl Io<Socket = S>, now: Moment) {
         let call_to = |member, link: &Link<S>| match link.party {
             Party::Dialled(dialled, call) if dialled == member => Some(call),
             _ => None,
@@ -312,32 +293,25 @@ impl<S: Socket> Peers<S> {
                     Err(error) => Err(error),
                 },
             };
-            self.resolved(member, addresses, cluster, io, now);
+            self.resolved(member, addresses, io);
         }
     }
 
-    pub fn resolved(
-        &mut self,
-        member: MemberId,
-        addresses: io::Result<Vec<SocketAddr>>,
-        cluster: Option<ClusterId>,
-        io: &mut impl Io<Socket = S>,
-        now: Moment,
-    ) {
+    pub fn resolved(&mut self, member: MemberId, found: Resolved, io: &mut impl Io<Socket = S>) {
+        let now = io.now();
         let Some(Attempt { endpoint, number, call }) = self.targets.attempt(member, now) else {
             return;
         };
         if self.established.contains_key(&member) && call.echo.is_none() {
             return;
         }
-        let outcome = addresses.and_then(|all| {
+        let outcome = found.and_then(|all| {
             let address = *all.get(number % all.len().max(1)).ok_or(io::ErrorKind::NotFound)?;
             let tls = self.tls.as_ref().filter(|it| it.dials_with_it);
             let tunnel = tls.map(|it| it.tls.context.connect(address.ip())).transpose()?;
             let stream = Stream::dialled(io.connect(address)?, tunnel);
             let mut link = Link::new(stream, address, Party::Dialled(member, call), now);
-            let purpose = Purpose::Call(call);
-            Preamble { from: self.me, to: member, cluster, purpose }.encode(link.output());
+            self.preamble(member, Purpose::Call(call)).encode(link.output());
             self.add(link, io)
         });
         if let Err(error) = outcome {

@@ -1,6 +1,6 @@
 //! `server.N` lines, in a configuration file or a reconfig request.
 
-use ringkeeper_storage::membership::{Endpoint, Member, MemberId};
+use super::{Endpoint, Member, MemberId};
 
 pub const ANY_HOST: &str = "0.0.0.0";
 const SHAPE: &str = "write host:quorumPort:electionPort[:observer][;[clientHost:]clientPort]";

@@ -2,27 +2,46 @@
 
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use ringkeeper_storage::disk::OsDisk;
-use ringkeeper_storage::files::Files;
-use ringkeeper_storage::snapshot::{self, Encoder};
-use ringkeeper_storage::store;
-use ringkeeper_storage::zookeeper::{self, Imported, Progress, Source};
+use ringkeeper_protocol::Zxid;
 
-use crate::config::Config;
-use crate::startup::StartError;
+use super::{ImportError, Imported, Progress, Source};
+use crate::disk::OsDisk;
+use crate::files::{Files, SUBDIRECTORY};
+use crate::snapshot::{self, Encoder};
+use crate::{StoreError, store};
+
+/// Why a server must not start beside ZooKeeper's files.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("cannot import ZooKeeper's data: {0}")]
+    Import(#[from] ImportError),
+    #[error(
+        "{log_dir} holds no log.* file, so importing ZooKeeper's snapshot would lose its latest \
+         changes. Mount the log's disk, or correct dataLogDir. If there really is no log, run \
+         rkcli import-zookeeper --snapshot-only {dir} with dataDir as the destination"
+    )]
+    NoZooKeeperLog { dir: PathBuf, log_dir: PathBuf },
+    #[error(
+        "ZooKeeper's files in {dir} go up to zxid {last}, and hold changes that Ringkeeper's \
+         beside them lack. To import ZooKeeper's, move the {SUBDIRECTORY} directories out of \
+         dataDir and dataLogDir; to go on with Ringkeeper's, move the version-2 directories out"
+    )]
+    NewerZooKeeper { dir: PathBuf, last: Zxid },
+}
 
 /// Imports on the very first start, and later refuses if ZooKeeper has gone on since.
-pub fn take_over(config: &Config, files: &Files) -> Result<(), StartError> {
-    let [dir, log_dir] =
-        [&config.data_dir, &config.log_dir].map(|dir| dir.join(zookeeper::SUBDIRECTORY));
+pub fn take_over(data_dir: &Path, log_dir: &Path, files: &Files) -> Result<(), Refusal> {
+    let [dir, log_dir] = [data_dir, log_dir].map(|dir| dir.join(super::SUBDIRECTORY));
     let source = Source::list(&OsDisk, &dir, &log_dir)?;
     let changed_ns = latest([&dir, &log_dir], status_change);
     let known = Progress::read(files)?;
     if store::is_blank(files)? {
         if !source.is_empty() && !source.has_logs() {
-            return Err(StartError::NoZooKeeperLog { dir, log_dir });
+            return Err(Refusal::NoZooKeeperLog { dir, log_dir });
         } else if !source.is_empty() {
             import(&source, &dir, files)?;
         }
@@ -38,7 +57,7 @@ pub fn take_over(config: &Config, files: &Files) -> Result<(), StartError> {
             None => store::new_base(files)?.map_or(is_written_later, |base| last > base.zxid()),
         };
         if has_gone_on {
-            return Err(StartError::NewerZooKeeper { dir, last });
+            return Err(Refusal::NewerZooKeeper { dir, last });
         }
     }
     let progress = Progress { last_zxid: source.last_zxid()?.0, changed_ns };
@@ -50,7 +69,7 @@ pub fn take_over(config: &Config, files: &Files) -> Result<(), StartError> {
 }
 
 /// The result appears all at once, so an import that is cut short is simply done again.
-fn import(source: &Source<'_>, dir: &Path, files: &Files) -> Result<(), StartError> {
+fn import(source: &Source<'_>, dir: &Path, files: &Files) -> Result<(), Refusal> {
     let Imported { base, digest, is_digest_checked, .. } = source.import(true)?;
     snapshot::save(files, Encoder::new(&base))?;
     tracing::info!(

@@ -1,10 +1,10 @@
-//! Slow disk work, which the sequencer asks for and a thread of its own carries out.
+//! Slow disk work, which a running server asks for and a thread of its own carries out.
 
-use ringkeeper_storage::StoreError;
-use ringkeeper_storage::files::Files;
-use ringkeeper_storage::log::{Reach, Segment, SpareRequest};
-use ringkeeper_storage::snapshot::{self, Encoder};
-use ringkeeper_storage::store::{self, Purge, Space};
+use crate::StoreError;
+use crate::files::Files;
+use crate::log::{Reach, Segment, SpareRequest};
+use crate::snapshot::{self, Encoder};
+use crate::store::{self, Purge, Space};
 
 /// Work on files that no core may wait for.
 pub enum Job {
