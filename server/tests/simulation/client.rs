@@ -29,14 +29,16 @@ pub enum Purpose {
     Other,
 }
 
+/// A request's purpose, when it was sent, and the last write that its server had acknowledged.
+type Asked = (Purpose, Time, Zxid);
+
 /// One session at a time, with its writes, reads and lock.
 pub struct Client {
     pub id: usize,
     servers: usize,
     server: usize,
     wire: Option<usize>,
-    /// Each request's tag is its purpose, and when it was sent.
-    protocol: client::Client<(Purpose, Time)>,
+    protocol: client::Client<Asked>,
     timeout_ms: i32,
     /// In any reply, event or ping.
     seen: Zxid,
@@ -145,8 +147,9 @@ impl Client {
     fn transmit(&mut self, purpose: Option<Purpose>, request: &Request<'_>, outside: &mut Outside) {
         let Some(wire) = self.wire.filter(|_| self.protocol.is_connected()) else { return };
         let mut bytes = Vec::new();
+        let floor = outside.history.acknowledged.get(&self.server).copied().unwrap_or(Zxid(0));
         match purpose {
-            Some(purpose) => self.protocol.send((purpose, outside.now), request, &mut bytes),
+            Some(purpose) => self.protocol.send((purpose, outside.now, floor), request, &mut bytes),
             None => self.protocol.send_aside(request, &mut bytes),
         }
         self.sent_at = outside.now;
@@ -278,12 +281,16 @@ impl Client {
 
     fn take_reply(
         &mut self,
-        (purpose, asked_at): (Purpose, Time),
+        (purpose, asked_at, floor): Asked,
         client::Reply { header, mut body, .. }: client::Reply<'_>,
         outside: &mut Outside,
     ) {
         self.see(header.zxid);
         let (now, zxid) = (outside.now, header.zxid);
+        assert!(
+            zxid >= floor,
+            "a core answered at {zxid} after its server had acknowledged {floor}"
+        );
         outside.history.check_delay(asked_at, now);
         match purpose {
             Purpose::Setup => self.is_set_up = true,
@@ -298,7 +305,8 @@ impl Client {
                     .writes
                     .entry(id)
                     .and_modify(|write| write.acknowledged = Some((now, zxid)));
-                self.wrote_at = now;
+                let last = outside.history.acknowledged.entry(self.server).or_insert(zxid);
+                (*last, self.wrote_at) = (zxid.max(*last), now);
             }
             Purpose::Read { key, synced_at } => {
                 assert_eq!(header.err, 0, "a read failed");

@@ -63,6 +63,8 @@ pub struct History {
     /// When each write's audit line was flushed. `None` if the servers keep no audit log.
     pub audited: Option<BTreeMap<WriteId, Time>>,
     pub reads: Vec<ReadRecord>,
+    /// For each server, the last write that a client has heard it acknowledge.
+    pub acknowledged: BTreeMap<usize, Zxid>,
     /// The zxid at which each grant was seen, with its fencing token.
     pub grants: BTreeSet<(Zxid, Zxid)>,
     /// For each lock node's token, the zxid that deleted it.
@@ -90,6 +92,7 @@ impl History {
             writes,
             audited: is_audited.then(BTreeMap::new),
             reads,
+            acknowledged: BTreeMap::new(),
             grants,
             releases,
             transactions,

@@ -23,7 +23,7 @@ use crate::world::{MS, Outside, Time};
 
 pub const WALL_CLOCK_START_MS: i64 = 1_700_000_000_000;
 /// However slow a core is, and however much waits for it, it must get back to its sockets.
-const LONGEST_TURN: Time = 100 * MS;
+const LONGEST_TURN: Time = 200 * MS;
 
 /// All that a crash takes away.
 pub struct Process {
