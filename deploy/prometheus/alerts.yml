@@ -60,3 +60,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} refuses writes for a hard quota. Its log names the path."
+      - alert: RingkeeperLockHeldLong
+        # Every member reports every lock. Set the limit above your longest job.
+        expr: max by (job) (ringkeeper_lock_longest_hold_seconds{job="ringkeeper"}) > 3600
+        labels: { severity: warning }
+        annotations:
+          summary: "A lock has been held for over an hour, and others wait. rkcli locks --top names it."

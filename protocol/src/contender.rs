@@ -5,8 +5,10 @@
 //! our contenders is a node for each kind, made in one multi. Their numbers are consecutive, so
 //! every library finds it at the same place in the line, and waits only ever point backwards.
 
+mod census;
 mod survey;
 
+pub use census::{Lock, Party, find_locks, is_claim};
 pub use survey::Survey;
 
 /// What a contender asks for.
@@ -18,6 +20,8 @@ pub enum Access {
     Shared,
     /// To be the leader.
     Leader,
+    /// To have one of a semaphore's leases.
+    Lease,
 }
 
 impl Access {
@@ -26,6 +30,7 @@ impl Access {
             Access::Exclusive => "exclusive",
             Access::Shared => "shared",
             Access::Leader => "leader",
+            Access::Lease => "semaphore",
         }
     }
 }
@@ -39,6 +44,8 @@ enum Family {
     Latch,
     Kazoo,
     Go,
+    /// A queue whose nodes have no name but their number.
+    Bare,
     /// Whoever creates [`FIXED_NAME`] without a place in the line.
     Fixed,
 }
@@ -100,6 +107,23 @@ impl<'a> Contender<'a> {
         Some(Self { name, access, nodes: 1, id, family, sequence })
     }
 
+    /// A node of a bare queue. Only reports count those, and only ephemeral ones.
+    pub fn bare(name: &'a str) -> Option<Self> {
+        let (_, sequence) = split_sequence(name).filter(|(prefix, _)| prefix.is_empty())?;
+        let (access, family) = (Access::Exclusive, Family::Bare);
+        Some(Self { name, access, nodes: 1, id: "", family, sequence })
+    }
+
+    /// The number in its name, which is its place in the line.
+    pub fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    /// Whether this one node only repeats another, for a library that would overlook that.
+    pub fn is_companion(&self) -> bool {
+        self.family == Family::Ringkeeper && self.nodes == 1
+    }
+
     /// Takes in the next node of the line, if that is one of this contender's.
     fn absorb(&mut self, next: &Self) -> bool {
         let is_own = next.family == Family::Ringkeeper && next.id == self.id;
@@ -132,10 +156,14 @@ pub fn line_up<'a, Name: AsRef<str> + ?Sized + 'a>(
     children: impl IntoIterator<Item = &'a Name>,
 ) -> Vec<Contender<'a>> {
     let names = children.into_iter().map(AsRef::as_ref);
-    let mut line: Vec<_> = names.filter_map(Contender::parse).collect();
-    line.sort_by_key(|contender| contender.sequence);
-    line.dedup_by(|next, contender| contender.absorb(next));
-    line
+    in_order(names.filter_map(Contender::parse).collect())
+}
+
+/// A writer that becomes a reader gives all the new nodes its last number, so they follow its own.
+fn in_order(mut nodes: Vec<Contender<'_>>) -> Vec<Contender<'_>> {
+    nodes.sort_by_key(|it| (it.sequence, it.access == Access::Shared, it.is_companion()));
+    nodes.dedup_by(|next, contender| contender.absorb(next));
+    nodes
 }
 
 /// What the node called [`FIXED_NAME`] says of its owner. A last line identifies the claim.

@@ -13,6 +13,7 @@ pub mod quota;
 pub mod records;
 pub mod request;
 pub mod srvr;
+pub mod virtual_child;
 pub mod wire;
 
 pub use acl::Acl;

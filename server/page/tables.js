@@ -15,7 +15,11 @@ import { count, duration, element, nodeLink, note, show, table, terms } from "./
  *   id: string, address: string, timeoutMs: number, ageMs: number, requests: number,
  *   last: string | null,
  * }} Session
- * @typedef {{owner: Excerpt, session: string | null, ageMs: number}} Details
+ * @typedef {{
+ *   owner: Excerpt, session: string | null, ageMs: number, address: string | null,
+ *   member: number | null, isConnected: boolean | null, heldMs: number | null,
+ *   mayBeLonger: boolean,
+ * }} Details
  * @typedef {{name: string, mode: string, details: Details | null}} Contender
  * @typedef {{
  *   path: string, holders: number, total: number, line: Contender[], warning: string | null,
@@ -94,6 +98,24 @@ export function showSessions({ total, sessions }) {
   );
 }
 
+/**
+ * @param {Details} details
+ * @param {boolean} isHolding
+ */
+function contenderCells(details, isHolding) {
+  const { owner, session, ageMs, address, member, isConnected, heldMs, mayBeLonger } = details;
+  const held = heldMs === null ? "–" : `${mayBeLonger ? "over " : ""}${duration(heldMs)}`;
+  return [
+    owner.text,
+    address ?? "–",
+    member === null ? "–" : String(member),
+    isConnected ? "yes" : element("span", "bad", isConnected === null ? "unknown" : "no"),
+    duration(ageMs),
+    isHolding ? held : "–",
+    session ?? "",
+  ];
+}
+
 /** @param {{locks: Lock[], isPartial: boolean}} answer */
 export function showLocks({ locks, isPartial }) {
   const rows = locks.flatMap(({ path, holders, total, line }) => {
@@ -101,14 +123,17 @@ export function showLocks({ locks, isPartial }) {
       place === 0 ? nodeLink(path, path) : "",
       place < holders ? element("span", "good", "holding") : `waiting #${place - holders + 1}`,
       mode,
-      details ? details.owner.text : element("span", "note", "hidden by its ACL"),
-      details ? duration(details.ageMs) : "",
-      details?.session ?? "",
+      ...(details
+        ? contenderCells(details, place < holders)
+        : [element("span", "note", "hidden by its ACL"), ...Array(6).fill("")]),
       name,
     ]);
     return total > line.length ? [...shown, ["", `and ${count(total - line.length)} more`]] : shown;
   });
-  const headings = ["Lock", "State", "Mode", "Owner", "Since it asked", "Session", "Node"];
+  const headings = [
+    ...["Lock", "State", "Mode", "Owner", "Client", "Server", "Connected"],
+    ...["Since it asked", "Held for", "Session", "Node"],
+  ];
   show(
     "locks",
     rows.length ? table(headings, rows) : note("No lock that you may read was found."),

@@ -12,6 +12,7 @@ pub mod histogram;
 mod identity;
 pub mod io;
 pub mod local_cluster;
+pub mod locks;
 pub mod messages;
 pub mod report;
 pub mod sequencer;

@@ -1,5 +1,7 @@
 //! What shards and the sequencer say to each other.
 
+use std::net::SocketAddr;
+
 use bytes::Bytes;
 use ringkeeper_protocol::{SessionId, Zxid};
 use ringkeeper_storage::Tree;
@@ -26,6 +28,27 @@ pub enum ToSequencer {
         shard: ShardId,
         heard_through: Moment,
     },
+    /// For every core of every member.
+    Release(Release),
+    Presence(Presence),
+}
+
+/// A contender has stopped, though the delete of its node is yet to commit. It may be lost.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Release {
+    /// It counts only in a replica that holds this, which is all that its session had seen.
+    pub seen: Zxid,
+    pub czxid: Zxid,
+    pub path: String,
+}
+
+/// A session has got a connection to the member that says so, or has lost it.
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug)]
+pub struct Presence {
+    pub session: SessionId,
+    pub generation: u64,
+    pub address: SocketAddr,
+    pub is_connected: bool,
 }
 
 /// A shard's batch, on its way to the leader.

@@ -70,7 +70,8 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     tracing::info!("Ringkeeper {VERSION}: {nodes} nodes and {sessions} sessions in {dir}");
     audit_file::record_server(&config, "serverStart", "success")?;
     let start = Start::new(state, &mut entropy);
-    let sequencer = Sequencer::new(&config, opened, start.process, rng(), clock::now());
+    let board = start.board.clone();
+    let sequencer = Sequencer::new(&config, opened, start.process, board, rng(), clock::now());
     let mut first = Some(First::new(&config, sequencer, entropy));
 
     let bus =
@@ -82,6 +83,7 @@ pub fn serve(config: Config) -> Result<(), StartError> {
         uses_io_uring,
         host: &LinuxHost,
         cores: bus.clone(),
+        board: start.board.clone(),
         trace_mask: Inspector::DEFAULT_TRACE_MASK.into(),
     });
     http::spawn(Arc::clone(&inspector), http_listeners)?;

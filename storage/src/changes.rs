@@ -20,6 +20,8 @@ pub enum Change {
     SessionEnded(SessionId),
     /// The session was resumed, so a connection that had it must close.
     SessionMoved(SessionId),
+    /// The session has lost its connection for good, and will expire.
+    SessionRevoked(SessionId),
     /// The next `length` bytes of [`ChangeList::replies`] answer the connection's oldest write.
     Reply {
         connection: ConnectionId,
@@ -64,7 +66,7 @@ pub struct ChangeList {
     pub replies: Vec<u8>,
     /// Some request was skipped because an earlier one is missing, so the origin must send again.
     pub has_gap: bool,
-    /// Some session began, moved or ended.
+    /// Some session began, moved, was revoked or ended.
     pub touches_sessions: bool,
     pub compares_digests: bool,
     pub excess: Option<Excess>,

@@ -1,6 +1,6 @@
 //! Who holds a lock and who waits, each judged by the rule of its own library.
 
-use super::{Access, Contender, FIXED_NAME, Family, line_up};
+use super::{Access, Contender, FIXED_NAME, Family, in_order};
 
 /// All that decides whom a contender waits for, and who waits for it.
 type Kind = (Family, Access);
@@ -22,7 +22,11 @@ impl<'a> Survey<'a> {
         children: impl IntoIterator<Item = &'a Name>,
         session_of: impl Fn(&str) -> Option<Session>,
     ) -> Self {
-        let mut line = line_up(children);
+        let parse = |name: &'a str| {
+            let bare = || Contender::bare(name).filter(|_| session_of(name).is_some());
+            Contender::parse(name).or_else(bare)
+        };
+        let mut line = in_order(children.into_iter().map(Name::as_ref).filter_map(parse).collect());
         if let Some(session) = session_of(FIXED_NAME) {
             // The holder of an `ExclusiveLock` has the fixed node as well as the head of the line.
             let head = line.first().filter(|head| head.family == Family::Ringkeeper);
@@ -65,10 +69,11 @@ fn heeds(later: Family, earlier: Family) -> bool {
     use Family::*;
     match later {
         // go-zookeeper reads a number from every child, and gives up if one has none.
-        Ringkeeper | Go => true,
+        Go => true,
+        Ringkeeper => earlier != Bare,
         CuratorMutex => matches!(earlier, CuratorMutex | Go | Ringkeeper),
         CuratorReadWrite | Kazoo => earlier == later || earlier == Ringkeeper,
-        Latch | Fixed => earlier == later,
+        Latch | Bare | Fixed => earlier == later,
     }
 }
 
@@ -96,6 +101,7 @@ impl Family {
             Family::Latch => "a leader latch",
             Family::Kazoo => "kazoo's lock",
             Family::Go => "go-zookeeper's lock",
+            Family::Bare => "a queue of bare numbers",
             Family::Fixed => "a plain node called lock",
         }
     }

@@ -346,7 +346,7 @@ impl Consensus {
         }
     }
 
-    pub(super) fn send_to_all(&mut self, message: &PeerMessage) {
+    pub fn send_to_all(&mut self, message: &PeerMessage) {
         Vec::from_iter(self.peers.linked())
             .into_iter()
             .for_each(|to| self.send(to, message.clone()));

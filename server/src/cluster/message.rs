@@ -11,7 +11,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 
 use super::consensus::raft_id;
 use super::entries::{from_raft, to_raft};
-use crate::messages::Proposal;
+use crate::messages::{Presence, Proposal, Release};
 use crate::time::Moment;
 
 /// What has happened on the links to the other members.
@@ -88,6 +88,12 @@ pub enum PeerMessage {
     Digest {
         index: u64,
         digest: u64,
+    },
+    Release(Release),
+    /// Changes among the sender's clients, or all of them.
+    Clients {
+        is_all: bool,
+        clients: Vec<Presence>,
     },
 }
 

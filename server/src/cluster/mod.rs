@@ -226,6 +226,7 @@ impl Cluster {
             _ if self.fork.is_some() => {}
             (Hello(hello), _) => self.handle_hello(from, *hello, state),
             (_, None) => {}
+            (it @ (Release(_) | Clients { .. }), _) => return Some(it),
             (Marks(marks), _) => admission.hear_marks(from, &marks, consensus),
             (AskAdmission, _) => admission.hear_request(from, consensus, state),
             // An answer to an earlier run's request.

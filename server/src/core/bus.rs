@@ -1,4 +1,4 @@
-//! All that the cores share: bounded queues, and the means to wake a core that one is addressed to.
+//! What joins the cores: bounded queues, and the means to wake a core that one is addressed to.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -9,7 +9,7 @@ use crossbeam_queue::ArrayQueue;
 use ringkeeper_storage::command::ConnectionId;
 
 use super::doorbell::{Doorbell, Sleep};
-use crate::messages::{Feed, ToSequencer};
+use crate::messages::{Feed, Release, ToSequencer};
 use crate::report::shards::{Inquiry, ShardReport};
 use crate::report::status::Status;
 use crate::report::words::Question;
@@ -18,6 +18,7 @@ use crate::time::Moment;
 
 pub(super) const FEED_CAPACITY: usize = 256;
 const MESSAGE_CAPACITY: usize = 256;
+const RELEASE_CAPACITY: usize = 1024;
 const CONTROL_CAPACITY: usize = 1024;
 const QUESTION_CAPACITY: usize = 256;
 
@@ -41,6 +42,8 @@ pub(super) struct Mailbox {
     pub window: AtomicUsize,
     /// From this core's shard to the sequencer.
     pub to_sequencer: ArrayQueue<ToSequencer>,
+    /// From any core. They overtake the feed.
+    pub releases: ArrayQueue<Release>,
     controls: (Sender<Control>, Receiver<Control>),
 }
 
@@ -83,6 +86,7 @@ impl Bus {
             feed: ArrayQueue::new(FEED_CAPACITY),
             window: AtomicUsize::new(FEED_CAPACITY),
             to_sequencer: ArrayQueue::new(MESSAGE_CAPACITY),
+            releases: ArrayQueue::new(RELEASE_CAPACITY),
             controls: bounded(CONTROL_CAPACITY),
         };
         let (mailboxes, (published, lease)) =
@@ -106,6 +110,15 @@ impl Bus {
     /// Returns false if too many wait.
     pub(super) fn ask(&self, asked: Asked) -> bool {
         self.questions.0.try_send(asked).is_ok()
+    }
+
+    /// A core whose queue is full learns of it when the delete is applied.
+    pub(super) fn spread(&self, release: &Release) {
+        for mailbox in &self.mailboxes {
+            if mailbox.releases.push(release.clone()).is_ok() {
+                mailbox.wake(Sleep::Light);
+            }
+        }
     }
 
     pub(super) fn has_room(&self) -> bool {

@@ -11,7 +11,7 @@ use super::links::Links;
 use super::{Failure, RETRY_INTERVAL};
 use crate::config::Config;
 use crate::io::{Event, Io, Milestone, Socket, Task};
-use crate::messages::Feed;
+use crate::messages::{Feed, ToSequencer};
 use crate::sequencer::{Effect, Sequencer};
 use crate::time::Moment;
 
@@ -44,16 +44,34 @@ impl<S: Socket> First<S> {
         }
     }
 
+    /// Gives the sequencer what this core's shard, the other shards and the peers have sent.
+    pub(super) fn receive(
+        &mut self,
+        own: impl Iterator<Item = ToSequencer>,
+        bus: &Bus,
+        io: &mut impl Io<Socket = S>,
+    ) -> Result<(), Failure> {
+        let (now, mut has_release) = (io.now(), false);
+        let queues = bus.mailboxes.iter().map(|mailbox| &mailbox.to_sequencer);
+        let queued = queues.flat_map(|it| std::iter::from_fn(|| it.pop()).take(it.capacity()));
+        for message in own.chain(queued) {
+            has_release |= matches!(message, ToSequencer::Release(_));
+            self.sequencer.handle_shard(message, now);
+        }
+        // A waiter on another member must not wait while this one submits the log's write.
+        if has_release && self.links.is_some() {
+            self.carry_out(io, now)?;
+        }
+        let Some(links) = &mut self.links else { return Ok(()) };
+        links.cluster = self.sequencer.cluster();
+        for event in links.receive(io, now) {
+            self.sequencer.handle_link(event, now).inspect(|release| bus.spread(release));
+        }
+        Ok(())
+    }
+
     pub(super) fn turn(&mut self, bus: &Bus, io: &mut impl Io<Socket = S>) -> Result<(), Failure> {
         let (now, wall_ms) = (io.now(), io.wall_ms());
-        for queue in bus.mailboxes.iter().map(|mailbox| &mailbox.to_sequencer) {
-            let waiting = std::iter::from_fn(|| queue.pop()).take(queue.capacity());
-            waiting.for_each(|message| self.sequencer.handle_shard(message, now));
-        }
-        if let Some(links) = &mut self.links {
-            links.cluster = self.sequencer.cluster();
-            links.receive(io, now).into_iter().for_each(|it| self.sequencer.handle_link(it, now));
-        }
         if let Some(write) = io.take_flushed()? {
             self.sequencer.handle_flushed(write, now);
         }

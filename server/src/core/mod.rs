@@ -1,7 +1,7 @@
 //! One core's loop, which the server and the simulation both run, each over its own [`Io`].
 //!
 //! Every core has a shard and its clients' sockets. The first also has the sequencer and the links
-//! to the other members. The cores share nothing but the [`Bus`].
+//! to the other members. The cores work together only through the [`Bus`].
 
 mod backlog;
 mod bus;
@@ -22,6 +22,7 @@ pub use bus::{Bus, Waker};
 pub use first::First;
 
 use crate::io::{Event, Io, MAX_READY};
+use crate::messages::ToSequencer;
 use crate::report::Visitor;
 use crate::report::shards::Inquiry;
 use crate::sequencer::{Fatal, Sequencer};
@@ -129,7 +130,14 @@ impl<I: Io> Core<I> {
         let has_more_events = self.take_events();
         self.take_controls(began_at);
         self.read_requests(began_at);
-        self.sequence(began_at)?;
+        self.pass_messages()?;
+        // A grant leaves ahead of the log's write, which it does not wait for.
+        if self.grant(began_at) {
+            self.clients.write(&mut self.shard, began_at);
+        }
+        if let Some(first) = &mut self.first {
+            first.turn(&self.bus, &mut self.io)?;
+        }
         let now = self.io.now();
         self.write_replies(now - began_at, now);
         Ok(if has_more_events { Duration::ZERO } else { self.prepare_to_sleep() })
@@ -179,22 +187,26 @@ impl<I: Io> Core<I> {
         self.catch_up(now);
         self.shard.handle_timeout(now);
         self.shard.renew_lease(self.bus.lease());
+        self.grant(now);
         let catch_up = |shard: &mut Shard| _ = self.backlog.catch_up(shard, &self.io, now);
         self.clients.read(&mut self.shard, catch_up, now);
         self.shard.end_reads(self.coverage.through, now);
     }
 
     /// Passes the shard's messages on. On the first core that is a call, with no hop.
-    fn sequence(&mut self, now: Moment) -> Result<(), Failure> {
-        if let Some(first) = &mut self.first {
-            while let Some(message) = self.shard.next_message() {
-                first.sequencer.handle_shard(message, now);
+    fn pass_messages(&mut self) -> Result<(), Failure> {
+        let has_messages = self.shard.has_messages();
+        let mut messages = std::iter::from_fn(|| self.shard.next_message()).inspect(|message| {
+            if let ToSequencer::Release(release) = message {
+                self.bus.spread(release);
             }
-            first.turn(&self.bus, &mut self.io)?;
-        } else if self.shard.has_messages() {
+        });
+        if let Some(first) = &mut self.first {
+            first.receive(messages, &self.bus, &mut self.io)?;
+        } else if has_messages {
             let queue = &self.bus.mailboxes[self.index].to_sequencer;
             while !queue.is_full()
-                && let Some(message) = self.shard.next_message()
+                && let Some(message) = messages.next()
             {
                 queue.push(message).expect("only this core fills the queue");
             }
@@ -203,8 +215,17 @@ impl<I: Io> Core<I> {
         Ok(())
     }
 
+    /// Returns whether a lock has been passed on.
+    fn grant(&mut self, now: Moment) -> bool {
+        let queue = &self.bus.mailboxes[self.index].releases;
+        let releases = std::iter::from_fn(|| queue.pop()).take(queue.capacity());
+        releases.for_each(|release| self.shard.hear_release(release));
+        self.shard.grant(now)
+    }
+
     fn write_replies(&mut self, took: Duration, now: Moment) {
         self.catch_up(now);
+        self.grant(now);
         self.shard.time_reads(took);
         self.clients.write(&mut self.shard, now);
         while let Some((connection, question)) = self.shard.next_question() {
@@ -235,7 +256,8 @@ impl<I: Io> Core<I> {
         // Whatever was queued before that has rung no bell.
         let has_messages =
             self.first.is_some() && self.bus.mailboxes.iter().any(|it| !it.to_sequencer.is_empty());
-        if has_messages || !mailbox.controls().is_empty() || !self.backlog.is_empty() {
+        let has_mail = !mailbox.controls().is_empty() || !mailbox.releases.is_empty();
+        if has_messages || has_mail || !self.backlog.is_empty() {
             return Duration::ZERO;
         }
         LONGEST_SLEEP.min(deadline - now)

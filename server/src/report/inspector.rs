@@ -14,6 +14,7 @@ use super::shards::{Inquiry, ShardReport};
 use super::status::Status;
 use super::{Facts, Viewer};
 use crate::config::Config;
+use crate::locks::Board;
 use crate::time::Moment;
 
 /// Runs on a core, with its replica and the last zxid in that.
@@ -52,6 +53,7 @@ pub struct Inspector {
     pub uses_io_uring: [bool; 2],
     pub host: &'static dyn Host,
     pub cores: Arc<dyn Cores>,
+    pub board: Board,
     pub trace_mask: AtomicI64,
 }
 

@@ -100,7 +100,10 @@ impl Expiry {
 
     pub fn follow(&mut self, list: &ChangeList, state: &State, now: Moment) {
         for change in list.changes.iter().filter(|_| list.touches_sessions) {
-            if let Change::Attached { session: id, .. } | Change::SessionEnded(id) = change {
+            if let Change::Attached { session: id, .. }
+            | Change::SessionRevoked(id)
+            | Change::SessionEnded(id) = change
+            {
                 match state.sessions().get(*id) {
                     Some(session) => self.start(*id, session.timeout_ms, now),
                     None => self.stop(*id),

@@ -16,6 +16,7 @@ mod meter;
 mod proposer;
 mod publisher;
 mod reaper;
+mod registrar;
 mod shard_lag;
 
 use std::collections::VecDeque;
@@ -33,7 +34,8 @@ use ringkeeper_storage::{State, archive};
 use crate::cluster::message::{LinkEvent, PeerMessage};
 use crate::cluster::{Cluster, Divergence, Notice, Opened};
 use crate::config::Config;
-use crate::messages::{Feed, ToSequencer};
+use crate::locks::Board;
+use crate::messages::{Feed, Release, ToSequencer};
 use crate::report::status::{Role, Status};
 use crate::time::{Moment, millis};
 use proposer::Proposer;
@@ -84,13 +86,21 @@ pub struct Sequencer {
     checkpoints: checkpoints::Checkpoints,
     publisher: publisher::Publisher,
     meter: meter::Meter,
+    registrar: registrar::Registrar,
     effects: VecDeque<Effect>,
     /// When an entry was last applied, or there was last none to wait for.
     progressed_at: Moment,
 }
 
 impl Sequencer {
-    pub fn new(config: &Config, opened: Opened, process: ProcessId, rng: Rng, now: Moment) -> Self {
+    pub fn new(
+        config: &Config,
+        opened: Opened,
+        process: ProcessId,
+        board: Board,
+        rng: Rng,
+        now: Moment,
+    ) -> Self {
         let Opened { found, log, .. } = &opened;
         let checkpoints =
             checkpoints::Checkpoints::new(&config.storage, found.backlog, &found.state, log);
@@ -98,6 +108,7 @@ impl Sequencer {
         Sequencer {
             config: config.clone(),
             process,
+            registrar: registrar::Registrar::new(board, config.me(), &state, now),
             state,
             cluster,
             forwarding: forwarding::Forwarding::default(),
@@ -128,21 +139,33 @@ impl Sequencer {
             ToSequencer::Heartbeat { shard, heard_through } => {
                 self.liveness.handle_heartbeat(shard, heard_through)
             }
+            ToSequencer::Release(release) => {
+                self.cluster.consensus.send_to_all(&PeerMessage::Release(release))
+            }
+            ToSequencer::Presence(presence) => self.registrar.note_own(presence, &self.state),
         }
     }
 
-    pub fn handle_link(&mut self, event: LinkEvent, now: Moment) {
+    /// Returns a release that another member has passed on, for this one's shards.
+    pub fn handle_link(&mut self, event: LinkEvent, now: Moment) -> Option<Release> {
         match event {
             LinkEvent::Changed(member, change) => {
                 self.forwarding.link_changed(member);
+                self.registrar.link_changed(member);
                 self.cluster.change_link(member, change, &self.state, now);
             }
             LinkEvent::KeptOut { is_unlisted } => self.cluster.handle_kept_out(is_unlisted, now),
-            LinkEvent::Message(from, message) => self.handle_message(from, message, now),
+            LinkEvent::Message(from, message) => return self.handle_message(from, message, now),
         }
+        None
     }
 
-    fn handle_message(&mut self, from: MemberId, message: PeerMessage, now: Moment) {
+    fn handle_message(
+        &mut self,
+        from: MemberId,
+        message: PeerMessage,
+        now: Moment,
+    ) -> Option<Release> {
         let has_room = self.has_room();
         match self.cluster.handle_message(from, message, has_room, &mut self.state, now) {
             Some(PeerMessage::Forward { term, proposal }) => {
@@ -160,8 +183,13 @@ impl Sequencer {
             Some(PeerMessage::Confirmed { report, commit }) => {
                 self.liveness.handle_confirmation(report, commit)
             }
+            Some(PeerMessage::Clients { is_all, clients }) => {
+                self.registrar.hear(from, is_all, clients, &self.state)
+            }
+            Some(PeerMessage::Release(release)) => return Some(release),
             _ => self.follow_cluster(now),
         }
+        None
     }
 
     pub fn handle_flushed(&mut self, write: GroupWrite, now: Moment) {
@@ -188,6 +216,7 @@ impl Sequencer {
             self.forwarding = forwarding::Forwarding::default();
             self.publisher.push_state(&self.state);
             self.checkpoints.note_installed(&self.state);
+            self.registrar.note_installed(&self.state, now);
         }
         let log = self.cluster.consensus.log_mut();
         let snapshot_time = self.checkpoints.handle_done(done, log, &self.state, now);
@@ -204,6 +233,7 @@ impl Sequencer {
         self.follow_cluster(now);
         if has_ticked {
             self.liveness.tick(&mut self.cluster.consensus, &self.state, now);
+            self.registrar.tick(&mut self.cluster, &self.state);
         }
         if let Some(leader) = self.cluster.reachable_leader() {
             let (term, is_local) = (self.cluster.consensus.term(), self.proposer.is_some());
@@ -295,6 +325,7 @@ impl Sequencer {
         self.checkpoints.note_applied(transactions);
         self.meter.measures.transactions += transactions;
         self.liveness.note_applied(&list, &self.state, now);
+        self.registrar.note_applied(&list, now);
         if list.origin.is_some() {
             self.meter.note_own_batch(&list, now);
             let took = self.forwarding.applied(&list, now);

@@ -6,7 +6,9 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringkeeper_protocol::{ConnectResponse, ErrorCode, Put, ReplyHeader, SessionId, Zxid};
+use ringkeeper_protocol::{
+    ConnectResponse, ErrorCode, EventType, Put, ReplyHeader, SessionId, WatchEvent, Zxid,
+};
 use ringkeeper_storage::access::Identity;
 use ringkeeper_storage::command::ConnectionId;
 use slab::Slab;
@@ -15,6 +17,8 @@ use super::backup::Backup;
 use super::digest_md5::Challenge;
 use super::input::{Input, Pause};
 use super::output::Output;
+use crate::locks::Place;
+use crate::messages::Presence;
 use crate::report::shards::{ConnectionReport, Traffic};
 use crate::time::{Moment, millis};
 
@@ -157,6 +161,8 @@ pub(super) struct Pending {
     pub size: usize,
     /// Unless it is in the log: the request, and the identity that the connection had then.
     pub waiting: Option<(Box<[u8]>, Rc<Identity>)>,
+    /// The contender whose release it is.
+    pub releases: Option<Box<Place>>,
 }
 
 /// A successful reply has been queued, or else the caller must queue this error.
@@ -315,6 +321,17 @@ impl Connection {
             body(out);
             self.reply_bytes = out.len() - start;
         });
+    }
+
+    pub fn notify(&mut self, kind: EventType, path: &str, zxid: Zxid) {
+        WatchEvent { kind, path: path.into() }.encode_frame(zxid, self.output.bytes());
+        self.count_sent();
+    }
+
+    /// What the other members are told of it, while it has `session` or once it has lost that.
+    pub fn presence(&self, session: &Session) -> Option<Presence> {
+        let (generation, is_connected) = (session.generation?, self.session().is_some());
+        Some(Presence { session: session.id, generation, address: self.address, is_connected })
     }
 
     pub fn refuse(&mut self, xid: i32, zxid: Zxid, error: ErrorCode) {

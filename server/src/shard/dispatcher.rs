@@ -6,7 +6,7 @@ use std::rc::Rc;
 use ringkeeper_protocol::codes::xid;
 use ringkeeper_protocol::wire::{LENGTH_PREFIX, split_frame};
 use ringkeeper_protocol::{
-    DecodeError, ErrorCode, OpCode, Reader, Request, RequestHeader, Text, Zxid,
+    DecodeError, ErrorCode, OpCode, Reader, Request, RequestHeader, Text, Write, Zxid,
 };
 use ringkeeper_storage::command::ConnectionId;
 
@@ -17,7 +17,9 @@ use super::outbox::Outbox;
 use super::replica::Replica;
 use super::scheduler::Scheduler;
 use super::sessions::Sessions;
-use crate::messages::{Mode, Service};
+use super::virtual_children::{self, Deletion};
+use crate::locks::Board;
+use crate::messages::{Mode, Service, ToSequencer};
 use crate::report::shards::{Counters, LastReply};
 use crate::report::words::Question;
 use crate::time::Moment;
@@ -46,6 +48,7 @@ pub(super) struct Dispatcher {
     /// Reads that were answered on arrival, whose time is taken once for them all.
     pub untimed_reads: u64,
     pub questions: Vec<(ConnectionId, Question)>,
+    pub board: Board,
     pub max_frame_bytes: usize,
     /// Only pings and handshakes are taken while the replica is behind the feed.
     pub is_behind: bool,
@@ -68,6 +71,7 @@ impl Dispatcher {
     fn let_go(&mut self, connection: &mut Connection) {
         let Some(session) = connection.left_session.take() else { return };
         self.sessions.detach(session.id);
+        self.outbox.tell(connection.presence(&session).map(ToSequencer::Presence));
         self.replica.watches.remove_connection(connection.id);
         if connection.queued.as_active {
             self.outbox.activity(vec![session.id]);
@@ -237,8 +241,14 @@ impl Dispatcher {
         }
         complain_of_bad_bytes(connection, header.opcode, &decoded);
         let RequestHeader { xid, opcode } = header;
-        let mut pending =
-            Pending { xid, opcode, received_at: now, size: frame.len(), waiting: None };
+        let mut pending = Pending {
+            xid,
+            opcode,
+            received_at: now,
+            size: frame.len(),
+            waiting: None,
+            releases: None,
+        };
         let is_local = connection.session().is_some_and(|session| session.generation.is_none());
         if goes_to_the_log(header, &decoded) && !is_local {
             if !self.admit(connection) {
@@ -250,6 +260,21 @@ impl Dispatcher {
                 session.is_ending = true;
                 self.outbox.add_work(self.replica.tree().ephemeral_totals(session.id).1);
             }
+            let mut plain_delete = Vec::new();
+            if let Ok(Request::Write(Write::Delete { path: Some(path), version })) = decoded {
+                match virtual_children::delete(&self.replica, connection, &path, version) {
+                    Deletion::Ordinary => {}
+                    Deletion::Undecided => return Taken::Later,
+                    Deletion::Of(place, early) => {
+                        let delete =
+                            Write::Delete { path: Some(place.path.as_str().into()), version };
+                        Request::Write(delete).encode_frame(xid, &mut plain_delete);
+                        self.outbox.tell(early.map(ToSequencer::Release));
+                        pending.releases = Some(place.into());
+                    }
+                }
+            }
+            let frame = plain_delete.get(LENGTH_PREFIX..).unwrap_or(frame);
             self.outbox.request(connection, frame, opcode == OpCode::Reconfig.code());
             connection.push_pending(pending);
         } else if connection.pending().is_empty() {
@@ -322,6 +347,14 @@ impl Dispatcher {
     fn answer(&mut self, asker: Asker<'_>, request: &Pending, decoded: Decoded<'_>) {
         let Asker { connection, xid, who, now } = asker;
         let outcome = match &decoded {
+            Ok(request @ Request::Read(read)) if virtual_children::concerns(read) => {
+                let may_grant = self.sessions.may_grant(connection, now);
+                let asker = Asker { connection, xid, who, now };
+                virtual_children::read(&mut self.replica, &self.board, asker, read, may_grant)
+                    .unwrap_or_else(|| {
+                        self.replica.serve(Asker { connection, xid, who, now }, request)
+                    })
+            }
             Ok(decoded) => self.replica.serve(Asker { connection, xid, who, now }, decoded),
             Err(_) => Err(ErrorCode::MarshallingError),
         };

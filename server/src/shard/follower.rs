@@ -2,6 +2,7 @@
 //! the reads that waited behind it.
 
 use ringkeeper_protocol::acl::perms;
+use ringkeeper_protocol::virtual_child::{self, GRANTED};
 use ringkeeper_protocol::{EventType, SessionId, WatchEvent, Zxid, path};
 use ringkeeper_storage::changes::{Change, ChangeList};
 use ringkeeper_storage::command::ConnectionId;
@@ -11,7 +12,8 @@ use super::connection::{Connection, Connections, Phase};
 use super::dispatcher::Dispatcher;
 use super::sessions;
 use super::timers::Timers;
-use crate::messages::{Feed, Mode, Service};
+use super::watches::DATA;
+use crate::messages::{Feed, Mode, Service, ToSequencer};
 use crate::time::Moment;
 
 /// A list is followed in steps of about this many events, since one change may have thousands.
@@ -81,6 +83,13 @@ impl Follower<'_> {
                 Change::Begin(zxid) => {
                     finished_zxid = std::mem::replace(&mut self.dispatcher.replica.zxid, zxid)
                 }
+                Change::Created(ref node) => self.dispatcher.replica.grants.note_created(node),
+                Change::Deleted(ref node) if self.dispatcher.replica.grants.note_deleted(node) => {
+                    self.notify_granted(node, EventType::NodeDeleted);
+                }
+                Change::SessionRevoked(session) => {
+                    self.disconnect(session, "the super user has revoked its session")
+                }
                 Change::SessionEnded(session) => {
                     self.disconnect(session, "its session has expired")
                 }
@@ -97,6 +106,8 @@ impl Follower<'_> {
                     self.answer(connection, cursor, |parts, it| {
                         parts.sessions.attach(it, session, generation, now);
                         parts.scheduler.note_active(it, now);
+                        let presence = it.session().and_then(|session| it.presence(session));
+                        parts.outbox.tell(presence.map(ToSequencer::Presence));
                     });
                     let session = self.connections.get(connection).and_then(|it| it.session());
                     session.inspect(|it| {
@@ -167,6 +178,40 @@ impl Follower<'_> {
             }
         }
         due.len()
+    }
+
+    /// Tells the waiters whose turn has come, and returns whether there were any.
+    pub fn grant(&mut self) -> bool {
+        let due = self.dispatcher.replica.take_due();
+        let has_any = !due.is_empty();
+        for place in due {
+            let node = self.dispatcher.replica.tree().get(&place.path).cloned();
+            let node = node.expect("a node leaves its line when it is deleted");
+            if !self.notify_granted(&node, EventType::NodeCreated) {
+                self.dispatcher.replica.await_turn(place);
+            }
+        }
+        has_any
+    }
+
+    /// Fires the watches on `granted`, which no persistent one sees. Returns false if a grant must
+    /// wait until its connection's lease is renewed, or runs out.
+    fn notify_granted(&mut self, node: &Node, kind: EventType) -> bool {
+        let (path, mut has_told_all) = (virtual_child::path(node.path(), GRANTED), true);
+        for id in self.dispatcher.replica.watches.of_data(&path) {
+            let Dispatcher { replica, sessions, .. } = self.dispatcher;
+            let Some(connection) = self.connections.get(id) else { continue };
+            if kind == EventType::NodeCreated && !sessions.may_grant(connection, self.now) {
+                has_told_all = false;
+                continue;
+            }
+            replica.watches.remove(id, &path, DATA);
+            if replica.allows(node.acl(), &connection.identity, perms::READ) {
+                connection.notify(kind, &path, replica.zxid);
+                self.dispatcher.follow_up(connection);
+            }
+        }
+        has_told_all
     }
 
     fn disconnect(&mut self, session: SessionId, why: &str) {

@@ -6,7 +6,8 @@
 //!    If there is no time for it all, [`Shard::set_behind`] says so;
 //! 2. [`Shard::handle_timeout`], and [`Shard::end_reads`] once every ready socket has been read;
 //! 3. [`Shard::next_message`] until the sequencer has them all;
-//! 4. for each of [`Shard::next_due`]: send its [`Shard::output`], then heed [`Shard::interest`].
+//! 4. [`Shard::hear_release`] for the releases from any core, and [`Shard::grant`];
+//! 5. for each of [`Shard::next_due`]: send its [`Shard::output`], then heed [`Shard::interest`].
 
 mod auth;
 mod backup;
@@ -14,6 +15,7 @@ mod connection;
 mod digest_md5;
 mod dispatcher;
 mod follower;
+mod grants;
 mod input;
 mod outbox;
 mod output;
@@ -22,6 +24,7 @@ mod replica;
 mod scheduler;
 mod sessions;
 mod timers;
+mod virtual_children;
 mod watches;
 
 use std::fmt;
@@ -37,7 +40,8 @@ use ringkeeper_storage::{State, Tree};
 pub use connection::slot_of;
 
 use crate::config::Config;
-use crate::messages::{Feed, ToSequencer};
+use crate::locks::Board;
+use crate::messages::{Feed, Release, ToSequencer};
 use crate::report::shards::{Arrival, Counters, Inquiry, ShardReport, Traffic};
 use crate::report::words::Question;
 use crate::time::Moment;
@@ -63,6 +67,7 @@ pub enum Interest {
 #[derive(Clone)]
 pub struct Start {
     pub process: ProcessId,
+    pub board: Board,
     secret: [u8; 16],
     tree: Tree,
     zxid: Zxid,
@@ -71,7 +76,13 @@ pub struct Start {
 impl Start {
     pub fn new(state: &State, rng: &mut StdRng) -> Self {
         let (tree, zxid) = (state.tree().clone(), state.zxid());
-        Start { process: ProcessId(rng.r#gen()), secret: rng.r#gen(), tree, zxid }
+        Start {
+            process: ProcessId(rng.r#gen()),
+            board: Board::default(),
+            secret: rng.r#gen(),
+            tree,
+            zxid,
+        }
     }
 }
 
@@ -97,6 +108,7 @@ impl Shard {
             counters: Counters::default(),
             untimed_reads: 0,
             questions: Vec::new(),
+            board: start.board,
             max_frame_bytes: rules.max_frame_bytes,
             is_behind: false,
         };
@@ -173,6 +185,19 @@ impl Shard {
     pub fn handle_feed(&mut self, feed: &Feed, now: Moment) -> bool {
         let Shard { connections, dispatcher, timers, cursor } = self;
         follower::Follower { connections, dispatcher, timers, now }.follow(feed, cursor)
+    }
+
+    pub fn hear_release(&mut self, release: Release) {
+        self.dispatcher.replica.grants.hear(release);
+    }
+
+    /// Queues an event for each waiter whose turn has come, and returns whether there were any.
+    #[inline]
+    pub fn grant(&mut self, now: Moment) -> bool {
+        let Shard { connections, dispatcher, timers, .. } = self;
+        dispatcher.replica.grants.has_news()
+            && !dispatcher.is_behind
+            && follower::Follower { connections, dispatcher, timers, now }.grant()
     }
 
     /// While a shard is behind the feed it takes only pings and handshakes, since a read could

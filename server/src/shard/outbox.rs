@@ -110,7 +110,12 @@ impl Outbox {
     }
 
     pub fn activity(&mut self, sessions: Vec<SessionId>) {
-        self.messages.extend((!sessions.is_empty()).then_some(ToSequencer::Activity(sessions)));
+        self.tell((!sessions.is_empty()).then_some(ToSequencer::Activity(sessions)));
+    }
+
+    /// It goes ahead of the open batch.
+    pub fn tell(&mut self, message: Option<ToSequencer>) {
+        self.messages.extend(message);
     }
 
     pub fn heartbeat(&mut self, heard_through: Moment) {

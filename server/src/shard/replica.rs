@@ -3,9 +3,7 @@
 use ringkeeper_protocol::ErrorCode::{self, *};
 use ringkeeper_protocol::acl::perms;
 use ringkeeper_protocol::codes::{AddWatchMode, WatcherType, xid};
-use ringkeeper_protocol::{
-    EventType, OpCode, Put, Read, Request, SetWatches, Stat, Text, WatchEvent, Zxid,
-};
+use ringkeeper_protocol::{EventType, OpCode, Put, Read, Request, SetWatches, Stat, Text, Zxid};
 use ringkeeper_storage::Tree;
 use ringkeeper_storage::access::{AclList, Identity};
 use ringkeeper_storage::changes::Change;
@@ -15,8 +13,11 @@ use ringkeeper_storage::tree::NodeRef;
 use super::auth;
 use super::backup::Backups;
 use super::connection::{Asker, Connection, Served};
+use super::grants::Grants;
 use super::output::{data_size, names_size, results_size};
+use super::virtual_children::Granted;
 use super::watches::{ANY, CHILD, DATA, Modes, PERSISTENT, RECURSIVE, Watches};
+use crate::locks::Place;
 use crate::time::Moment;
 
 /// Far above what any client accepts, and within a frame's length field.
@@ -40,6 +41,7 @@ fn within_limit(connection: &mut Connection, size: usize) -> Result<usize, Error
 /// The tree as of `zxid`. Its nodes are shared with every other core, and never change.
 pub(super) struct Replica {
     pub watches: Watches,
+    pub grants: Grants,
     /// The transaction that replies name.
     pub zxid: Zxid,
     tree: Tree,
@@ -49,8 +51,15 @@ pub(super) struct Replica {
 
 impl Replica {
     pub fn new(tree: Tree, zxid: Zxid, switches: Switches) -> Self {
-        let (watches, backups) = Default::default();
-        Replica { watches, zxid, tree, skips_acls: switches.has(Switches::SKIP_ACL), backups }
+        let (watches, grants, backups) = Default::default();
+        Replica {
+            watches,
+            grants,
+            zxid,
+            tree,
+            skips_acls: switches.has(Switches::SKIP_ACL),
+            backups,
+        }
     }
 
     pub fn tree(&self) -> &Tree {
@@ -58,7 +67,19 @@ impl Replica {
     }
 
     pub fn replace(&mut self, tree: Tree, zxid: Zxid) {
-        (self.tree, self.zxid) = (tree, zxid);
+        (self.tree, self.zxid, self.grants) = (tree, zxid, Grants::default());
+    }
+
+    pub fn has_turn(&mut self, place: &Place) -> bool {
+        self.grants.has_turn(place, &self.tree)
+    }
+
+    pub fn await_turn(&mut self, place: Place) {
+        self.grants.await_turn(place, &self.tree);
+    }
+
+    pub fn take_due(&mut self) -> Vec<Place> {
+        self.grants.take_due(&self.tree, self.zxid)
     }
 
     /// Makes a change to a node. If that can fire a watch, returns the node and the event.
@@ -195,7 +216,7 @@ impl Replica {
         Ok(())
     }
 
-    fn watch(&mut self, connection: &mut Connection, path: &str, mode: Modes, now: Moment) {
+    pub fn watch(&mut self, connection: &mut Connection, path: &str, mode: Modes, now: Moment) {
         if connection.session().is_some()
             && self.watches.add(connection.id, path, mode) > MAX_WATCH_BYTES
         {
@@ -213,8 +234,16 @@ impl Replica {
             let mode = [DATA, DATA, CHILD, PERSISTENT, RECURSIVE][position];
             for path in list.as_ref().ok_or(MarshallingError)? {
                 let path = present(path)?;
+                let granted = Granted::at(path, &self.tree).filter(|_| mode == DATA);
+                if let Some(Granted::Of(_, place)) = granted {
+                    // A grant that it has missed follows the reply.
+                    self.await_turn(place);
+                    self.watch(connection, path, mode, now);
+                    continue;
+                }
                 let missed = match (mode, self.tree.get(path)) {
                     (PERSISTENT | RECURSIVE, _) => None,
+                    _ if granted.is_some() => Some(NodeDeleted),
                     (_, node) if position == EXIST_LIST => node.map(|_| NodeCreated),
                     (_, None) => Some(NodeDeleted),
                     (DATA, Some(node)) => {
@@ -224,13 +253,10 @@ impl Replica {
                         (node.counters().pzxid > set.relative_zxid).then_some(NodeChildrenChanged)
                     }
                 };
-                let Some(kind) = missed else {
-                    self.watch(connection, path, mode, now);
-                    continue;
-                };
-                WatchEvent { kind, path: path.into() }
-                    .encode_frame(Zxid::NONE, connection.output.bytes());
-                connection.count_sent();
+                match missed {
+                    Some(kind) => connection.notify(kind, path, Zxid::NONE),
+                    None => self.watch(connection, path, mode, now),
+                }
             }
         }
         connection.reply(xid, self.zxid, |_| ());

@@ -66,6 +66,12 @@ impl Sessions {
         session.generation.map_or(Moment::NEVER, |_| confirmed_at + session.timeout / 2)
     }
 
+    /// An early grant is in no log, so only the lease shows that its session has not expired.
+    pub fn may_grant(&self, connection: &Connection, now: Moment) -> bool {
+        let is_confirmed = |it: &Session| it.generation.is_some() && now < self.cut_off_at(it);
+        self.service.mode != Mode::ReadOnly && connection.session().is_some_and(is_confirmed)
+    }
+
     pub fn connection_of(&self, session: SessionId) -> Option<ConnectionId> {
         self.connections.get(&session).copied()
     }

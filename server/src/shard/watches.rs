@@ -172,6 +172,11 @@ impl Watches {
         self.by_path.get(path).is_some_and(|watchers| watchers.modes_of(id) & wanted != 0)
     }
 
+    /// The connections with a one-shot watch on whether `path` exists.
+    pub fn of_data(&self, path: &str) -> Vec<ConnectionId> {
+        self.by_path.get(path).into_iter().flat_map(|watchers| watchers.with(DATA)).collect()
+    }
+
     /// Returns whether there was anything to remove.
     pub fn remove(&mut self, id: ConnectionId, path: &str, unwanted: Modes) -> bool {
         let Some(watchers) = self.by_path.get_mut(path) else { return false };

@@ -201,6 +201,19 @@ fn metrics_count_what_happened_and_feed_every_alert() {
     assert!(found["ringkeeper_election_duration_seconds_count"] >= 1.0);
     assert_eq!(get(address, "/commands/mntr", &[]).status, 404);
 
+    let join = op::create_as(CreateMode::EphemeralSequential, "/lock-", b"");
+    let first = client.all_ok(&[join.clone(), join.clone(), join])[0].text();
+    let metric = |name: &str| {
+        samples(&get(address, "/metrics", &[]).text())[&*format!("ringkeeper_lock_{name}")]
+    };
+    wait_until("a hold to be long", || metric("longest_hold_seconds") > 0.2);
+    assert_eq!(metric("contenders{state=\"waiting\"}"), 2.0);
+    client.ok(&op::delete(&first));
+    for (time, count) in [("hold", 1.0), ("wait", 2.0)] {
+        assert_eq!(metric(&format!("{time}_duration_seconds_count")), count);
+        assert!(metric(&format!("{time}_duration_seconds_sum")) > 0.1);
+    }
+
     let rules = include_str!("../../../deploy/prometheus/alerts.yml");
     let name = Regex::new(r"\b([a-z_]+)\{job").unwrap();
     for used in name.captures_iter(rules).map(|found| found.extract::<1>().1[0]) {

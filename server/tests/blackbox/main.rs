@@ -1,6 +1,6 @@
 //! The real binary, seen only as clients and operators see it.
 //!
-//! To check the tests against Apache ZooKeeper, which must pass all of `script`, `ordering`,
+//! To check the tests against Apache ZooKeeper, which must pass all of `script` but `granted`, and `ordering`,
 //! `reaping` and `rust_client`:
 //!
 //! ```sh

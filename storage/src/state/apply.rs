@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 
 use ringkeeper_protocol::acl::perms;
 use ringkeeper_protocol::{
-    ErrorCode, OpCode, Put, Reader, ReplyHeader, Request, RequestHeader, SessionId, Stat, Zxid,
-    path,
+    ErrorCode, OpCode, Put, Reader, ReplyHeader, Request, RequestHeader, SessionId, Stat, Write,
+    Zxid, path, virtual_child,
 };
 
 use super::State;
@@ -227,7 +227,10 @@ impl Applier<'_> {
         let body_start = start + 4 + ReplyHeader::SIZE;
         self.list.replies.resize(body_start, 0);
         let result = match Request::decode(header.opcode, &mut reader) {
-            Ok(Request::Write(write)) => self.transact(|t, out| t.write(&write, &mut by, out)),
+            Ok(Request::Write(write)) => match self.revoked_by(&write) {
+                None => self.transact(|t, out| t.write(&write, &mut by, out)),
+                Some(owner) => self.revoke(owner, &by),
+            },
             Ok(Request::Multi(writes)) => self.transact(|t, out| t.multi(writes, &mut by, out)),
             Ok(Request::Reconfig { .. }) => self.reconfig(&mut by),
             Ok(Request::Sync { path }) => {
@@ -260,6 +263,24 @@ impl Applier<'_> {
         }
         if header.opcode == OpCode::CloseSession.code() {
             self.list.changes.push(Change::SessionEnded(session));
+        }
+        Ok(())
+    }
+
+    /// The session that `write` asks to revoke. Under version 1 of the rules it is a plain delete.
+    #[inline]
+    fn revoked_by(&self, write: &Write<'_>) -> Option<SessionId> {
+        let Write::Delete { path: Some(path), .. } = write else { return None };
+        let node = self.state.tree().get(virtual_child::parent(path, virtual_child::SESSION)?)?;
+        node.owner().filter(|_| self.state.rules_version >= LIMITING_RULES_VERSION)
+    }
+
+    /// Its nodes stay until it expires, by when its client has been warned wherever it is connected.
+    fn revoke(&mut self, id: SessionId, by: &Requester<'_>) -> Result<(), ErrorCode> {
+        self.transact(|_, _| by.require_super())?;
+        if self.state.sessions.revoke(id) {
+            self.list.touches_sessions = true;
+            self.list.changes.push(Change::SessionRevoked(id));
         }
         Ok(())
     }

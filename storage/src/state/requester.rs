@@ -6,7 +6,7 @@ use triomphe::Arc;
 
 use super::limits::{AUTH_BYTES_PER_BYTE, FREE_AUTH_BYTES, Limit, MAX_LARGE_ACL_BYTES, OverLimit};
 use super::nodes::Nodes;
-use crate::access::{AclList, Identity, RequestedAcl};
+use crate::access::{AclList, Identity, RequestedAcl, SUPER};
 use crate::command::{Caller, Switches};
 use crate::tree::Node;
 
@@ -47,6 +47,11 @@ impl<'a> Requester<'a> {
                 ..=FEW_CREDENTIALS => node.acl().allows(self.identity, perm),
                 _ => self.check_once(node.acl(), perm),
             };
+        if is_allowed { Ok(()) } else { Err(ErrorCode::NoAuth) }
+    }
+
+    pub fn require_super(&self) -> Result<(), ErrorCode> {
+        let is_allowed = self.switches.has(Switches::SKIP_ACL) || self.identity.holds(SUPER);
         if is_allowed { Ok(()) } else { Err(ErrorCode::NoAuth) }
     }
 

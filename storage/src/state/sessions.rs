@@ -61,6 +61,19 @@ impl Sessions {
         }
     }
 
+    /// Fences the session's connection, and lets no other resume it. Returns false for a repeat.
+    pub(crate) fn revoke(&mut self, id: SessionId) -> bool {
+        // Nobody knows a password with such a hash, and no two sessions get the same.
+        let mut password = PasswordHash::default();
+        password[..8].copy_from_slice(&id.0.to_be_bytes());
+        let Some(old) = self.get(id).filter(|it| it.password != password).cloned() else {
+            return false;
+        };
+        self.remove(id);
+        self.insert(id, Session { password, generation: old.generation + 1, ..old });
+        true
+    }
+
     /// Returns `None` for a repeat.
     pub(crate) fn open(
         &mut self,

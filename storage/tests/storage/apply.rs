@@ -29,7 +29,7 @@ fn seen_in(list: &ChangeList) -> Vec<Seen> {
             Change::Deleted(ref node) => Seen::Deleted(node.path().to_string()),
             Change::Updated(_) => return None,
             Change::SessionEnded(id) => Seen::Ended(id.0),
-            Change::SessionMoved(id) => Seen::Moved(id.0),
+            Change::SessionMoved(id) | Change::SessionRevoked(id) => Seen::Moved(id.0),
             Change::Refused { connection, why } => Seen::Refused(connection.0, why),
             Change::Attached { connection, session, generation } => {
                 Seen::Attached { connection: connection.0, session: session.0, generation }

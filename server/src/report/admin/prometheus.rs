@@ -24,6 +24,8 @@ struct Scale(RangeInclusive<usize>, f64);
 
 /// From 16 µs to 33 s.
 const SECONDS: Scale = Scale(4..=25, 1e6);
+/// From 1 ms to 9 hours.
+const LONG_SECONDS: Scale = Scale(0..=25, 1e3);
 const COUNTS: Scale = Scale(0..=14, 1.0);
 const BYTES: Scale = Scale(12..=26, 1.0);
 
@@ -62,6 +64,7 @@ pub fn scrape(server: &Inspector, window: &Window) -> Reply {
     of_zookeeper(&mut out, &facts, window)
         .and_then(|()| of_state(&mut out, &facts))
         .and_then(|()| histograms(&mut out, &facts))
+        .and_then(|()| of_locks(&mut out, &facts))
         .and_then(|()| of_process(&mut out, server, &facts))
         .expect("a string takes any text");
     reply::text("text/plain; version=0.0.4; charset=utf-8", out.0)
@@ -190,6 +193,23 @@ fn histograms(out: &mut Text, facts: &Facts<'_>) -> Result {
         ("queue=\"unpublished_changes\"", measures.unpublished_changes),
     ];
     out.histogram("ringkeeper_queue_depth", COUNTS, &queues, "A queue's length as a flush ends")
+}
+
+fn of_locks(out: &mut Text, facts: &Facts<'_>) -> Result {
+    let locks = facts.server.board.notes().holds.figures(facts.now);
+    for (name, histogram, help) in [
+        ("wait", locks.waits, "From joining a lock's queue until it is granted"),
+        ("hold", locks.holds, "From the grant of a lock until its release"),
+    ] {
+        let name = format!("ringkeeper_lock_{name}_duration_seconds");
+        out.histogram(&name, LONG_SECONDS, &[("", histogram)], help)?;
+    }
+    let help = "Clients that hold a lock, and that wait for one";
+    let states = [("holding", locks.holders), ("waiting", locks.waiters)];
+    out.labelled(("gauge", "ringkeeper_lock_contenders", help), "state", states)?;
+    let (longest, help) =
+        (locks.longest_hold.as_secs_f64(), "The oldest hold that keeps someone waiting");
+    out.single("gauge", "ringkeeper_lock_longest_hold_seconds", longest, help)
 }
 
 fn of_process(out: &mut Text, server: &Inspector, facts: &Facts<'_>) -> Result {

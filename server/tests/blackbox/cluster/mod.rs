@@ -2,6 +2,7 @@
 
 mod faults;
 mod founding;
+mod grants;
 mod local;
 mod locker;
 mod old_data;

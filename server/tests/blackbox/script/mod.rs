@@ -43,6 +43,7 @@ scripts![
     containers,
     encodings,
     ephemerals,
+    granted,
     multi,
     nodes,
     paths,
