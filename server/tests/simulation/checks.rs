@@ -72,7 +72,7 @@ impl World {
         let applied = applied_writes(first);
         check_writes(history, &applied);
         check_reads(history, &applied);
-        check_grants(history);
+        check_grants(history, &applied);
         for (key, path) in KEYS.iter().enumerate() {
             assert!(
                 is_linearizable(history, &applied, key),
@@ -136,16 +136,16 @@ fn check_reads(history: &History, applied: &BTreeMap<WriteId, Zxid>) {
     }
 }
 
-fn check_grants(history: &History) {
-    for (&(_, earlier), &(seen_at, token)) in
-        history.grants.iter().zip(history.grants.iter().skip(1))
-    {
-        assert!(earlier <= token, "fencing token {token} followed {earlier}");
-        let released_at = history.releases.get(&earlier).filter(|_| earlier != token);
-        assert!(
-            released_at.is_none_or(|zxid| *zxid <= seen_at),
-            "{earlier} and {token} held the lock together"
-        );
+/// A holder sees all that earlier ones had sent before their releases, if it took effect at all.
+fn check_grants(history: &History, applied: &BTreeMap<WriteId, Zxid>) {
+    for (last, granted_at) in &history.queue.must_precede {
+        let write = applied.range(WriteId { number: 0, ..*last }..=*last).next_back();
+        write.inspect(|(id, zxid)| {
+            assert!(
+                *zxid <= granted_at,
+                "write {id} came after the next holder's grant at {granted_at}"
+            )
+        });
     }
 }
 

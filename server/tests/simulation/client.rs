@@ -1,14 +1,17 @@
 //! A client that speaks the wire protocol, keeps its session as the real ones do, and records
 //! what it is told.
 
+use std::borrow::Cow;
+
 use ringkeeper_protocol::client::Incoming;
 use ringkeeper_protocol::codes::xid;
 use ringkeeper_protocol::wire::split_frame;
 use ringkeeper_protocol::*;
 
 use crate::history::{KEYS, ReadRecord, WriteId, WriteRecord};
-use crate::lock::{Lock, LockStep};
+use crate::lock::{Lock, LockStep, Requests};
 use crate::network::{Packet, Party};
+use crate::queue::{LOCK, Release};
 use crate::world::{Event, FAULTY_PERIOD, MS, Outside, Time};
 
 const MAX_IN_FLIGHT: usize = 5;
@@ -36,7 +39,7 @@ type Asked = (Purpose, Time, Zxid);
 pub struct Client {
     pub id: usize,
     servers: usize,
-    server: usize,
+    pub server: usize,
     wire: Option<usize>,
     protocol: client::Client<Asked>,
     timeout_ms: i32,
@@ -55,7 +58,7 @@ pub struct Client {
     pub wrote_at: Time,
 }
 
-pub fn create<'a>(path: &'a str, data: &'a [u8], mode: CreateMode) -> Write<'a> {
+pub fn create<'a>(path: impl Into<Cow<'a, str>>, data: &'a [u8], mode: CreateMode) -> Write<'a> {
     Write::create(OpCode::Create2, path, data, mode)
 }
 
@@ -76,7 +79,7 @@ impl Client {
             sent_at: 0,
             heard_at: 0,
             idle_until: 0,
-            lock: Lock::default(),
+            lock: Lock::new(id),
             is_dead: false,
             is_finishing: false,
             wrote_at: 0,
@@ -136,7 +139,7 @@ impl Client {
         self.wire = None;
         self.input.clear();
         self.protocol.disconnect().for_each(drop);
-        self.lose_lock(outside);
+        self.lock.disconnected(&mut outside.history);
     }
 
     pub fn session(&self) -> SessionId {
@@ -160,6 +163,16 @@ impl Client {
         self.transmit(Some(purpose), request, outside);
     }
 
+    pub fn use_lock(&mut self, outside: &mut Outside) {
+        let last_write = WriteId { client: self.id, number: self.writes };
+        let requests = self.lock.act(Release { seen: self.seen, last_write }, outside);
+        self.ask_for_lock(requests, outside);
+    }
+
+    fn ask_for_lock(&mut self, requests: Requests, outside: &mut Outside) {
+        requests.into_iter().for_each(|(step, it)| self.ask(Purpose::Lock(step), &it, outside));
+    }
+
     /// Asks for more than the server and its kernel will hold for one connection.
     pub fn ask_for_much(&mut self, outside: &mut Outside) {
         let value = create("/large", &[0; 2000], CreateMode::Persistent);
@@ -170,7 +183,7 @@ impl Client {
 
     fn work(&mut self, outside: &mut Outside) {
         if !self.is_set_up {
-            for path in KEYS.into_iter().chain(["/writes", "/lock"]) {
+            for path in KEYS.into_iter().chain(["/writes", LOCK]) {
                 self.ask(
                     Purpose::Other,
                     &Request::Write(create(path, b"", CreateMode::Persistent)),
@@ -234,7 +247,7 @@ impl Client {
             version: -1,
         };
         let request =
-            Request::Multi(vec![set, create(&marker, &padding, CreateMode::PersistentSequential)]);
+            Request::Multi(vec![set, create(marker, &padding, CreateMode::PersistentSequential)]);
         outside
             .history
             .writes
@@ -254,15 +267,19 @@ impl Client {
             rest = after;
             let (session, id) = (self.session(), self.id);
             match self.protocol.receive(frame).unwrap_or_else(|why| panic!("client {id}: {why}")) {
-                Incoming::Connected => outside.history.connected(self.session(), wire),
+                Incoming::Connected => {
+                    outside.history.connected(self.session(), wire);
+                    let requests = self.lock.connected(self.session(), outside);
+                    self.ask_for_lock(requests, outside);
+                }
                 Incoming::Expired => {
                     outside.history.told_of_expiry(session);
                     return self.disconnect(outside);
                 }
-                Incoming::Event(zxid, _) => {
+                Incoming::Event(zxid, event) => {
                     self.see(zxid);
-                    outside.history.notified(zxid, outside.now);
-                    self.lock.notified();
+                    let requests = self.lock.notified(event, zxid, outside);
+                    self.ask_for_lock(requests, outside);
                 }
                 Incoming::Aside(reply) if reply.header.xid == xid::PING => {
                     self.see(reply.header.zxid)
@@ -319,7 +336,10 @@ impl Client {
                     answered_at: now,
                 });
             }
-            Purpose::Lock(step) => self.advance_lock(step, header, body, outside),
+            Purpose::Lock(step) => {
+                let requests = self.lock.answered(step, header, body, outside);
+                self.ask_for_lock(requests, outside);
+            }
             Purpose::TooCostly => {
                 assert_eq!(header.err, ErrorCode::InvalidAcl.code(), "a costly write was let in");
                 outside.history.count("costly writes refused");

@@ -13,6 +13,8 @@ use crate::server::server_line;
 use crate::world::{Event, MS, SECOND, Time, World};
 
 const OUTAGE_DELAY: Time = 100 * MS;
+/// Enough for a release to reach its server, and the grant to leave.
+const RELEASE_DELAY: Time = 2 * MS;
 
 /// The milder the faults, the more the checks demand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
@@ -45,7 +47,7 @@ pub enum Fault {
 }
 
 /// The milder profiles draw from the start of this list.
-pub const NAMES: [&str; 24] = [
+pub const NAMES: [&str; 25] = [
     "kill",
     "stop",
     "stalled disk",
@@ -62,6 +64,7 @@ pub const NAMES: [&str; 24] = [
     "link reset",
     "client moves",
     "client dies",
+    "lost release",
     "wipe",
     "corruption",
     "old disk",
@@ -129,7 +132,7 @@ impl World {
             "slow core" => server.process.as_mut()?.slow_down(now + lasting * 2, &mut outside.rng),
             "stuck core" => server.process.as_mut()?.stick(now + lasting * 2, &mut outside.rng),
             "slow reader" => {
-                let reader = outside.history.holder.unwrap_or(client);
+                let reader = outside.history.queue.holder().unwrap_or(client);
                 outside.network.slow_until.insert(reader, now + lasting * 2);
                 self.clients[reader].ask_for_much(outside);
             }
@@ -175,6 +178,7 @@ impl World {
                 outside.history.live_sessions.remove(&self.clients[client].session());
                 self.clients.push(Client::new(self.clients.len(), count, outside));
             }
+            "lost release" => self.lose_release(lasting)?,
             "wipe" | "corruption" => self.destroy_data(victim, name == "wipe", lasting)?,
             // So that there is one next time.
             "old disk" if self.servers.iter().all(|server| server.old_disk.is_none()) => {
@@ -188,6 +192,29 @@ impl World {
             _ => self.reconfigure(client, victim, other)?,
         }
         Some(())
+    }
+
+    /// The holder releases the lock, and its server dies before the delete can commit.
+    fn lose_release(&mut self, lasting: Time) -> Option<()> {
+        let (holder, leader) = (self.outside.history.queue.holder()?, self.leader());
+        let victim = self.clients[holder].server;
+        let is_cut_off = |&other: &usize| leader.is_none_or(|it| it == victim || it == other);
+        let pairs = (0..self.servers.len()).filter(is_cut_off).map(|other| (victim, other));
+        self.partition(pairs.collect(), lasting);
+        self.servers[victim].disk_stalled_until = self.outside.now + RELEASE_DELAY + 1;
+        self.clients[holder].use_lock(&mut self.outside);
+        self.outside.after(RELEASE_DELAY, Event::Crash(victim));
+        Some(())
+    }
+
+    /// A standalone server has written the delete, and only a power cut can lose that.
+    pub fn crash(&mut self, victim: usize) {
+        let (cuts_power, outside) = (self.servers.len() == 1, &mut self.outside);
+        if cuts_power {
+            outside.history.unwarned_until =
+                outside.history.unwarned_until.max(outside.now + 6 * SECOND);
+        }
+        self.servers[victim].kill(cuts_power, outside.rng.u64(..SECOND), outside);
     }
 
     pub fn cut_all_power(&mut self) {

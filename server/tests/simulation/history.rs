@@ -8,6 +8,7 @@ use ringkeeper_protocol::{SessionId, Zxid};
 use ringkeeper_storage::changes::Change;
 
 use crate::faults::Profile;
+use crate::queue::{Grant, Queue};
 use crate::world::{MS, Time};
 
 pub const KEYS: [&str; 3] = ["/a", "/b", "/c"];
@@ -65,17 +66,13 @@ pub struct History {
     pub reads: Vec<ReadRecord>,
     /// For each server, the last write that a client has heard it acknowledge.
     pub acknowledged: BTreeMap<usize, Zxid>,
-    /// The zxid at which each grant was seen, with its fencing token.
-    pub grants: BTreeSet<(Zxid, Zxid)>,
-    /// For each lock node's token, the zxid that deleted it.
-    pub releases: BTreeMap<Zxid, Zxid>,
+    pub queue: Queue,
     /// A digest of each transaction, as the first server to apply it had it, and when.
     transactions: BTreeMap<Zxid, (u64, Time)>,
     /// Of clients that have not died.
     pub live_sessions: BTreeSet<SessionId>,
     ended_sessions: BTreeSet<SessionId>,
     session_wires: BTreeSet<usize>,
-    pub holder: Option<usize>,
     /// A frozen or unpowered server cannot warn its clients, so until then one may wrongly
     /// believe that it holds the lock.
     pub unwarned_until: Time,
@@ -83,9 +80,8 @@ pub struct History {
 
 impl History {
     pub fn new(profile: Profile, is_audited: bool) -> Self {
-        let (tally, writes, reads, grants, releases, transactions) = Default::default();
-        let (live_sessions, ended_sessions, session_wires, holder, unwarned_until) =
-            Default::default();
+        let (tally, writes, reads, queue, transactions) = Default::default();
+        let (live_sessions, ended_sessions, session_wires, unwarned_until) = Default::default();
         History {
             profile,
             tally,
@@ -93,13 +89,11 @@ impl History {
             audited: is_audited.then(BTreeMap::new),
             reads,
             acknowledged: BTreeMap::new(),
-            grants,
-            releases,
+            queue,
             transactions,
             live_sessions,
             ended_sessions,
             session_wires,
-            holder,
             unwarned_until,
         }
     }
@@ -109,12 +103,16 @@ impl History {
     }
 
     pub fn observe(&mut self, feed: &Feed, now: Time) {
-        let Feed::Changes(list) = feed else { return };
+        let list = match feed {
+            Feed::Changes(list) => list,
+            Feed::Replace { tree, zxid } => return self.queue.load(tree, *zxid),
+            Feed::Service(_) => return,
+        };
         for transaction in list.changes.chunk_by(|_, next| !matches!(next, Change::Begin(_))) {
             let [Change::Begin(zxid), changes @ ..] = transaction else { continue };
-            let digest = changes
-                .iter()
-                .fold(0u64, |digest, change| digest.wrapping_add(self.note(*zxid, change)));
+            self.queue.follow(*zxid, changes);
+            let digest =
+                changes.iter().fold(0u64, |digest, change| digest.wrapping_add(self.note(change)));
             assert_eq!(
                 self.transactions.entry(*zxid).or_insert((digest, now)).0,
                 digest,
@@ -123,12 +121,11 @@ impl History {
         }
     }
 
-    fn note(&mut self, zxid: Zxid, change: &Change) -> u64 {
+    fn note(&mut self, change: &Change) -> u64 {
         match change {
             Change::Created(node) | Change::DataSet(node) | Change::Updated(node) => {
                 return node.digest();
             }
-            Change::Deleted(node) => drop(self.releases.insert(node.czxid(), zxid)),
             Change::SessionEnded(session) if self.ended_sessions.insert(*session) => {
                 self.count("expiries");
                 let is_excused =
@@ -180,17 +177,10 @@ impl History {
         assert!(is_excused, "an election disconnected a client of a surviving server");
     }
 
-    pub fn grant(&mut self, client: usize, token: Zxid, seen_at: Zxid, now: Time) {
+    pub fn grant(&mut self, grant: Grant<'_>, now: Time) {
         self.count("grants");
-        self.grants.insert((seen_at, token));
-        let other = self.holder.replace(client);
-        assert!(
-            other.is_none() || now < self.unwarned_until,
-            "client {client} got the lock before {other:?} was warned"
-        );
-    }
-
-    pub fn let_go(&mut self, client: usize) {
-        self.holder.take_if(|holder| *holder == client);
+        if self.queue.grant(grant, now < self.unwarned_until) {
+            self.count("early grants");
+        }
     }
 }

@@ -11,6 +11,7 @@ mod kernel;
 mod lock;
 mod network;
 mod process;
+mod queue;
 mod server;
 mod slips;
 mod storage;
@@ -25,7 +26,7 @@ use world::World;
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
 
-const QUICK_SEEDS: Range<u64> = 0..24;
+const QUICK_SEEDS: Range<u64> = 0..32;
 const MAX_FAILURES: usize = 5;
 
 fn chosen_seeds() -> Range<u64> {
@@ -64,6 +65,8 @@ fn every_guarantee_holds_under_faults() {
     if seeds == QUICK_SEEDS {
         let expected = faults::NAMES.into_iter().chain([
             "grants",
+            "early grants",
+            "releases lost after their grants",
             "prompt answers",
             "audit lines",
             "expiries",

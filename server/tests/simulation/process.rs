@@ -49,8 +49,14 @@ impl Process {
             (Kernel::new(config.cores, storage, wall_offset_ms, now), rng.fork());
         let mut entropy = || StdRng::seed_from_u64(rng.u64(..));
         let start = Start::new(&opened.found.state, &mut entropy());
-        let sequencer =
-            Sequencer::new(config, opened, start.process, sequencers_rng, Moment::START);
+        let sequencer = Sequencer::new(
+            config,
+            opened,
+            start.process,
+            start.board.clone(),
+            sequencers_rng,
+            Moment::START,
+        );
         let mut first = Some(First::new(config, sequencer, entropy()));
         let flags: Vec<Arc<AtomicBool>> = (0..config.cores).map(|_| Arc::default()).collect();
         let waker =

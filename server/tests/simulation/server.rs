@@ -152,6 +152,7 @@ impl Server {
             "a crash cost server {} its data",
             self.index
         );
+        outside.history.queue.load(opened.found.state.tree(), opened.found.state.zxid());
         self.process = Some(Process::start(&self.config, opened, files, rng, outside.now));
         (self.frozen_until, self.next_turn) = (0, Time::MAX);
         self.wake(outside.now, outside);

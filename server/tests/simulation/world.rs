@@ -44,6 +44,7 @@ pub enum Event {
     Client(usize),
     NextFault,
     Outage,
+    Crash(usize),
     Mend(Fault),
 }
 
@@ -171,6 +172,7 @@ impl World {
                 Event::Client(id) => self.clients[id].act(&mut self.outside),
                 Event::NextFault => self.inject_fault(),
                 Event::Outage => self.cut_all_power(),
+                Event::Crash(index) => self.crash(index),
                 Event::Mend(fault) => self.mend(fault),
             }
         }
