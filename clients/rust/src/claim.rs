@@ -3,14 +3,16 @@
 //! The client's own `lock` does not serve: it recovers only from an orderly close, looks for its
 //! node without a `sync`, and leaves the node behind if cancelled during the create.
 
-use futures_util::future::select_all;
+use futures_util::future::{OptionFuture, join_all, select_all};
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use crate::contender;
 use crate::error::{Error, Result, found, is_interrupted, max_sends, retry};
 use crate::keeper::{Session, uncancelled};
+use crate::look::Look;
 use crate::tree::join;
+use crate::virtual_child::{self, GRANTED};
 use crate::zk::{self, Client, CreateMode, MultiWriteError, MultiWriteResult};
 
 const ANY_VERSION: i32 = -1;
@@ -21,6 +23,8 @@ pub(crate) struct Ephemeral {
     pub client: Client,
     /// Never empty. The first names the whole.
     nodes: Vec<Node>,
+    /// They are a contender's, and the server was last seen to know `granted`.
+    pub has_grants: bool,
 }
 
 /// A node that a claim has made.
@@ -38,6 +42,10 @@ impl Ephemeral {
 
     pub fn czxid(&self) -> i64 {
         self.nodes[0].czxid
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.nodes.iter().map(|node| node.path.as_str())
     }
 
     /// Returns when any of the nodes is gone, or with an error when the session is.
@@ -75,6 +83,14 @@ impl Ephemeral {
     }
 
     async fn delete(self) -> Result<()> {
+        // The next in line is told as these arrive. Whatever they leave gets a plain delete.
+        if self.has_grants && self.nodes.iter().all(|node| !node.name_is_reused) {
+            let paths = Vec::from_iter(self.paths().map(|path| virtual_child::path(path, GRANTED)));
+            let answers = join_all(paths.iter().map(|path| self.client.delete(path, None))).await;
+            if answers.iter().all(Result::is_ok) {
+                return Ok(());
+            }
+        }
         match retry(|| self.delete_what_is_left()).await {
             Ok(()) | Err(zk::Error::SessionExpired) => Ok(()),
             Err(error) => Err(error.into()),
@@ -114,6 +130,8 @@ pub(crate) struct Claim {
     pub node: Ephemeral,
     /// A time at which the session is known to have lived.
     pub confirmed: Instant,
+    /// A contender's line, as it was just after the create.
+    pub first_look: Option<Look>,
     released: bool,
 }
 
@@ -177,6 +195,9 @@ impl Drop for Claim {
     }
 }
 
+/// A claim's nodes, and for a contender perhaps its first look at the line.
+type Created = (Vec<Node>, Option<Look>);
+
 /// All that it takes to create a claim's nodes, or to find them after a lost reply.
 struct Creation {
     session: Session,
@@ -189,10 +210,10 @@ struct Creation {
 impl Creation {
     async fn run(self) -> Result<Claim> {
         let confirmed = Instant::now();
-        let nodes = self.create().await?;
+        let (nodes, first_look) = self.create().await?;
         let is_spent = nodes.iter().any(|node| contender::is_past_counter(&node.path));
-        let node = Ephemeral { client: self.session.client.clone(), nodes };
-        let claim = Claim { node, confirmed, released: false };
+        let node = Ephemeral { client: self.session.client.clone(), nodes, has_grants: false };
+        let claim = Claim { node, confirmed, first_look, released: false };
         if self.is_sequential() && is_spent {
             claim.release().await?;
             return Err(Error::SequenceExhausted(self.parent));
@@ -208,17 +229,17 @@ impl Creation {
         Node { path, czxid, name_is_reused: !self.is_sequential() }
     }
 
-    async fn create(&self) -> Result<Vec<Node>> {
+    async fn create(&self) -> Result<Created> {
         let mut sends = 0;
         while sends < max_sends(&self.data) {
             match self.send().await {
-                Ok(Some(nodes)) => return Ok(nodes),
+                Ok(Some(created)) => return Ok(created),
                 Err(zk::Error::NoNode) => {
                     self.session.make_path(&self.parent, CreateMode::Container).await?
                 }
                 Err(error) if !is_interrupted(&error) => return Err(error.into()),
                 Ok(None) | Err(_) => match found(retry(|| self.find()).await)? {
-                    Some(nodes) if !nodes.is_empty() => return Ok(nodes),
+                    Some(nodes) if !nodes.is_empty() => return Ok((nodes, None)),
                     _ => sends += 1,
                 },
             }
@@ -227,19 +248,24 @@ impl Creation {
     }
 
     /// `None` if the nodes were made but the answer lacks their Stats, as older ZooKeepers' does.
-    async fn send(&self) -> Result<Option<Vec<Node>>, zk::Error> {
+    async fn send(&self) -> Result<Option<Created>, zk::Error> {
         let mut creates = self.session.client.new_multi_writer();
         let options = self.session.options(self.mode);
         for name in &self.names {
             creates.add_create(&join(&self.parent, name), &self.data, &options)?;
         }
-        let nodes = creates.commit().await?.into_iter().map(|result| match result {
+        let is_contender =
+            contender::Contender::parse(&format!("{}0000000000", self.names[0])).is_some();
+        let commit = creates.commit();
+        let look = is_contender.then(|| Look::take(&self.session.client, &self.parent));
+        let nodes = commit.await?.into_iter().map(|result| match result {
             MultiWriteResult::Create { path, stat } if !stat.is_invalid() => {
                 Some(self.node(path, stat.czxid))
             }
             _ => None,
         });
-        Ok(nodes.collect())
+        let Some(nodes) = nodes.collect() else { return Ok(None) };
+        Ok(Some((nodes, OptionFuture::from(look).await.and_then(Result::ok))))
     }
 
     /// Looks for the nodes of a create that got no answer.

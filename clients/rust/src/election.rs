@@ -8,7 +8,9 @@ use crate::error::{Result, found, retry};
 use crate::keeper::{Deadline, Keeper};
 use crate::lease::{Guard, Lease};
 use crate::lock::Contest;
+use crate::look::Look;
 use crate::tree::join;
+use crate::virtual_child::{self, GRANTED};
 
 async fn campaign(contest: &Contest, marker: &str) -> Result<Guard> {
     let never = Deadline::after(Duration::MAX, &contest.path);
@@ -20,13 +22,20 @@ async fn campaign(contest: &Contest, marker: &str) -> Result<Guard> {
 async fn current_leader(contest: &Contest) -> Result<Option<String>> {
     let client = contest.keeper.client().await?;
     loop {
-        let children =
-            found(retry(|| client.list_children(&contest.path)).await)?.unwrap_or_default();
-        let Some(first) =
-            contender::line_up(&children).first().map(|first| join(&contest.path, first.name))
-        else {
-            return Ok(None);
-        };
+        let look = retry(|| Look::take(&client, &contest.path)).await?;
+        let line = contender::line_up(&look.children);
+        let mut nodes = line.iter().map(|candidate| join(&contest.path, candidate.name));
+        let Some(mut first) = nodes.clone().next() else { return Ok(None) };
+        // One that has resigned is still listed for a moment after the next has been told.
+        while look.has_grants
+            && let Some(node) = nodes.next()
+        {
+            let granted = virtual_child::path(&node, GRANTED);
+            if retry(|| client.check_stat(&granted)).await?.is_some() {
+                first = node;
+                break;
+            }
+        }
         if let Some((id, _)) = found(retry(|| client.get_data(&first)).await)? {
             return Ok(Some(String::from_utf8_lossy(&id).into_owned()));
         }

@@ -41,7 +41,7 @@ pub enum Error {
 
 impl Error {
     /// Whether starting again, on a new session if need be, can succeed.
-    pub(crate) fn is_transient(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         use zk::Error::{NoHosts, SessionExpired, Timeout};
         match self {
             Self::Client(SessionExpired | Timeout | NoHosts) | Self::Removed(_) => true,

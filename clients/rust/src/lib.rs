@@ -32,7 +32,6 @@
 mod barrier;
 mod cache;
 mod claim;
-pub use ringkeeper_protocol::contender;
 mod election;
 mod error;
 mod follow;
@@ -40,6 +39,7 @@ mod ids;
 mod keeper;
 mod lease;
 mod lock;
+mod look;
 mod queue;
 mod service;
 mod setting;
@@ -55,6 +55,7 @@ pub use keeper::Keeper;
 pub use lease::{Deadlines, Guard, Lease, Loss};
 pub use lock::{ExclusiveLock, FairLock, ReadWriteLock};
 pub use queue::Queue;
+pub use ringkeeper_protocol::{contender, virtual_child};
 pub use service::{Directory, Registration, Service};
 pub use setting::{Setting, Subscription};
 /// The client that the recipes are built on.

@@ -5,13 +5,19 @@
 
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use tokio::time::sleep_until;
+
 use crate::claim::Claim;
 use crate::contender::{self, FIXED_NAME, MUTEX_NODES, READ_NODES, WRITE_NODES};
-use crate::error::{Error, Result, found, retry};
+use crate::error::{Error, Result, found, is_interrupted, retry};
 use crate::keeper::{Deadline, Keeper, Session};
 use crate::lease::Guard;
+use crate::look::Look;
 use crate::tree::join;
-use crate::zk::{self, Client};
+use crate::virtual_child::{self, GRANTED};
+use crate::zk::{self, Client, EventType, StateWatcher};
 
 /// What every lock and election is made of.
 #[derive(Clone)]
@@ -47,18 +53,21 @@ impl Contest {
         markers: &[&str],
         deadline: &Deadline,
     ) -> Result<Guard> {
-        let claim = self.join_line(&session, markers).await?;
-        match self.await_turn(&claim, markers.len(), deadline).await {
+        let mut claim = self.join_line(&session, markers).await?;
+        match self.await_turn(&mut claim, markers.len(), deadline).await {
             Ok(()) => Guard::grant(claim).await,
             Err(error) => claim.release().await.and(Err(error)),
         }
     }
 
-    async fn await_turn(&self, claim: &Claim, nodes: usize, deadline: &Deadline) -> Result<()> {
-        let client = &claim.node.client;
+    async fn await_turn(&self, claim: &mut Claim, nodes: usize, deadline: &Deadline) -> Result<()> {
+        let client = &claim.node.client.clone();
         loop {
-            let children =
-                found(retry(|| client.list_children(&self.path)).await)?.unwrap_or_default();
+            let Look { children, has_grants, states } = match claim.first_look.take() {
+                Some(look) => look,
+                None => retry(|| Look::take(client, &self.path)).await?,
+            };
+            claim.node.has_grants = has_grants;
             let line = contender::line_up(&children);
             // With a node missing, some library would not wait for this holder.
             let position = line.iter().position(|it| it.name == claim.name() && it.nodes == nodes);
@@ -68,7 +77,11 @@ impl Contest {
                 None if self.is_fixed_node_held(client, &children).await? => FIXED_NAME,
                 None => return Ok(()),
             };
-            await_change(client, &join(&self.path, ahead), deadline).await?;
+            if !has_grants {
+                await_change(client, &join(&self.path, ahead), deadline).await?;
+            } else if await_grant(claim, states, deadline).await? {
+                return Ok(());
+            }
         }
     }
 
@@ -85,7 +98,7 @@ impl Contest {
     /// Only the head of the line takes the fixed node, so whoever has that waits for nobody.
     async fn queue_and_seize(&self, session: Session, deadline: &Deadline) -> Result<Guard> {
         let mut claim = self.join_line(&session, MUTEX_NODES).await?;
-        match self.seize(&session, &claim, deadline).await {
+        match self.seize(&session, &mut claim, deadline).await {
             Ok(fixed) => {
                 claim.absorb(fixed);
                 Guard::grant(claim).await
@@ -94,7 +107,12 @@ impl Contest {
         }
     }
 
-    async fn seize(&self, session: &Session, place: &Claim, deadline: &Deadline) -> Result<Claim> {
+    async fn seize(
+        &self,
+        session: &Session,
+        place: &mut Claim,
+        deadline: &Deadline,
+    ) -> Result<Claim> {
         loop {
             self.await_turn(place, MUTEX_NODES.len(), deadline).await?;
             match Claim::named(session, &self.path, FIXED_NAME, &self.label).await {
@@ -104,6 +122,49 @@ impl Contest {
                 }
                 claim => return claim,
             }
+        }
+    }
+}
+
+/// Returns false if it must look at the line again, as after a reconnect.
+async fn await_grant(
+    claim: &mut Claim,
+    mut states: StateWatcher,
+    deadline: &Deadline,
+) -> Result<bool> {
+    let (client, path) =
+        (claim.node.client.clone(), virtual_child::path(claim.node.path(), GRANTED));
+    // `granted` speaks only of the first node, and a contender that lacks another must not hold.
+    let others = Vec::from_iter(claim.node.paths().skip(1).map(|it| client.get_and_watch_data(it)));
+    let turn = client.check_and_watch_stat(&path);
+    let (others, (stat, turn)) =
+        match async { Ok((try_join_all(others).await?, turn.await?)) }.await {
+            Ok(watchers) => watchers,
+            Err(error) if error == zk::Error::NoNode || is_interrupted(&error) => return Ok(false),
+            Err(error) => return Err(Error::Client(error)),
+        };
+    let mut changes = FuturesUnordered::from_iter(others.into_iter().map(|it| it.2.changed()));
+    let granted =
+        async { stat.is_some() || turn.changed().await.event_type == EventType::NodeCreated };
+    let outcome = deadline.limit(async {
+        tokio::select! {
+            biased;
+            Some(_) = changes.next() => Ok(false),
+            is_granted = granted => Ok(is_granted),
+            _ = states.changed() => Ok(false),
+            error = keep_confirmed(claim) => Err(error),
+        }
+    });
+    outcome.await?
+}
+
+/// A lease needs a recent confirmation, and getting one after the grant would take a commit.
+async fn keep_confirmed(claim: &mut Claim) -> Error {
+    loop {
+        sleep_until(claim.confirmed + claim.node.client.session_timeout() / 5).await;
+        match claim.node.confirm().await {
+            Ok(sent) => claim.confirmed = sent,
+            Err(error) => return error,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The locks, and what their holders are told.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -153,7 +154,7 @@ async fn readers_share_and_writers_are_alone() {
 }
 
 #[tokio::test]
-async fn waiters_watch_only_their_predecessor_and_are_served_in_order() {
+async fn waiters_watch_only_their_own_nodes_and_are_served_in_order() {
     let world = World::new().await;
     let holder = FairLock::new(&world.keeper().await, "/fair").acquire().await.unwrap();
     let mut sessions = vec![holder.client().session_id().to_string()];
@@ -171,13 +172,16 @@ async fn waiters_watch_only_their_predecessor_and_are_served_in_order() {
     let mut nodes = world.children("/fair").await;
     nodes.sort_by_key(|name| name[name.len() - 10..].to_owned());
 
-    // The other three watches are the holder's, on its own nodes.
-    eventually(async || world.server.four_letter_word("wchs").contains("Total watches:7")).await;
+    // The holder has three watches too. A waiter's first is on `granted`.
+    eventually(async || world.server.four_letter_word("wchs").contains("Total watches:15")).await;
     let watches = world.server.four_letter_word("wchc");
-    for (session, ahead) in sessions[1..].iter().zip(nodes.iter().step_by(NODES)) {
-        assert!(watches.contains(&format!("{session}\n\t/fair/{ahead}\n")), "{watches}");
+    for (session, own) in sessions.iter().zip(nodes.chunks(NODES)).skip(1) {
+        let listed = watches.split(&format!("{session}\n")).nth(1).unwrap().lines().take(NODES);
+        let expected = [format!("{}/granted", own[0]), own[1].clone(), own[2].clone()];
+        let expected = BTreeSet::from(expected.map(|name| format!("\t/fair/{name}")));
+        assert_eq!(BTreeSet::from_iter(listed.map(String::from)), expected);
     }
-    assert_eq!(world.server.metric("zk_watch_count").as_deref(), Some("7"));
+    assert_eq!(world.server.metric("zk_watch_count").as_deref(), Some("15"));
 
     holder.release().await.unwrap();
     for index in 1..=4 {
