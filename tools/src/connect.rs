@@ -18,30 +18,29 @@ const MAX_SRVR_BYTES: u64 = 64 * 1024;
 
 pub async fn connect(options: &Options) -> Outcome<Keeper> {
     let servers = without_spaces(&options.servers);
-    let reason = match Keeper::connect_with(connector(options)?, &servers).await {
+    let (code, reason) = match Keeper::connect_with(connector(options)?, &servers).await {
         Ok(keeper) => return Ok(keeper),
         Err(Error::Client(zk::Error::BadArguments(why))) => {
-            format!(": {why}; write host:port,host:port[/chroot]")
+            ("BadArguments", format!(": {why}; write host:port,host:port[/chroot]"))
         }
         Err(Error::Client(zk::Error::AuthFailed)) => {
-            ": authentication failed; check -auth".to_owned()
+            ("AuthFailed", ": authentication failed; check -auth".to_owned())
         }
         Err(_) => {
             let reasons = join_all(addresses(&servers).into_iter().map(diagnose)).await.concat();
-            format!(
-                "{reasons}\nName running servers with -server host:port, or wait for them with -waitforconnection."
-            )
+            let remedy = "Name running servers with -server host:port, or wait for them with -waitforconnection.";
+            ("ConnectionLoss", format!("{reasons}\n{remedy}"))
         }
     };
     Err(Failure {
-        code: Some("ConnectionLoss"),
+        code: Some(code),
         ..Failure::new(format!("Cannot connect to {servers}{reason}"))
     })
 }
 
 pub fn connector(options: &Options) -> Outcome<zk::Connector> {
     let mut connector = zk::Client::connector()
-        .with_session_timeout(options.session_timeout)
+        .with_session_timeout(options.session_timeout())
         .with_connection_timeout(SILENCE_LIMIT)
         .with_readonly(options.read_only);
     if !options.wait_for_connection {

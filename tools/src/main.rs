@@ -21,8 +21,9 @@ use output::Output;
 
 fn main() -> ExitCode {
     let mut options = Options::from_env();
-    let outcome =
-        options.parse(std::env::args_os().skip(1)).and_then(|command| run(&options, &command));
+    let words = Vec::from_iter(std::env::args_os().skip(1));
+    let command = options.parse(words.iter().cloned()).map_err(|it| lock::misuse_in(&words, it));
+    let outcome = command.and_then(|command| run(&options, &command));
     ExitCode::from(outcome.unwrap_or_else(|failure| Output::new(options.json).failure(&failure)))
 }
 
@@ -32,7 +33,7 @@ fn run(options: &Options, command: &[OsString]) -> Outcome<u8> {
         return commands::manual::write(share.as_ref());
     }
     match command.first().and_then(|name| name.to_str()) {
-        Some("lock") => block_on(lock::main(options, &command[1..])),
+        Some("lock" | "elect") => block_on(lock::main(options, command)),
         Some(lock::watchdog::NAME) => lock::watchdog::main(&command[1..]),
         Some(lock::supervisor::NAME) => lock::supervisor::main(&command[1..]),
         Some(name) if data::is_program(name) => data::main(options, command),

@@ -16,7 +16,7 @@ Without a command, rkcli reads commands from the terminal or from a pipe.
 
 Options, with one dash or two:
   -server host:port,...[/chroot]  default: $RKCLI_SERVER, or localhost:2181
-  -timeout ms                     session timeout, default 30000
+  -timeout ms                     session timeout, default 30000; not for lock or elect
   -waitforconnection              keep trying to connect for that long
   -r                              accept a read-only server
   -auth scheme:credential         as addauth, or sasl:user:password; default: $RKCLI_AUTH
@@ -32,7 +32,8 @@ const ANYWHERE: [&str; 3] = ["server", "auth", "json"];
 #[derive(Clone)]
 pub struct Options {
     pub servers: String,
-    pub session_timeout: Duration,
+    /// `None` unless `-timeout` was given.
+    pub timeout: Option<Duration>,
     pub read_only: bool,
     pub wait_for_connection: bool,
     /// Each is `scheme:credential`.
@@ -46,13 +47,17 @@ impl Options {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         Self {
             servers: variable("RKCLI_SERVER").unwrap_or_else(|| "localhost:2181".to_owned()),
-            session_timeout: Duration::from_secs(30),
+            timeout: None,
             read_only: false,
             wait_for_connection: false,
             auth: variable("RKCLI_AUTH").into_iter().collect(),
             json: false,
             manuals_dir: None,
         }
+    }
+
+    pub fn session_timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_secs(30))
     }
 
     /// Takes the options out of `arguments`, and returns the command that is left.
@@ -95,7 +100,7 @@ impl Options {
                 let millis = value()?.parse::<i32>().ok().filter(|millis| *millis > 0);
                 let millis = millis
                     .ok_or_else(|| Failure::new("-timeout takes milliseconds, such as 30000"))?;
-                self.session_timeout = Duration::from_millis(millis.unsigned_abs().into());
+                self.timeout = Some(Duration::from_millis(millis.unsigned_abs().into()));
             }
             "r" => self.read_only = true,
             "waitforconnection" => self.wait_for_connection = true,

@@ -1,11 +1,12 @@
 //! The commands that run on the shell's session. Each module lists its own.
 
-mod access;
+pub mod access;
 pub mod arguments;
 pub mod data;
 mod ensemble;
 pub mod format;
 pub mod help;
+mod lock_programs;
 mod locks;
 pub mod manual;
 mod quota;
@@ -49,7 +50,10 @@ const GROUPS: [(&str, &[&[Command]]); 7] = [
     ("Writing", &[write::COMMANDS]),
     ("Watching", &[watch::COMMANDS]),
     ("Access and quotas", &[access::COMMANDS, quota::COMMANDS]),
-    ("Operating", &[locks::COMMANDS, status::COMMANDS, ensemble::COMMANDS]),
+    (
+        "Operating",
+        &[locks::COMMANDS, lock_programs::COMMANDS, status::COMMANDS, ensemble::COMMANDS],
+    ),
     ("Moving and checking data", &[data::COMMANDS]),
     ("The shell", &[session::COMMANDS, help::COMMANDS]),
 ];

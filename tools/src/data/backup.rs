@@ -76,9 +76,9 @@ impl Session {
             stream = stream.or_else(|_| TcpStream::connect_timeout(&candidate, SILENCE_LIMIT));
         }
         let (stream, client, mut frame) = (BufReader::new(stream?), Client::default(), Vec::new());
-        let request = client.handshake(options.session_timeout.as_millis() as i32);
+        let request = client.handshake(options.session_timeout().as_millis() as i32);
         ConnectRequest { read_only: Some(options.read_only), ..request }.encode_frame(&mut frame);
-        stream.get_ref().set_read_timeout(Some(options.session_timeout))?;
+        stream.get_ref().set_read_timeout(Some(options.session_timeout()))?;
         let mut session = Session { address: address.into(), stream, client };
         let answer = session.exchange(&frame)?;
         session.client.receive(&answer).map_err(io::Error::other)?;

@@ -1,4 +1,4 @@
-//! `rkcli lock`: runs a command while holding a lock.
+//! `rkcli lock` and `rkcli elect`: running a command while holding a lock, or leading.
 //!
 //! ```text
 //! rkcli lock ─▶ watchdog ─▶ supervisor ─▶ command
@@ -9,10 +9,13 @@
 //! process is killed or frozen. Any of the three that outlives the others stops the whole job, and
 //! with a PID [`namespace`] the kernel does when none is left.
 
+mod acquire;
 mod cgroup;
 mod descendants;
+mod elect;
 mod namespace;
 mod order;
+mod plan;
 mod signals;
 pub mod supervisor;
 mod terminal;
@@ -23,59 +26,61 @@ use std::io::{self, PipeWriter};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::str::FromStr;
-use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
-use ringkeeper_recipes::{Error, FairLock, Guard, Keeper, Lease, ReadWriteLock};
+use ringkeeper_recipes::Lease;
 use tokio::process::{Child, Command};
 use uuid::Uuid;
 
 use self::cgroup::Cgroup;
 use self::namespace::Policy;
 use self::order::Order;
+use self::plan::{Goal, Plan};
 use self::signals::Signals;
 use self::supervisor::LOCK_LOST;
 use self::terminal::Foreground;
-use crate::commands::arguments::Arguments;
-use crate::commands::{self, help};
-use crate::connect::connect;
-use crate::failure::{At, Failure, Outcome};
-use crate::options::{self, Options};
+use crate::commands::help;
+use crate::failure::{Failure, Outcome};
+use crate::options::Options;
 use crate::output::Output;
-use crate::shell::words::Word;
 
-pub const USAGE: &str =
-    "lock path [--shared|--write] [--timeout time] [--label text] [--namespace when] -- command...";
+/// These three are `EX_USAGE`, `EX_UNAVAILABLE` and `EX_NOPERM` of sysexits.
+const MISUSE: u8 = 64;
+const UNREACHABLE: u8 = 69;
+const REFUSED: u8 = 77;
 
 /// This name is good even if the binary was replaced while we waited for the lock.
 const OWN_PROGRAM: &str = "/proc/self/exe";
 
+/// Gives a bad option the status that it has here, if `words` go on to name one of these programs.
+pub fn misuse_in(words: &[OsString], failure: Failure) -> Failure {
+    let is_ours = words.iter().any(|word| word == "lock" || word == "elect");
+    if is_ours { failure.with_status(MISUSE) } else { failure }
+}
+
 pub async fn main(options: &Options, words: &[OsString]) -> Outcome<u8> {
-    let mut halves = words.splitn(2, |word| word == "--");
-    let (own, command) = (halves.next().unwrap_or_default(), halves.next().unwrap_or_default());
-    let own = [Ok("lock".to_owned())].into_iter().chain(own.iter().map(options::text));
-    let (entry, arguments) =
-        commands::parse(own.map(|word| word.map(Word::bare)).collect::<Outcome<_>>()?)?;
-    if arguments.has("help") {
-        return Output::new(options.json).reply(help::describe(entry)).map(|()| 0);
-    } else if command.is_empty()
-        || arguments.operands().len() != 1
-        || (arguments.has("shared") && arguments.has("write"))
-    {
-        return Err(arguments.misuse());
-    }
-    let (path, timeout) =
-        (arguments.path()?, arguments.value("timeout").map_or(Ok(Duration::MAX), parse_time)?);
-    let policy = arguments.value("namespace").map_or(Ok(Policy::Auto), Policy::parse)?;
-    let signals = Signals::catch()?;
-    let keeper = unless_signalled(&signals, connect(options)).await?;
-    let acquiring = acquire(&keeper, &arguments, path, timeout, &command[0]);
-    let outcome = match unless_signalled(&signals, acquiring).await {
-        Ok(guard) => run(&guard, path, command, policy, &signals).await,
-        Err(failure) => Err(failure),
+    let plan = Plan::read(options, words).map_err(|failure| failure.with_status(MISUSE))?;
+    let plan = match plan {
+        Ok(plan) => plan,
+        Err(entry) => return Output::new(options.json).reply(help::describe(entry)).map(|()| 0),
     };
-    // Ending the session deletes the nodes, and does not hang if the servers are gone.
-    keeper.close().await;
+    let signals = Signals::catch()?;
+    let keeper = unless_signalled(&signals, acquire::connect(&plan)).await?;
+    let outcome = match plan.goal {
+        Goal::Lock(mode) => {
+            match unless_signalled(&signals, acquire::lock(&keeper, &plan, mode)).await {
+                Ok(guard) => run(&guard, &plan, &signals).await,
+                Err(failure) => Err(failure),
+            }
+        }
+        Goal::Lead => elect::lead(&keeper, &plan, &signals).await,
+        Goal::Show { follows } => {
+            unless_signalled(&signals, elect::show(&keeper, &plan, follows)).await
+        }
+    };
+    // Ending the session deletes the nodes. Servers that have not answered are not waited for.
+    let is_stranded = outcome.as_ref().is_err_and(|failure| failure.status == UNREACHABLE);
+    let _ = tokio::time::timeout(acquire::time_to_close(is_stranded), keeper.close()).await;
     outcome
 }
 
@@ -89,53 +94,10 @@ async fn unless_signalled<T>(
     }
 }
 
-/// A bare number is seconds, as for flock.
-fn parse_time(text: &str) -> Outcome<Duration> {
-    let time = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => text.parse::<jiff::SignedDuration>().ok().and_then(|time| time.try_into().ok()),
-    };
-    time.ok_or_else(|| {
-        Failure::new(format!("--timeout takes seconds, or a time such as 500ms or 2m, not {text}"))
-    })
-}
-
-async fn acquire(
-    keeper: &Keeper,
-    arguments: &Arguments,
-    path: &str,
-    timeout: Duration,
-    program: &OsString,
-) -> Outcome<Guard> {
-    // Anyone may read the label, so it leaves out the command's arguments.
-    let host = nix::unistd::gethostname().unwrap_or_default();
-    let default_label =
-        format!("{} pid {} {}", host.display(), std::process::id(), program.display());
-    let label = arguments.value("label").unwrap_or(&default_label);
-    let acquired = if arguments.has("shared") {
-        ReadWriteLock::new(keeper, path).with_label(label).read_within(timeout).await
-    } else if arguments.has("write") {
-        ReadWriteLock::new(keeper, path).with_label(label).write_within(timeout).await
-    } else {
-        FairLock::new(keeper, path).with_label(label).acquire_within(timeout).await
-    };
-    match acquired {
-        Err(Error::Timeout(_)) => Err(Failure::new(format!(
-            "Timed out waiting for the lock {path}; rkcli locks shows who has it"
-        ))),
-        other => other.at(path),
-    }
-}
-
-async fn run(
-    lease: &Lease,
-    path: &str,
-    command: &[OsString],
-    policy: Policy,
-    signals: &Signals,
-) -> Outcome<u8> {
+async fn run(lease: &Lease, plan: &Plan, signals: &Signals) -> Outcome<u8> {
+    let Plan { path, command, policy, .. } = plan;
     let (mut lease, job, foreground) = (lease.clone(), Uuid::new_v4(), Foreground::note());
-    let (mut watchdog, mut orders) = start_watchdog(&lease, job, policy, command)?;
+    let (mut watchdog, mut orders) = start_watchdog(&lease, job, *policy, command)?;
     let status = loop {
         let signal = tokio::select! {
             status = watchdog.wait() => break status,

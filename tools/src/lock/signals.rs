@@ -3,6 +3,7 @@
 //! They are blocked and read from a descriptor, which also says who sent each. Numbers stand in
 //! for nix's `Signal`, which lacks the real-time ones.
 
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::{io, ptr};
@@ -76,6 +77,7 @@ pub struct Signals {
     source: SignalFd,
     /// A copy of the descriptor, by which Tokio tells when to read.
     readiness: Receiver,
+    has_asked_to_end: Cell<bool>,
 }
 
 impl Signals {
@@ -90,7 +92,11 @@ impl Signals {
         fatal.thread_block()?;
         let source = open(&fatal)?;
         let readiness = Receiver::from_owned_fd_unchecked(source.as_fd().try_clone_to_owned()?)?;
-        Ok(Self { source, readiness })
+        Ok(Self { source, readiness, has_asked_to_end: false.into() })
+    }
+
+    pub fn has_asked_to_end(&self) -> bool {
+        self.has_asked_to_end.get()
     }
 
     pub async fn next(&self) -> io::Result<Received> {
@@ -99,7 +105,11 @@ impl Signals {
             self.readiness.readable().await?;
             match self.readiness.try_io(read) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                info => return Ok(Received::of(&info?)),
+                info => {
+                    let signal = Received::of(&info?);
+                    self.has_asked_to_end.update(|before| before || signal.asks_to_end());
+                    return Ok(signal);
+                }
             }
         }
     }

@@ -42,8 +42,9 @@ impl Host {
         fs::create_dir_all(&dir).unwrap();
         fs::set_permissions(&dir, Permissions::from_mode(0o777)).unwrap();
         let servers = self.server.connect_string();
-        let line =
-            format!("{wrapper} ../rkcli -server {servers} -timeout 4000 lock /{name} {options}");
+        let line = format!(
+            "{wrapper} ../rkcli -server {servers} lock /{name} --session-timeout 4 {options}"
+        );
         let mut command = Command::new("env");
         command.args(line.split_whitespace()).args(["--", "sh", "-c", script]);
         command.env_remove("RKCLI_AUTH").current_dir(dir).process_group(0);
@@ -184,7 +185,7 @@ fn a_host_that_hides_part_of_proc_runs_the_job_without_a_namespace() {
     let wrapper = "unshare --mount --propagation private sh ../masked";
     assert_eq!(host.lock("l", wrapper, "", "stat -c %u /").finish().ok(), "0\n");
     host.lock("l", wrapper, "--namespace always", "true").finish().fails(126, "no PID namespace");
-    host.lock("l", "", "--namespace maybe", "true").finish().fails(1, "auto, always or never");
+    host.lock("l", "", "--namespace maybe", "true").finish().fails(64, "auto, always or never");
 }
 
 /// Our own cgroup, if we may make others in it.

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::driver::{Running, rkcli, run};
 
 /// Stays until its standard input closes.
-const HOLD: &str = "echo holding; cat";
+pub const HOLD: &str = "echo holding; cat";
 /// Ignores SIGTERM, and has a grandchild that does too. Both end by themselves in the last resort.
 /// The file `alive` stays locked for as long as any of its processes lives.
 const STUBBORN: &str = "exec 9>alive; flock 9; trap 'echo warned' TERM; (trap '' TERM; echo holding; exec sleep 100) & wait; wait";
@@ -23,11 +23,11 @@ fn lock(server: &Server, servers: &str, options: &str, script: &str) -> Running 
     Running::start(command)
 }
 
-fn direct(server: &Server, options: &str, script: &str) -> Running {
+pub fn direct(server: &Server, options: &str, script: &str) -> Running {
     lock(server, &server.connect_string(), options, script)
 }
 
-fn await_lock(server: &Server, holders: usize, waiters: usize) -> Value {
+pub fn await_lock(server: &Server, holders: usize, waiters: usize) -> Value {
     wait_for("the contenders", || {
         let lock = run(&server.connect_string(), "locks --json").json()["locks"][0].clone();
         (lock["holders"].as_array()?.len() == holders
@@ -68,8 +68,8 @@ fn the_command_gets_its_input_and_gives_its_status() {
     assert_eq!(direct(&server, "lock /l", "kill -TERM $$").finish().status, Some(143));
     assert_eq!(run(servers, "lock /l -- echo --json -- -server").ok(), "--json -- -server\n");
     run(servers, "lock /l -- /no/such/program").fails(127, "Cannot run /no/such/program");
-    run(servers, "lock /l true").fails(1, "lock path");
-    run(servers, "lock /l --timeout soon -- true").fails(1, "--timeout takes seconds");
+    run(servers, "lock /l true").fails(64, "lock path");
+    run(servers, "lock /l --timeout soon -- true").fails(64, "--timeout takes seconds");
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn readers_share_and_locks_shows_the_queue() {
     let server = Setup::new().standalone();
     let readers = [(); 2].map(|()| direct(&server, "lock /l --shared", HOLD));
     readers.iter().for_each(|reader| reader.expect("holding"));
-    for options in ["--timeout 0", "--timeout=50ms --write"] {
+    for options in ["--timeout 0", "--timeout=1500ms --write"] {
         let done = direct(&server, &format!("lock /l {options}"), "echo ran").finish();
         assert_eq!(done.out, "");
         done.fails(1, "Timed out");
@@ -104,7 +104,8 @@ fn locks_knows_the_names_of_curator_and_kazoo() {
         "create /c\ncreate -es /c/_c_ff-lock- one\ncreate -es /c/_c_00-lock- two\n\
          create /e\ncreate -es /e/_c_ff-latch- three\n\
          create /k\ncreate -es /k/ff__rlock__ four\ncreate -es /k/aa__rlock__ five\ncreate -es /k/00__lock__ six\n\
-         create /x\ncreate -e /x/lock seven\ncreate /lock\ncreate -es /x/other-\nlocks",
+         create /x\ncreate -e /x/lock seven\ncreate /lock\ncreate -es /x/other-\n\
+         create /y\ncreate -s -e /y/ eight\ncreate -s -e /y/ nine\nlocks",
     );
     let table = shell.finish().ok();
     let summary = |line: &str| {
@@ -121,6 +122,8 @@ fn locks_knows_the_names_of_curator_and_kazoo() {
         "/k, holding, shared, five",
         "/k, waiting #1, exclusive, six",
         "/x, holding, exclusive, seven",
+        "/y, holding, exclusive, eight",
+        "/y, waiting #1, exclusive, nine",
     ];
     assert_eq!(Vec::from_iter(table.lines().map(summary)), expected);
 }
@@ -156,7 +159,8 @@ async fn the_command_and_an_exclusive_lock_exclude_each_other() {
 fn is_stopped_before_the_next_starts(fault: impl Fn(&mut Running, &Proxy)) -> Running {
     let server = Setup::new().standalone();
     let proxy = Proxy::to(server.address());
-    let mut holder = lock(&server, &proxy.address().to_string(), "-timeout 4000 lock /l", STUBBORN);
+    let mut holder =
+        lock(&server, &proxy.address().to_string(), "lock /l --session-timeout 4", STUBBORN);
     holder.expect("holding");
     let next = direct(&server, "lock /l", "flock -n alive true");
     await_lock(&server, 1, 1);
@@ -213,7 +217,7 @@ fn sigterm_reaches_the_command_and_what_it_started() {
 fn the_command_outlasts_a_broken_connection_and_its_first_deadline() {
     let server = Setup::new().standalone();
     let proxy = Proxy::to(server.address());
-    let holder = lock(&server, &proxy.address().to_string(), "-timeout 4000 lock /l", HOLD);
+    let holder = lock(&server, &proxy.address().to_string(), "lock /l --session-timeout 4", HOLD);
     holder.expect("holding");
     proxy.reset();
     wait_until("a whole session timeout", || {

@@ -7,5 +7,7 @@ mod ensemble;
 mod invocation;
 mod job;
 mod lock;
+mod standby;
+mod stuck_locks;
 mod terminal;
 mod watches;
