@@ -170,11 +170,11 @@ impl LoadOptions {
             ("--depth", self.depth > 1, workload.is_pipelined()),
             ("--read-percent", self.read_percent.is_some(), workload == Mixed),
             ("--count", self.count.is_some(), workload.is_counted()),
-            ("--hold", self.hold.is_some(), matches!(workload, Lock | Handoff)),
+            ("--hold", self.hold.is_some(), workload.takes_locks()),
         ] {
             Misuse::unless(applies || !given, format!("{option} does not apply to {workload}"))?;
         }
-        let enough = self.sessions > 1 || !matches!(workload, Handoff | Fanout);
+        let enough = self.sessions > 1 || !matches!(workload, Handoff | Grant | Fanout);
         Misuse::unless(enough, format!("{workload} needs --sessions 2 or more"))?;
         Misuse::unless(
             self.sessions * self.depth * (self.value_size + 100) <= MAX_BYTES_IN_FLIGHT,

@@ -19,7 +19,9 @@ pub fn headline(workload: Workload) -> &'static [Metric] {
     match workload {
         Workload::Failover => &[Metric::LongestGap],
         Workload::Close => &[Metric::Max],
-        Workload::Handoff | Workload::Fanout | Workload::List => &[Metric::P50, Metric::P99],
+        Workload::Handoff | Workload::Grant | Workload::Fanout | Workload::List => {
+            &[Metric::P50, Metric::P99]
+        }
         _ => &[Metric::Throughput, Metric::P99],
     }
 }

@@ -18,8 +18,12 @@ pub enum Workload {
     Mixed,
     /// Each session takes and releases a lock of its own
     Lock,
+    /// As lock, with the create and the listing sent together
+    Quicklock,
     /// All sessions queue on one lock
     Handoff,
+    /// As handoff, through Ringkeeper's `granted` child where the server has that
+    Grant,
     /// One session writes a node and the others watch it
     Fanout,
     /// The sessions create --count nodes in all
@@ -48,7 +52,15 @@ impl Workload {
 
     /// Whether a session can have several operations in flight.
     pub fn is_pipelined(self) -> bool {
-        !matches!(self, Workload::Lock | Workload::Handoff | Workload::Fanout | Workload::Churn)
+        !self.takes_locks() && !matches!(self, Workload::Fanout | Workload::Churn)
+    }
+
+    pub fn takes_locks(self) -> bool {
+        matches!(self, Workload::Lock | Workload::Quicklock) || self.has_one_lock()
+    }
+
+    pub fn has_one_lock(self) -> bool {
+        matches!(self, Workload::Handoff | Workload::Grant)
     }
 }
 

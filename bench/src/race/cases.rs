@@ -41,6 +41,7 @@ pub struct Entry {
 const QUICK: &[&str] = &["quick", "standalone", "published"];
 const STANDALONE: &[&str] = &["standalone", "published"];
 const CLUSTER: &[&str] = &["cluster", "published"];
+const LOCKS: &[&str] = &["locks"];
 const SCALE: &[&str] = &["scale"];
 const SWEEPS: &[&str] = &["sweeps"];
 
@@ -76,11 +77,14 @@ pub const CASES: &[Entry] = &[
     case("read-serial", STANDALONE, (Read, 64, 1), &[Throughput]),
     case("lock", QUICK, (Lock, 64, 1), &[Throughput, P99]).by(Procedure::WithRedis),
     case("lock-alone", STANDALONE, (Lock, 1, 1), &[P50]).by(Procedure::WithRedis),
+    case("quicklock", LOCKS, (Quicklock, 64, 1), &[Throughput]).by(Procedure::WithRedis),
     case("handoff", STANDALONE, (Handoff, 16, 1), &[P50, P99]),
+    case("grant", LOCKS, (Grant, 16, 1), &[P50, Throughput]),
     case("fanout", STANDALONE, (Fanout, 501, 1), &[P50]),
     case("cluster-write", CLUSTER, (Write, 64, 32), &[Throughput]).on_three(),
     case("cluster-lock", CLUSTER, (Lock, 64, 1), &[Throughput]).on_three(),
     case("cluster-handoff", CLUSTER, (Handoff, 16, 1), &[P99]).on_three(),
+    case("cluster-grant", LOCKS, (Grant, 16, 1), &[P50, Throughput]).on_three(),
     case("failover", CLUSTER, (Failover, 6, 1), &[LongestGap]).on_three().by(Procedure::Failover),
     case("million", &["published"], (Fill, 16, 32), &[Resident, Restart]).of(1_000_000).by(Procedure::Recovery),
     case("ten-million", SCALE, (Fill, 16, 32), &[Throughput, Resident, Restart]).of(10_000_000).by(Procedure::Recovery),
@@ -88,8 +92,9 @@ pub const CASES: &[Entry] = &[
     case("watches", SCALE, (Watches, 100, 32), &[Preparation, ResidentBefore, Throughput]).of(1_000_000).by(Procedure::Fresh),
     case("list", SCALE, (List, 1, 1), &[P50]).of(200_000),
     case("lock-beside-list", SCALE, (Lock, 16, 1), &[P99]).of(200_000).by(Procedure::BesideList),
-    case("lock-during-snapshot", SCALE, (Lock, 16, 1), &[P99]).of(1_000_000).by(Procedure::DuringSnapshot),
+    case("lock-during-snapshot", SCALE, (Lock, 16, 1), &[P99, P999]).of(1_000_000).by(Procedure::DuringSnapshot),
     case("waiters", SCALE, (Handoff, 1000, 1), &[P50, P99]),
+    case("grant-waiters", SCALE, (Grant, 1000, 1), &[P50, P99]),
     case("close", SCALE, (Close, 1, 256), &[Max]).of(100_000),
     case("churn", SCALE, (Churn, 16, 1), &[Throughput, P99]),
     case("sweep-mixed", SWEEPS, (Mixed, 64, 32), &[]).by(Procedure::Sweep),

@@ -69,7 +69,7 @@ pub fn run(options: &Options, report: &mut Report, output: &Output) -> Result<()
         report.cases.push(Case::new(entry.name, heat.title, &heat.spec, entry.headline, targets));
         output.save(report)?;
     }
-    ensure!(!report.cases.is_empty(), "Redis runs only the cases lock and lock-alone");
+    ensure!(!report.cases.is_empty(), "Redis runs only the cases lock, lock-alone and quicklock");
     Ok(())
 }
 

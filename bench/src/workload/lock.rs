@@ -1,9 +1,13 @@
 //! The usual lock recipe: create an ephemeral sequential node, list, watch the one ahead, delete.
+//!
+//! `quicklock` sends the first two together. So does `grant`, which then watches and deletes its own
+//! node's `granted`, unless the server turns out not to know that.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use ringkeeper_protocol::virtual_child::{self, GRANTED, PROBE};
 use ringkeeper_protocol::{CreateMode, ErrorCode, EventType, OpCode, Request, WatchEvent};
 
 use super::ledger::Ledger;
@@ -16,9 +20,11 @@ use crate::spec::{Spec, Workload};
 /// One request of the recipe.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Step {
+    Probe,
     Create,
     List,
     Watch,
+    AwaitGrant,
     Release,
     DeleteOrphan,
 }
@@ -39,12 +45,19 @@ pub struct Lock {
     /// Names the session, so that it knows its nodes after a create goes unanswered.
     prefix: String,
     node: String,
-    predecessor: String,
+    /// Its predecessor, or its own node's `granted`.
+    watched: String,
     ticket: Option<u64>,
     state: State,
     started: Instant,
     hold: Duration,
     shared: bool,
+    lists_at_once: bool,
+    wants_grants: bool,
+    /// `None` until this connection's server has been asked.
+    has_grants: Option<bool>,
+    /// A `granted` that was there when it was watched, and so has yet to say that it has gone.
+    spent_watch: Option<String>,
     /// An open loop times the acquire instead, since only that has a planned start.
     times_handoff: bool,
     ledger: Arc<Mutex<Ledger>>,
@@ -55,17 +68,21 @@ pub struct Lock {
 
 impl Lock {
     pub fn new(spec: &Spec, session: usize, parent: String, ledger: Arc<Mutex<Ledger>>) -> Lock {
-        let shared = spec.workload == Workload::Handoff;
+        let shared = spec.workload.has_one_lock();
         Lock {
-            prefix: format!("{parent}/{session}-"),
+            prefix: format!("{parent}/{session}-lock-"),
             parent,
             node: String::new(),
-            predecessor: String::new(),
+            watched: String::new(),
             ticket: None,
             state: State::Idle,
             started: Instant::now(),
             hold: spec.hold,
             shared,
+            lists_at_once: matches!(spec.workload, Workload::Quicklock | Workload::Grant),
+            wants_grants: spec.workload == Workload::Grant,
+            has_grants: None,
+            spent_watch: None,
             times_handoff: shared && spec.rate.is_none(),
             ledger,
             was_disconnected: false,
@@ -84,7 +101,7 @@ impl Lock {
         self.node.replace_range(.., &path);
         self.ledger.lock().unwrap().enter(ticket)?;
         self.ticket = Some(ticket);
-        Ok(State::Due(Step::List))
+        Ok(if self.lists_at_once { State::Sent } else { State::Due(Step::List) })
     }
 
     fn handle_listed(&mut self, mut reply: Reply, cx: &mut Context) -> Result<State> {
@@ -105,13 +122,18 @@ impl Lock {
             }
         }
         check!(found, "{} was created, and is not listed", self.node);
-        let Some((_, name)) = ahead else { return self.acquire(ticket, cx) };
-        self.predecessor.clear();
-        self.predecessor.extend([parent, "/", &String::from_utf8_lossy(name)]);
+        let Some((_, name)) = ahead else { return self.acquire(cx) };
+        self.watched.clear();
+        if self.has_grants == Some(true) {
+            self.watched.extend([&self.node, "/", GRANTED]);
+            return Ok(State::Due(Step::AwaitGrant));
+        }
+        self.watched.extend([parent, "/", &String::from_utf8_lossy(name)]);
         Ok(State::Due(Step::Watch))
     }
 
-    fn acquire(&mut self, ticket: u64, cx: &mut Context) -> Result<State> {
+    fn acquire(&mut self, cx: &mut Context) -> Result<State> {
+        let ticket = self.ticket.expect("a grant follows a create");
         let released_at = self.ledger.lock().unwrap().grant(ticket)?;
         if !self.times_handoff {
             cx.meter.time(self.started);
@@ -145,24 +167,45 @@ impl Script for Lock {
             State::Due(step) => step,
             State::Sent | State::Waiting => return,
         };
+        if self.wants_grants && self.has_grants.is_none() {
+            self.has_grants = Some(false);
+            out.send(Step::Probe, Request::read(OpCode::Exists, PROBE, false));
+        }
         let call = match step {
             Step::Create => Request::create(&self.prefix, b"", CreateMode::EphemeralSequential),
             Step::List => Request::read(OpCode::GetChildren, &self.parent, false),
             // Unlike exists, getData leaves no watch on a node that has gone already.
-            Step::Watch => Request::read(OpCode::GetData, &self.predecessor, true),
-            Step::Release | Step::DeleteOrphan => Request::delete(&self.node),
+            Step::Watch => Request::read(OpCode::GetData, &self.watched, true),
+            Step::AwaitGrant => Request::read(OpCode::Exists, &self.watched, true),
+            _ if self.has_grants == Some(true) => {
+                Request::delete(virtual_child::path(&self.node, GRANTED))
+            }
+            _ => Request::delete(&self.node),
         };
         out.send(step, call);
+        if step == Step::Create && self.lists_at_once {
+            out.send(Step::List, Request::read(OpCode::GetChildren, &self.parent, false));
+        }
         self.state = State::Sent;
     }
 
     fn handle_reply(&mut self, step: Step, reply: Reply, cx: &mut Context) -> Result<()> {
         let gone = reply.error == Some(ErrorCode::NoNode);
         self.state = match step {
+            Step::Probe => {
+                self.has_grants = Some(reply.error.is_none());
+                self.state
+            }
             Step::Create => self.handle_created(reply)?,
             Step::List => self.handle_listed(reply, cx)?,
             Step::Watch if gone => State::Due(Step::List),
-            Step::Watch => reply.succeeded(&self.predecessor).map(|()| State::Waiting)?,
+            Step::Watch => reply.succeeded(&self.watched).map(|()| State::Waiting)?,
+            Step::AwaitGrant if gone => State::Waiting,
+            Step::AwaitGrant => {
+                reply.succeeded(&self.watched)?;
+                self.spent_watch = Some(self.watched.clone());
+                self.acquire(cx)?
+            }
             Step::Release => {
                 reply.succeeded(&self.node)?;
                 cx.meter.count();
@@ -174,11 +217,17 @@ impl Script for Lock {
         Ok(())
     }
 
-    fn handle_event(&mut self, event: WatchEvent, _: &mut Context) -> Result<()> {
+    fn handle_event(&mut self, event: WatchEvent, cx: &mut Context) -> Result<()> {
         let WatchEvent { kind, path } = event;
-        let awaited = kind == EventType::NodeDeleted && path == self.predecessor;
-        check!(awaited && self.state == State::Waiting, "{kind:?} came unasked for {path:?}");
-        self.state = State::Due(Step::List);
+        if self.spent_watch.take_if(|it| kind == EventType::NodeDeleted && *it == path).is_some() {
+            return Ok(());
+        }
+        let is_awaited = path == self.watched && self.state == State::Waiting;
+        self.state = match (kind, self.has_grants == Some(true)) {
+            (EventType::NodeCreated, true) if is_awaited => self.acquire(cx)?,
+            (EventType::NodeDeleted, false) if is_awaited => State::Due(Step::List),
+            _ => violation!("{kind:?} came unasked for {path:?}"),
+        };
         Ok(())
     }
 
@@ -188,7 +237,7 @@ impl Script for Lock {
         if let Some(ticket) = self.ticket.take() {
             self.ledger.lock().unwrap().strike_out(ticket);
         }
-        self.was_disconnected = true;
+        (self.was_disconnected, self.has_grants, self.spent_watch) = (true, None, None);
         self.orphans.clear();
         if self.state != State::Idle {
             self.state = State::Due(Step::Create);

@@ -79,10 +79,10 @@ pub fn first_nodes<'a>(
         Read | Write | Mixed | Failover => Box::new(
             sessions.map(|number| (own_path(root, number), data::first_value(spec, number))),
         ),
-        Lock | Fill | Watches | Close => {
+        Lock | Quicklock | Fill | Watches | Close => {
             Box::new(sessions.map(|number| (own_path(root, number), Vec::new())))
         }
-        Handoff => Box::new(shared(Vec::new())),
+        Handoff | Grant => Box::new(shared(Vec::new())),
         Fanout => Box::new(shared(value(spec, 0))),
         List => {
             let mut paths = ChildPaths::new(&shared_path(root));
@@ -104,8 +104,12 @@ pub fn sessions(spec: &Spec, target: &Target, root: &str) -> Vec<Box<dyn Driver>
         let seat = Seat { number, spec, target: target.clone() };
         match spec.workload {
             Read | Write | Mixed | Failover => seat.run(data::Data::new(spec, number, own(number))),
-            Lock => seat.run(lock::Lock::new(spec, number, own(number), Arc::default())),
-            Handoff => seat.run(lock::Lock::new(spec, number, shared.clone(), Arc::clone(&ledger))),
+            Lock | Quicklock => {
+                seat.run(lock::Lock::new(spec, number, own(number), Arc::default()))
+            }
+            Handoff | Grant => {
+                seat.run(lock::Lock::new(spec, number, shared.clone(), Arc::clone(&ledger)))
+            }
             Fanout if number == 0 => {
                 seat.run(fanout::Writer::new(spec, &shared, Arc::clone(&round)))
             }

@@ -50,6 +50,15 @@ fn a_lock_given_to_two_sessions() {
 }
 
 #[test]
+fn a_grant_out_of_turn() {
+    catches("grant --sessions 4 --hold 20ms", OpCode::Exists, "is broken", |reply| {
+        reply.frame.truncate(ERROR);
+        reply.frame.put_int(0);
+        Stat::default().encode(reply.frame);
+    });
+}
+
+#[test]
 fn a_listing_without_the_node_just_created() {
     catches("lock --sessions 2", OpCode::GetChildren, "is not listed", |it| list(it.frame, &[]));
 }
