@@ -37,12 +37,15 @@ class Product(enum.Enum):
     RINGKEEPER = "ringkeeper"
     ZOOKEEPER = "zookeeper"
 
-    def command(self, flags: list[str], release: str | None = None) -> list[str]:
+    def command(
+        self, flags: list[str], release: str | None = None, has_defaults: bool = False
+    ) -> list[str]:
         if self is Product.RINGKEEPER:
             # Several shards, so that the sessions of one test land on different cores.
-            return [binary("ringkeeper"), "-Dcores=3", *flags]
+            return [binary("ringkeeper"), *([] if has_defaults else ["-Dcores=3"]), *flags]
+        java = ["java"] if has_defaults else JAVA
         main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
-        return [*JAVA, "-cp", zookeeper_classpath(release), *flags, main]
+        return [*java, "-cp", zookeeper_classpath(release), *flags, main]
 
 
 UNDER_TEST = Product(os.environ.get("INTEROP_SERVER", "ringkeeper"))
@@ -177,9 +180,10 @@ class Ensemble:
         settings: Mapping[str, str] = {},
         properties: Mapping[str, str] = {},
         release: str | None = None,
+        has_defaults: bool = False,
     ) -> None:
         command = product.command(
-            [f"-D{key}={value}" for key, value in properties.items()], release
+            [f"-D{key}={value}" for key, value in properties.items()], release, has_defaults
         )
         self.servers = [Server(number, command) for number in range(1, size + 1)]
         members = {f"server.{each.number}": each.member_line for each in self} if size > 1 else {}

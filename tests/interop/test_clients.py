@@ -5,9 +5,8 @@ import subprocess
 
 import pytest
 
-from servers import HERE, JAVA, TARGET, binary, zookeeper_classpath
-
-BUILT = TARGET / "interop"
+from contenders import BUILT, java_classpath
+from servers import HERE, JAVA, binary
 
 
 def run_program(command, ensemble):
@@ -29,11 +28,9 @@ def run_program(command, ensemble):
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in HERE.glob("java/src/*Test.java")))
 def test_java(name, ensemble):
-    jars = subprocess.check_output([HERE / "maven-classpath", "java"], text=True)
-    classpath = f"{BUILT / 'classes'}:{zookeeper_classpath()}:{jars}"
     junit = ["org.junit.platform.console.ConsoleLauncher", "execute", "--fail-if-no-tests"]
     options = ["--disable-banner", "--disable-ansi-colors", "--select-class", name]
-    run_program([*JAVA, "-cp", classpath, *junit, *options], ensemble)
+    run_program([*JAVA, "-cp", java_classpath(), *junit, *options], ensemble)
 
 
 def test_go(ensemble):

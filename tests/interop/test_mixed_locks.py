@@ -1,28 +1,17 @@
 """`rkcli lock` and the stock locks of Curator, kazoo and go-zookeeper, all on one path."""
 
 import contextlib
+import itertools
 import json
-import os
-import select
 import subprocess
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 import pytest
 
-from servers import (
-    HERE,
-    JAVA,
-    PATIENCE_S,
-    TARGET,
-    Ensemble,
-    binary,
-    wait_until,
-    zookeeper_classpath,
-)
+import contenders
+from servers import PATIENCE_S, Ensemble, binary, wait_until
 
-BUILT = TARGET / "interop"
 PATH = "/mixed"
 # Long enough for a contender whose node exists to get in, if it wrongly can.
 LINGER_S = 0.15
@@ -30,42 +19,24 @@ STOCK = [
     "curator mutex",
     "curator write",
     "curator read",
-    "kazoo Lock",
-    "kazoo WriteLock",
-    "kazoo ReadLock",
-    "go",
+    "kazoo mutex",
+    "kazoo write",
+    "kazoo read",
+    "zk",
 ]
 
 
-def command_of(kind: str, address: str) -> list[str]:
-    library, *arguments = kind.split()
-    if library == "curator":
-        jars = subprocess.check_output([HERE / "maven-classpath", "java"], text=True)
-        classpath = f"{BUILT / 'classes'}:{zookeeper_classpath()}:{jars}"
-        return [*JAVA, "-cp", classpath, "LockContender", *arguments]
-    if library == "kazoo":
-        return [sys.executable, str(HERE / "kazoo_contender.py"), *arguments]
-    if library == "go":
-        return [str(BUILT / "go-client")]
-    job = ["sh", "-c", "read take; echo holding; read release"]
-    return [binary("rkcli"), "-server", address, "lock", PATH, *arguments, "--", *job]
-
-
 class Contender:
-    def __init__(self, process: subprocess.Popen[bytes]) -> None:
-        self.process = process
+    def __init__(self, program: contenders.Contender) -> None:
+        self.program = program
+        self.commands = itertools.cycle(["take", "release"])
 
     def step(self) -> None:
         """Asks for the lock, or releases it."""
-        self.process.stdin.write(b"\n")
+        self.program.send(next(self.commands))
 
     def is_granted(self, within_s: float) -> bool:
-        while select.select([self.process.stdout], [], [], within_s)[0]:
-            line = self.process.stdout.readline()
-            assert line, f"{self.process.args} ended"
-            if line == b"holding\n":
-                return True
-        return False
+        return "holding" in iter(lambda: self.program.answer(within_s), None)
 
 
 class Line:
@@ -76,12 +47,12 @@ class Line:
         self.processes = processes
 
     def start(self, kind: str) -> Contender:
-        environment = {**os.environ, "SERVERS": self.address, "LOCK_PATH": PATH}
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-        process = subprocess.Popen(command_of(kind, self.address), env=environment, **pipes)
-        self.processes.enter_context(process)
-        self.processes.callback(process.terminate)
-        return Contender(process)
+        library, *options = kind.split()
+        job = ["sh", "-c", "read take; echo holding; read release"]
+        rkcli = [binary("rkcli"), "-server", self.address, "lock", PATH, *options, "--", *job]
+        stock = contenders.contender(kind, self.address, PATH)
+        program = contenders.running(rkcli) if library == "rkcli" else stock
+        return Contender(self.processes.enter_context(program))
 
     def listing(self) -> dict[str, Any]:
         report = subprocess.check_output(
@@ -124,7 +95,7 @@ def test_each_waits_for_the_other(line: Line, kind: str) -> None:
         rkcli = line.start(f"rkcli {option}")
         hand_over(line, stock, rkcli, shares=both_read)
         # The node that keeps kazoo's plain Lock out makes its readers wait too.
-        hand_over(line, rkcli, stock, shares=both_read and kind != "kazoo ReadLock")
+        hand_over(line, rkcli, stock, shares=both_read and kind != "kazoo read")
 
 
 def test_a_mixed_queue_drains_in_order(line: Line) -> None:
@@ -144,7 +115,7 @@ def test_a_mixed_queue_drains_in_order(line: Line) -> None:
 
 
 def test_two_holders_that_ignore_each_other_are_shown_as_such(line: Line) -> None:
-    for kind in ["go", "kazoo Lock"]:
+    for kind in ["zk", "kazoo"]:
         contender = line.start(kind)
         contender.step()
         assert contender.is_granted(PATIENCE_S)

@@ -54,7 +54,7 @@ def test_status_page(browser):
             wait_for("readiness", "Ready")
             wait_for("members", "leader", "follower")
             wait_for("sessions", hex(client.client_id[0]))
-            wait_for("locks", "holding", MARKUP, "waiting #1", "bob")
+            wait_for("locks", "holding", MARKUP, "waiting #1", "bob", f"{HOST}:", "yes")
             assert "burglar" not in text("locks")
             client.create("/jobs/_c_0f-lock-", b"java", ephemeral=True, sequence=True)
             wait_for("locks", "/jobs: clients that ignore each other")

@@ -1,5 +1,10 @@
 module ringkeeper/interop
 
-go 1.19
+go 1.21
 
-require github.com/go-zookeeper/zk v1.0.4
+require (
+	github.com/go-zookeeper/zk v1.0.4
+	ringkeeper/locks v0.0.0
+)
+
+replace ringkeeper/locks => ../../../clients/go

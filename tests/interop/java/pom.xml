@@ -54,7 +54,7 @@
         <version>3.6.0</version>
         <configuration>
           <configLocation>google_checks.xml</configLocation>
-          <sourceDirectories>src,../applications/curator</sourceDirectories>
+          <sourceDirectories>src,../applications/curator,../../../clients/java/src,../../../clients/java/example</sourceDirectories>
           <violationSeverity>warning</violationSeverity>
         </configuration>
       </plugin>

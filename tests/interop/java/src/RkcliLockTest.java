@@ -12,6 +12,7 @@ import java.util.List;
 import org.apache.curator.framework.recipes.leader.LeaderLatch;
 import org.apache.curator.framework.recipes.locks.InterProcessMutex;
 import org.apache.curator.framework.recipes.locks.InterProcessReadWriteLock;
+import org.apache.curator.framework.recipes.locks.InterProcessSemaphoreV2;
 import org.junit.jupiter.api.Test;
 
 /** Curator and rkcli on the same locks. */
@@ -91,6 +92,15 @@ class RkcliLockTest extends InteropCase {
     assertTrue(lock.writeLock().acquire(PATIENCE_S, SECONDS));
     awaitEquals(List.of("holders exclusive"), this::listing);
     assertEquals(1, rkcli("lock", root, "--shared", "--timeout", "0", "--", "true").waitFor());
+  }
+
+  @Test
+  void semaphoreIsListedAsOneLock() throws Exception {
+    new InterProcessSemaphoreV2(curator(), root, 2).acquire(2);
+    startClients(2, client -> new InterProcessSemaphoreV2(client, root, 2).acquire());
+    String holder = "holders semaphore";
+    String waiter = "waiters semaphore";
+    awaitEquals(List.of(holder, holder, waiter, waiter), this::listing);
   }
 
   @Test
