@@ -168,7 +168,7 @@ impl Config {
             // Whoever asks for a number of cores expects to see them all used.
             first_core_clients: given
                 .count("firstCoreClients", 0)?
-                .unwrap_or(cores.map_or(32, |_| 0)),
+                .unwrap_or(cores.map_or(64, |_| 0)),
             tick_ms,
             max_connections_per_address: given.count("maxClientCnxns", 0)?.unwrap_or(60),
             max_connections: given.count("maxCnxns", 0)?.unwrap_or(0),
