@@ -60,10 +60,14 @@ pub struct Backlog {
     pub changes: u64,
 }
 
-/// Returns `None` if there is no log, or none with anything in it.
-pub fn recover(files: &Files) -> Result<Option<Recovered>, StoreError> {
+/// Returns `None` if there is no log, or none with anything in it. `check_end` judges the segment
+/// and the offset at which the log ends.
+pub fn recover(
+    files: &Files,
+    check_end: impl FnOnce((u64, u64)) -> Result<(), StoreError>,
+) -> Result<Option<Recovered>, StoreError> {
     let segments = files.segments()?;
-    let Some(last) = last_used(files, &segments)? else { return Ok(None) };
+    let Some(last) = last_used(files, &segments)? else { return check_end((0, 0)).map(|()| None) };
     let (state, snapshot_bytes) = newest_snapshot(files)?.unwrap_or((State::unfounded(), 0));
     check_lineage(files, &state, last)?;
     let (summary, chain) = chain_back_to(files, &segments, last, state.applied.index)?;
@@ -73,6 +77,8 @@ pub fn recover(files: &Files) -> Result<Option<Recovered>, StoreError> {
     for (id, recorded_end) in chain {
         replay.segment(files, id, recorded_end)?;
     }
+    // First, since a log that has lost the record of joining would look like another cluster's.
+    check_end(replay.found.end)?;
     replay.finish(files).map(Some)
 }
 

@@ -34,11 +34,9 @@ pub fn read(files: &Files) -> Result<Option<Recovered>, StoreError> {
     if holds_new_base(files)? {
         return read_beside_new_base(files);
     }
-    let (recovered, in_use) = (recovery::recover(files)?, InUse::read(files)?);
-    if let Some(in_use) = &in_use {
-        in_use.check_end(files, recovered.as_ref().map_or((0, 0), |found| found.end))?;
-    }
-    let Some(mut found) = recovered else {
+    let in_use = InUse::read(files)?;
+    let check_end = |end| in_use.iter().try_for_each(|in_use| in_use.check_end(files, end));
+    let Some(mut found) = recovery::recover(files, check_end)? else {
         let was_used = IN_USE.exists(files)? || !files.snapshots()?.is_empty();
         return if was_used { Err(incomplete("its log is empty")) } else { Ok(None) };
     };
@@ -59,7 +57,7 @@ pub fn holds_new_base(files: &Files) -> Result<bool, StoreError> {
 /// and replaying it would undo a restore.
 fn read_beside_new_base(files: &Files) -> Result<Option<Recovered>, StoreError> {
     let leftover = StoreError::LeftoverLog { dir: files.log_dir.clone() };
-    match recovery::recover(files) {
+    match recovery::recover(files, |_| Ok(())) {
         Ok(Some(found)) if found.summary.last != BASE_POSITION => Err(leftover),
         Err(StoreError::ForeignLog { .. }) => Err(leftover),
         Err(error) if error.is_damage() => {

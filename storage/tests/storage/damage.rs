@@ -7,7 +7,7 @@ use ringkeeper_storage::command::{Directive, RULES_VERSION, Switches};
 use ringkeeper_storage::disk::{BLOCK, Caching};
 use ringkeeper_storage::files::FORMAT_VERSION;
 use ringkeeper_storage::log::Record;
-use ringkeeper_storage::membership::{ClusterId, Founding, Membership};
+use ringkeeper_storage::membership::{ClusterId, Enrolment, Founding, Membership};
 use ringkeeper_storage::{StoreError, store};
 
 use crate::member::Member;
@@ -206,6 +206,26 @@ fn a_snapshot_from_another_cluster_is_refused() {
     let mut copy = member.files.disk.create(&path, Caching::Buffered).unwrap();
     copy.write_at(&contents(&stranger, &path), 0).unwrap();
     assert_refused(&member, false, "come from different clusters");
+}
+
+#[test]
+fn a_log_that_lost_the_record_of_joining_is_damaged_and_not_another_clusters() {
+    let (mut leader, member) = (member_with(2), Member::new(false));
+    leader.snapshot(3).unwrap();
+    let joined = enrolment(founding(Membership::standalone()));
+    let mut found = store::fresh(Enrolment { founding: None, votes_from: None, ..joined.clone() });
+    store::resume(&member.files, &found, 8192, Rng::with_seed(0)).unwrap();
+    found = store::read(&member.files).unwrap().unwrap();
+    let mut log = store::resume(&member.files, &found, 8192, Rng::with_seed(1)).unwrap();
+    log.append(Record::Enrolment(joined.into()));
+    log.flush_now(&member.files).unwrap();
+    let path = member.files.snapshot(2);
+    let mut received = member.files.disk.create(&path, Caching::Buffered).unwrap();
+    received.write_at(&contents(&leader, &path), 0).unwrap();
+    assert_eq!(applied(&member), 2);
+
+    member.files.disk.remove(&member.files.segment(2)).unwrap();
+    assert_refused(&member, true, "log-0000000000000002 was in use, and is missing");
 }
 
 /// It must not count as damage, or a member would set its data aside after a downgrade.
