@@ -30,6 +30,14 @@ impl World {
         self.stranger == Some(index) && (!self.is_stranger_invited || is_unlisted())
     }
 
+    /// Whether every server runs, and has applied the whole change that gives this one its vote.
+    pub fn votes_everywhere(&self, index: usize) -> bool {
+        (0..self.servers.len()).all(|other| {
+            let membership = self.state_of(other).map(State::membership);
+            membership.is_some_and(|it| it.outgoing.is_empty() && it.votes(MemberId(index as u8)))
+        })
+    }
+
     /// Every client must write and get the lock again, which takes dead holders' expiry too.
     pub fn lacking_progress(&self, since: Time) -> Option<String> {
         let mut live = self.clients.iter().filter(|client| !client.is_dead);
@@ -40,8 +48,8 @@ impl World {
     pub fn lacking_agreement(&self) -> Option<String> {
         let now = self.outside.now;
         let is_serving = |index: &usize| {
-            self.servers[*index].process.as_ref().is_some_and(|one| one.has_caught_up(now))
-                || self.is_left_out(*index)
+            let process = self.servers[*index].process.as_ref();
+            process.is_some_and(|one| one.has_caught_up(now) || self.is_left_out(*index))
         };
         if let Some(index) = (0..self.servers.len()).find(|index| !is_serving(index)) {
             return Some(format!("server {index} does not serve"));

@@ -111,6 +111,7 @@ impl World {
         if self.inflict(name, victim, lasting).is_some() {
             self.outside.history.count(name);
         }
+        self.successor = self.successor.filter(|&index| !self.votes_everywhere(index));
         self.outside.after(pause, Event::NextFault);
     }
 
@@ -258,14 +259,20 @@ impl World {
             format!("{key}={value}")
         };
         let outsider = (0..self.servers.len()).find(|&index| !votes(index));
+        // The leader refuses a replacement beside a member that has lost its data, but it cannot
+        // know of one that is about to.
+        let may_replace = !self.servers.iter().any(|server| server.is_about_to_lose_segment);
         let (joining, leaving) = match (outsider, self.outside.rng.bool()) {
             (Some(outsider), true) => (line(outsider, false), String::new()),
-            (Some(outsider), false) if votes(a) => (line(outsider, false), a.to_string()),
+            (Some(outsider), false) if votes(a) && may_replace => {
+                (line(outsider, false), a.to_string())
+            }
             (None, true) if membership.voters.len() > 3 => (line(b, true), String::new()),
             (None, false) if membership.voters.len() > 3 => (String::new(), a.to_string()),
             _ => return None,
         };
         self.is_stranger_invited |= outsider == self.stranger;
+        self.successor = self.successor.or(outsider.filter(|_| !leaving.is_empty()));
         let (joining, leaving) = (Some(joining.into()), Some(leaving.into()));
         let request = Request::Reconfig {
             joining,

@@ -11,10 +11,11 @@ use crate::server::Server;
 use crate::world::{SECOND, Time, World};
 
 impl World {
-    /// One member at a time: losing a majority's data is beyond what any cluster survives.
+    /// One member at a time: losing a majority's data is beyond what any cluster survives. A
+    /// successor counts as that one until it votes, since its predecessor's vote is gone.
     pub fn may_lose_data(&self) -> bool {
         let has_data = |index: usize| self.servers[index].is_recovered || self.is_left_out(index);
-        self.voters > 1 && (0..self.servers.len()).all(has_data)
+        self.voters > 1 && self.successor.is_none() && (0..self.servers.len()).all(has_data)
     }
 
     /// Gives a member the disk that it had before it was last wiped.

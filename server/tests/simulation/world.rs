@@ -87,6 +87,8 @@ pub struct World {
     pub stranger: Option<usize>,
     /// Whether a reconfig has been asked to add it.
     pub is_stranger_invited: bool,
+    /// A server that was asked to take another's place, and may not have its vote yet.
+    pub successor: Option<usize>,
     pub is_faulty: bool,
 }
 
@@ -134,6 +136,7 @@ impl World {
             voters,
             stranger,
             is_stranger_invited: false,
+            successor: None,
             is_faulty: true,
         }
     }
