@@ -13,7 +13,6 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use ringkeeper_storage::command::ShardId;
 use ringkeeper_storage::state::epochs;
-use ringkeeper_storage::zookeeper::takeover::take_over;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -46,9 +45,6 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     let quorum_port = config.ensemble.as_ref().map(listen::for_peers).transpose()?;
     let http_listeners = listen::for_http(&config.http)?;
     let [plain, secure] = listeners.each_ref().map(|it| it.as_ref()?.local_addr().ok());
-    // Only now, since a ZooKeeper that is still writing would have held the port.
-    take_over(&config.data_dir, &config.log_dir, &files)
-        .inspect_err(|_| directories::remove_if_empty(&files))?;
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
     workers::keep_renewed(config.client_tls.as_ref(), "clients")?;
     let peer_tls = config.ensemble.as_ref().and_then(|ensemble| ensemble.tls.as_ref());
@@ -62,7 +58,8 @@ pub fn serve(config: Config) -> Result<(), StartError> {
 
     let mut entropy = StdRng::from_entropy();
     let startup = Startup { config: &config, files: &files, wall_ms: clock::wall_ms(), rng: rng() };
-    let opened = startup.open()?;
+    // Only now, since a ZooKeeper that is still writing would have held the ports.
+    let opened = startup.open().inspect_err(|_| directories::remove_if_empty(&files))?;
     std::thread::sleep(epochs::lead(opened.found.last_epoch(), clock::wall_ms()));
     host::stop_using_huge_pages()?;
     let (state, dir) = (&opened.found.state, config.data_dir.display());

@@ -6,13 +6,15 @@ use std::path::PathBuf;
 use fastrand::Rng;
 use ringkeeper_storage::files::Files;
 use ringkeeper_storage::log::LogWriter;
-use ringkeeper_storage::membership::{ClusterId, Enrolment, Member, MemberId, participants};
+use ringkeeper_storage::membership::{ClusterId, Enrolment, MemberId, lines, participants, roles};
 use ringkeeper_storage::recovery::Recovered;
-use ringkeeper_storage::zookeeper::takeover;
+use ringkeeper_storage::zookeeper::Imported;
+use ringkeeper_storage::zookeeper::takeover::{self, Predecessor};
 use ringkeeper_storage::{StoreError, store};
 
-use crate::cluster::{Opened, doubt_directory};
-use crate::config::{Config, ConfigError};
+use crate::cluster::message::{Configuration, Estate, OfferedBase};
+use crate::cluster::{Inheritance, Opened, doubt_directory};
+use crate::config::{Config, ConfigError, Ensemble};
 
 /// Why the server does not start, or stops.
 #[derive(Debug, thiserror::Error)]
@@ -85,6 +87,11 @@ impl Startup<'_> {
     /// Reads the data directory, or starts it. A member with damaged data starts again as an empty one.
     pub fn open(mut self) -> Result<Opened, StartError> {
         let Startup { config, files, .. } = self;
+        store::check_directories(files)?;
+        let predecessor = Predecessor::new(&config.data_dir, &config.log_dir, files);
+        if config.ensemble.is_none() {
+            predecessor.take_over_alone()?;
+        }
         // An observer could not lead, and so could not hand the data back.
         let has_peers = config.ensemble.as_ref().is_some_and(|ensemble| {
             participants(&ensemble.members).any(|participant| participant != ensemble.me)
@@ -109,15 +116,56 @@ impl Startup<'_> {
         let mut found = found.unwrap_or_else(|| {
             store::fresh(store::first_enrolment(config.member(), None, &mut self.rng))
         });
+        if must_convert(config, &found) {
+            return self.convert(found, &predecessor);
+        }
         check_owner(config, &found.summary.enrolment)?;
+        let Some(ensemble) = &config.ensemble else {
+            return Ok(Opened { log: self.resume(&found)?, found, may_found, inheritance: None });
+        };
         doubt_directory(&mut found, &mut self.rng);
-        warn_of_outdated_settings(config, &found);
-        Ok(Opened { log: self.resume(&found)?, found, may_found })
+        note_file(ensemble, &mut found);
+        let imported = predecessor.inherit(&mut found.summary, &mut self.rng)?;
+        let inheritance = imported.map(|it| inheritance(config, ensemble, it)).transpose()?;
+        let log = self.resume(&found)?;
+        predecessor.keep_stopped(inheritance.as_ref().map(|_| found.summary.enrolment.disk))?;
+        Ok(Opened { found, log, may_found, inheritance })
     }
 
-    fn resume(self, found: &Recovered) -> Result<LogWriter, StoreError> {
+    /// Goes on as a member with a standalone server's data and sessions, or the reverse.
+    fn convert(
+        mut self,
+        mut found: Recovered,
+        predecessor: &Predecessor<'_>,
+    ) -> Result<Opened, StartError> {
+        let lone = self.lone()?;
+        predecessor.check()?;
+        let mut log = self.resume(&found)?;
+        if let Some(ensemble) = &self.config.ensemble {
+            doubt_directory(&mut found, &mut self.rng);
+            note_file(ensemble, &mut found);
+            tracing::info!(
+                "this standalone server is now server {}, and votes alone until others have caught up",
+                ensemble.me
+            );
+        }
+        lone.convert(&mut found, &mut log, self.files)?;
+        Ok(Opened { found, log, may_found: false, inheritance: None })
+    }
+
+    fn lone(&self) -> Result<store::Lone, ConfigError> {
+        let config = self.config;
+        if config.ensemble.as_ref().is_some_and(|ensemble| ensemble.own_line().is_observer) {
+            let why = "only this server has the data, so it must vote; make it a participant";
+            return Err(ConfigError::new(why));
+        }
+        let (member, members) = (config.member(), config.members().to_vec());
+        Ok(store::Lone { member, members, wall_ms: self.wall_ms })
+    }
+
+    fn resume(&mut self, found: &Recovered) -> Result<LogWriter, StoreError> {
         store::make_room(self.files, found, self.config.storage.retained_snapshots)?;
-        store::resume(self.files, found, self.config.storage.segment_bytes, self.rng)
+        store::resume(self.files, found, self.config.storage.segment_bytes, self.rng.fork())
     }
 
     /// Returns `None` for a directory that is empty.
@@ -137,21 +185,23 @@ impl Startup<'_> {
     /// Makes a stopped server's data the start of a new cluster, with the members of `config`.
     /// It serves alone at first, and each other member gets its vote once it has caught up.
     pub fn seed(mut self) -> Result<ClusterId, StartError> {
-        let Startup { config, files, wall_ms, .. } = self;
+        let Startup { config, files, .. } = self;
         let found = store::read(files).map_err(damage_or_other)?.filter(store::can_seed);
-        let found =
+        let mut found =
             found.ok_or_else(|| StartError::NothingToSeed { dir: config.data_dir.clone() })?;
-        if config.ensemble.as_ref().is_some_and(|ensemble| ensemble.own_line().is_observer) {
-            let why = "a seed must vote; make this server a participant in its server.N line";
-            return Err(ConfigError::new(why).into());
-        }
-        let members =
-            config.ensemble.iter().flat_map(|ensemble| ensemble.members.clone()).collect();
-        let cluster = ClusterId(self.rng.u64(1..));
-        let seed = store::Seed { cluster, member: config.member(), members };
-        seed.write(&found, self.resume(&found)?, files, wall_ms)?;
+        let (lone, cluster) = (self.lone()?, ClusterId(self.rng.u64(1..)));
+        let mut log = self.resume(&found)?;
+        lone.seed(cluster, &mut found, &mut log, files)?;
         Ok(cluster)
     }
+}
+
+/// A member's copy may be from before others got their votes, so it never becomes standalone.
+fn must_convert(config: &Config, found: &Recovered) -> bool {
+    let was_member = found.summary.enrolment.member.is_some();
+    was_member != config.ensemble.is_some()
+        && store::can_convert(found)
+        && !(was_member && found.is_copy)
 }
 
 fn check_owner(config: &Config, enrolment: &Enrolment) -> Result<(), StartError> {
@@ -168,23 +218,50 @@ fn check_owner(config: &Config, enrolment: &Enrolment) -> Result<(), StartError>
     Err(StartError::WrongServer { dir, found: name(found), configured: name(configured), remedy })
 }
 
-fn warn_of_outdated_settings(config: &Config, found: &Recovered) {
-    let (Some(ensemble), Some(_)) = (&config.ensemble, &found.summary.enrolment.founding) else {
+/// Remembers when the list in the file was last edited, and warns of settings that are out of date.
+fn note_file(ensemble: &Ensemble, found: &mut Recovered) {
+    let (list, filed) = (roles(&ensemble.members), &mut found.roster.filed);
+    if filed.as_ref().is_none_or(|(known, _)| *known != list) {
+        *filed = Some((list, filed.as_ref().map_or(0, |_| found.state.zxid().0)));
+    }
+    if found.summary.enrolment.founding.is_none() {
         return;
-    };
+    }
     if ensemble.bootstrap {
         tracing::warn!(
             "--bootstrap is for the very first start only; remove it, or wiped members could found a second cluster"
         );
     }
-    let roles = |members: &[Member]| {
-        members.iter().map(|member| (member.id, member.is_observer)).collect::<Vec<_>>()
-    };
     let logged = found.state.membership();
-    if roles(&logged.members) != roles(&ensemble.members) {
+    if !logged.is_standalone() && roles(&logged.members) != roles(&ensemble.members) {
         tracing::warn!(
-            "the server.N lines differ from the cluster's membership, which only reconfig changes: {}",
+            "the server.N lines differ from the cluster's membership, and /ready says what is awaited: {}",
             logged.text().replace('\n', ", ")
         );
     }
+}
+
+/// Adds the lists of members that ZooKeeper's files show: its own file's, and any that a reconfig
+/// had proposed.
+fn inheritance(
+    config: &Config,
+    ensemble: &Ensemble,
+    imported: Imported,
+) -> Result<Box<Inheritance>, ConfigError> {
+    let Imported { base, epoch, config: logged, .. } = imported;
+    let (version, members) = (ensemble.version, ensemble.members.clone());
+    let mut configurations = vec![Configuration { version, is_committed: true, members }];
+    for text in [logged, ensemble.read_next_file()?].iter().filter(|_| config.has_reconfig()) {
+        let unreadable =
+            |why| ConfigError::new(format!("cannot read ZooKeeper's last reconfig: {why}"));
+        let (version, members) = lines::parse_all(text).map_err(unreadable)?;
+        let proposed = Configuration { version, is_committed: false, members };
+        configurations.extend((version > ensemble.version).then_some(proposed));
+    }
+    let estate = Estate {
+        epoch,
+        base: OfferedBase::of(&base).expect("an import is a base"),
+        configurations,
+    };
+    Ok(Inheritance { base, estate }.into())
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringkeeper::config::{Config, Properties};
+use ringkeeper::config::{Config, Properties, Rewrite};
 use ringkeeper_harness::{Program, Setup};
 use ringkeeper_storage::command::Switches;
 use tempfile::TempDir;
@@ -165,6 +165,83 @@ fn values_keep_the_special_meanings_that_zookeeper_gives_them() {
 }
 
 #[test]
+fn what_zookeeper_starts_with_is_accepted() {
+    assert_eq!(with("jute.maxbuffer=104857600").clients.max_frame_bytes, 64 << 20);
+    assert_eq!(with("jute.maxbuffer=10M").clients.max_frame_bytes, 1_048_575);
+    assert_eq!(with("maxClientCnxns=-1").max_connections_per_address, 0);
+    assert_eq!(with("autopurge.purgeInterval=-1").storage.retained_snapshots, None);
+    assert_eq!(with("admin.serverPort=").http.admin.unwrap().port, None);
+    assert_eq!(with("extendedTypesEnabled=1\nskipACL=1").clients.switches, Switches::default());
+    let lines = "server.2=a:1:2|b:1:2\nserver.1001=c:1:2|d:1:2:observer\nmultiAddress.enabled=true";
+    assert_eq!(
+        server_lines(&with(lines)),
+        ["server.2=a:1:2:participant", "server.1001=c:1:2:observer"]
+    );
+    let any_int = "maxClientCnxns initLimit syncLimit clientPortListenBacklog minSessionTimeout \
+                   autopurge.snapRetainCount autopurge.purgeInterval";
+    for key in any_int.split(' ') {
+        ["0", "-7", "+9"].iter().for_each(|value| _ = with(&format!("{key}={value}")));
+    }
+    let any_text = "jute.maxbuffer maxCnxns globalOutstandingLimit snapCount preAllocSize forceSync \
+                    snapSizeLimitInKb fsync.warningthresholdms znode.container.checkIntervalMs \
+                    znode.container.maxPerMinute znode.container.maxNeverUsedIntervalMs skipACL \
+                    admin.serverPort admin.idleTimeout electionPortBindRetry readonlymode.enabled";
+    for key in any_text.split(' ') {
+        ["", "0", "-7", "many"].iter().for_each(|value| _ = with(&format!("{key}={value}")));
+    }
+}
+
+#[test]
+fn groups_and_weights_pass_where_they_make_a_plain_majority() {
+    let servers = format!("{MINIMAL}{SERVERS}server.3=zk3:1:2\nserver.4=zk4:1:2:observer\n");
+    for (lines, is_plain) in [
+        ("group.1=1:2:3\nweight.1=1\nweight.2=1\nweight.3=1", true),
+        ("group.7=3:1:2\nweight.1=5\nweight.2=5\nweight.3=5\nweight.4=0", true),
+        ("group.1=1\ngroup.2=2\ngroup.3=3\nweight.1=9", true),
+        ("group.1=1:2:3\nweight.1=2", false),
+        ("group.1=1:2", false),
+        ("group.1=1:2\ngroup.2=3", false),
+        ("group.1=1\ngroup.2=2\ngroup.3=3\nweight.3=0", false),
+    ] {
+        match parse(&format!("{servers}{lines}")) {
+            Ok(_) => assert!(is_plain, "{lines}"),
+            Err(error) => assert!(!is_plain && error.contains("only majority quorums"), "{error}"),
+        }
+    }
+}
+
+#[test]
+fn a_rewrite_moves_the_list_to_a_dynamic_file_and_keeps_every_other_line() {
+    let kept = "# Ours\r\ndataDir=DIR\r\n\r\n4lw.commands.whitelist=ruok, \\\r\n  srvr\r\n";
+    let old = format!(
+        "{kept}Server.1=zk1:\\\r\n  2888:3888\r\nclientPort=9\r\nserver.2=zk2:2888:3888\r\ngroup.1=1:2"
+    );
+    let dir = directory(&[("zoo.cfg", &old), ("myid", "2")]);
+    let (config_file, text) = (dir.path().join("zoo.cfg"), |name| {
+        fs::read_to_string(dir.path().join(name))
+            .unwrap()
+            .replace(dir.path().to_str().unwrap(), "DIR")
+    });
+    let lines = ["server.2=zk2:1:2:participant;0.0.0.0:7", "server.3=zk3:1:2:observer"];
+    for version in [0x1_0000_0000, 0x1_0000_000a] {
+        let (_, members) =
+            ringkeeper_storage::membership::lines::parse_all(&lines.join("\n")).unwrap();
+        let (config_file, me) = (config_file.clone(), members[0].id);
+        Rewrite { config_file, me, version, members }.perform().unwrap();
+        assert_eq!(
+            text("zoo.cfg"),
+            format!("{kept}dynamicConfigFile=DIR/zoo.cfg.dynamic.{version:x}\n")
+        );
+        let config = read(dir.path()).0.unwrap();
+        assert_eq!(
+            (server_lines(&config), config.client_port),
+            (lines.map(String::from).into(), Some(7))
+        );
+        assert_eq!((config.ensemble.unwrap().version, text("zoo.cfg.bak")), (version, old.clone()));
+    }
+}
+
+#[test]
 fn the_client_address_comes_from_its_keys_or_the_servers_own_line() {
     let own = |client| format!("server.1=zk1:2888:3888;1\nserver.2=zk2:2888:3888;{client}");
     for (lines, host) in [
@@ -182,25 +259,25 @@ fn the_client_address_comes_from_its_keys_or_the_servers_own_line() {
 #[test]
 fn a_bad_line_is_named_by_its_key_and_number() {
     for (line, why) in [
-        ("tickTime=2s", r#""2s" is not a whole number from 1 to 107374182"#),
+        ("tickTime=2s", r#""2s" is not a whole number from 1 to 2147483647"#),
         ("tickTime=", r#""" is not a whole number"#),
         ("clientPort=65536", r#""65536" is not a whole number from 0 to 65535"#),
         ("cores=0", r#""0" is not a whole number from 1 to 1024"#),
         ("cores=2 # two", r#""2 # two" is not a whole number from 1 to 1024; a comment needs"#),
-        ("snapCount=100,000", r#""100,000" is not a whole number"#),
-        ("jute.maxbuffer=99999999999999999999", r#""99999999999999999999" is not a whole"#),
-        ("maxCnxns=\\u001b[2J", r#""\u{1b}[2J" is not a whole number"#),
+        ("initLimit=100,000", r#""100,000" is not a whole number"#),
+        ("syncLimit=99999999999999999999", r#""99999999999999999999" is not a whole"#),
+        ("sessionRequireClientSASLAuth=", r#""" is neither true nor false"#),
+        ("maxClientCnxns=\\u001b[2J", r#""\u{1b}[2J" is not a whole number"#),
         ("reconfigEnabled=on", r#""on" is neither true nor false"#),
         ("sslQuorum=ture", r#""ture" is neither true nor false"#),
-        ("server.a=zk:1:2", r#""a" is not a server id from 0 to 255"#),
-        ("server.256=zk:1:2", r#""256" is not a server id"#),
+        ("server.a=zk:1:2", r#""a" is not a server id from 0 up"#),
+        ("server.-1=zk:1:2", r#""-1" is not a server id"#),
         ("server.1.2=zk:1:2", r#""1.2" is not a server id"#),
         ("server.1=zk", r#""zk" has no port; write host:quorumPort:electionPort"#),
         ("server.1=zk:2888", r#""zk:2888" lacks a port"#),
         ("server.1=zk:1:2;http", r#""http" is not a port"#),
         ("server.1=zk:1:2:voter", r#""voter" is neither participant nor observer"#),
         ("server.1=${HOST}:1:2", r#""${HOST}" is not a host name or address"#),
-        ("server.1=a:1:2|b:1:2", "multiAddress is not supported"),
         ("ssl.clientAuth=true", r#""true" is not need, want or none"#),
         ("ssl.crl=true", "revocation is not checked"),
         ("secureClientPortAddress=::1", "add secureClientPort too"),
@@ -214,7 +291,6 @@ fn a_bad_line_is_named_by_its_key_and_number() {
         ("standaloneEnable=false", "unknown key; write standaloneEnabled if"),
         ("dynamicConfigFile=", "it is empty; name the file"),
         ("admin.allowedHosts=zk, zk:8080", r#""zk:8080" is not a host name"#),
-        ("group.1=1:2:3", "only majority quorums are supported"),
         ("electionAlg=0", "members are elected by Raft"),
         ("quorum.auth.enableSasl=true", "SASL between members is not supported"),
     ] {
@@ -260,6 +336,10 @@ fn a_line_that_will_not_do_what_it_seems_to_gets_a_warning() {
         ("sever.3=zk3:1:2", "sever.3: unknown key, ignored; the nearest known key is server.N"),
         ("dataLogDir=/log # SSD", r#"dataLogDir: the value is all of "/log # SSD"; remove"#),
         ("dataLogDir='/log'", r#"dataLogDir: the value is all of "'/log'"; remove"#),
+        (
+            "snapCount=100,000",
+            r#"snapCount: "100,000" is not a whole number from 1 to 4294967295; using the default"#,
+        ),
         ("forceSync=no", "forceSync: has no effect: every write is flushed"),
         ("clientPortAddress=::1\nserver.1=a:1:2;a:2181", "clientPortAddress: has no effect"),
     ] {

@@ -3,6 +3,7 @@
 use ringkeeper_protocol::{SessionId, Zxid};
 
 use crate::command::{Caller, ConnectionId, Origin};
+use crate::membership::MemberId;
 use crate::state::{Excess, OverLimit};
 use crate::tree::NodeRef;
 
@@ -69,6 +70,8 @@ pub struct ChangeList {
     /// Some session began, moved, was revoked or ended.
     pub touches_sessions: bool,
     pub compares_digests: bool,
+    /// The super user has asked for this voter to lead.
+    pub next_leader: Option<MemberId>,
     pub excess: Option<Excess>,
     /// The last write that was refused for what it would cost.
     pub over_limit: Option<OverLimit>,

@@ -8,9 +8,9 @@ use ringkeeper_protocol::{SessionId, Zxid};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use crate::access::Identity;
-use crate::archive;
 use crate::membership::{Member, MemberId};
 use crate::state::Position;
+use crate::{archive, format1};
 
 /// The newest version of the apply rules that this build knows.
 pub const RULES_VERSION: u32 = 2;
@@ -71,30 +71,49 @@ pub enum Directive {
     Reap(Vec<Reap>),
     /// The leader's refusal of the batch's reconfig request, as an error code. Logs of format 1
     /// also hold its consent here: the new members, of whom every participant votes at once.
-    Reconfig(Result<Vec<Member>, i32>),
+    Reconfig(Result<Vec<format1::Member>, i32>),
     /// Ends the period in which the outgoing voters count too.
     LeaveJoint,
-    /// Gives a participant that has caught up its vote.
-    Promote(MemberId),
+    /// In logs of format 1, gives one participant its vote.
+    Promote(u8),
     CompareDigests,
     RaiseRules(u32),
     /// As logs of format 1 hold [`Directive::SeedAt`], with the epoch rising by a fixed margin.
     Seed {
-        members: Vec<Member>,
-        voter: MemberId,
+        members: Vec<format1::Member>,
+        voter: u8,
     },
     /// The leader's consent to the batch's reconfig request. Participants that are not among the
-    /// voters are promoted once they have caught up.
+    /// voters get their votes once they have caught up.
     Reconfigure {
         members: Vec<Member>,
         voters: Vec<MemberId>,
     },
     /// Starts a new cluster from this state in `epoch`, with one voter and no sessions.
     SeedAt {
-        members: Vec<Member>,
-        voter: MemberId,
+        lone: Box<LoneVoter>,
         epoch: u32,
     },
+    /// Changes the voters among the same members.
+    SetVoters(Vec<MemberId>),
+    /// Makes the list that the members' files agree on the membership.
+    FollowFiles {
+        members: Vec<Member>,
+        voters: Vec<MemberId>,
+    },
+    /// The only voter has been started with another list: as a member if it was standalone, or
+    /// the reverse.
+    Convert(LoneVoter),
+}
+
+// A stamp is read from its end, so a larger variant would move the fields of those in old logs.
+const _: () = assert!(size_of::<ArchivedDirective>() == 17);
+
+/// A membership in which one server votes. It has no members if that server is standalone.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct LoneVoter {
+    pub members: Vec<Member>,
+    pub voter: MemberId,
 }
 
 /// A container or TTL node to delete, unless it has changed since the leader chose it.
@@ -153,7 +172,8 @@ pub struct ConnectionId(pub u64);
 /// Which shard made a batch, so that the replies find their way back.
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
-    pub member: MemberId,
+    /// See [`MemberId::session_prefix`].
+    pub session_prefix: u8,
     pub process: ProcessId,
     pub shard: ShardId,
     /// Counts the shard's batches.

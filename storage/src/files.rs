@@ -124,6 +124,11 @@ impl Header {
         bytes
     }
 
+    /// Of a whole header.
+    pub fn version_of(bytes: &[u8]) -> u32 {
+        read_u32(&bytes[8..])
+    }
+
     pub fn decode(bytes: &[u8], magic: [u8; 8], path: &Path) -> Result<Self, StoreError> {
         let damaged = |why| StoreError::corrupt(path, 0, why);
         let bytes = bytes.get(..HEADER_SIZE).ok_or_else(|| damaged("its header is cut short"))?;
@@ -131,7 +136,7 @@ impl Header {
             return Err(damaged("it does not start as this kind of file does"));
         }
         // Before the checksum: taking a newer file for a damaged one would get it set aside.
-        let found = read_u32(&bytes[8..]);
+        let found = Header::version_of(bytes);
         if found > FORMAT_VERSION {
             return Err(StoreError::NewerFormat { path: path.into(), found });
         }

@@ -10,6 +10,7 @@ pub mod command;
 pub mod disk;
 pub mod error;
 pub mod files;
+pub mod format1;
 pub mod inspect;
 pub mod jobs;
 pub mod log;

@@ -3,15 +3,21 @@
 pub mod lines;
 
 use std::fmt;
+use std::net::IpAddr;
 
 use rkyv::{Archive, Deserialize, Serialize};
 
-/// The `N` of `server.N`, and the top byte of the session ids that the member hands out.
+/// The `N` of `server.N`.
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct MemberId(pub u8);
+pub struct MemberId(pub u64);
 
 impl MemberId {
     pub const STANDALONE: MemberId = MemberId(1);
+
+    /// The top byte of the session ids that the member hands out.
+    pub fn session_prefix(self) -> u8 {
+        self.0 as u8
+    }
 }
 
 impl fmt::Display for MemberId {
@@ -54,6 +60,13 @@ pub struct Endpoint {
     pub port: u16,
 }
 
+impl Endpoint {
+    /// Whether it stands for all of a machine's addresses, and so names none that others can dial.
+    pub fn is_wildcard(&self) -> bool {
+        self.host.parse().is_ok_and(|address: IpAddr| address.is_unspecified())
+    }
+}
+
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.host.contains(':') {
@@ -87,9 +100,10 @@ impl fmt::Display for Member {
 pub struct Membership {
     /// In order of id. Empty for a standalone server.
     pub members: Vec<Member>,
-    /// The zxid of the last reconfig. A cluster that is founded on a base starts from this zxid.
+    /// The zxid of the last change of members. A cluster that is founded on a base starts from this zxid.
     pub version: i64,
-    /// The participants, except those that have yet to catch up.
+    /// The participants, except those that have yet to catch up. One that they replace may stay
+    /// until they have.
     pub voters: Vec<MemberId>,
     /// The former voters, whose majority is needed too while a change is under way.
     pub outgoing: Vec<MemberId>,
@@ -106,6 +120,10 @@ impl Membership {
         members.sort_by_key(|member| member.id);
         let voters = participants(&members).collect();
         Membership { members, version: 1 << 32, voters, outgoing: Vec::new() }
+    }
+
+    pub fn with_voters(members: &[Member], voters: &[MemberId]) -> Self {
+        Membership { voters: voters.to_vec(), ..Membership::of(members.to_vec()) }
     }
 
     pub fn is_standalone(&self) -> bool {
@@ -133,6 +151,13 @@ impl Membership {
         let lines: String = self.members.iter().map(|member| format!("{member}\n")).collect();
         format!("{lines}version={:x}", self.version)
     }
+}
+
+/// What two lists of servers must share to count as the same: the ids, and which ones observe.
+pub type Roles = Vec<(MemberId, bool)>;
+
+pub fn roles(members: &[Member]) -> Roles {
+    members.iter().map(|member| (member.id, member.is_observer)).collect()
 }
 
 pub fn participants(members: &[Member]) -> impl Iterator<Item = MemberId> {

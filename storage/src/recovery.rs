@@ -43,6 +43,17 @@ impl Recovered {
         Recovered { summary, roster, state, tail, backlog, is_copy, end }
     }
 
+    /// The state after every entry. Any of the last ones may have been acknowledged, though this
+    /// log did not yet know them to be committed.
+    pub fn into_latest(mut self, files: &Files) -> Result<State, StoreError> {
+        self.apply_tail(files).map(|()| self.state)
+    }
+
+    pub(crate) fn apply_tail(&mut self, files: &Files) -> Result<(), StoreError> {
+        let unusable = |why| StoreError::corrupt(&files.segment(self.end.0), 0, why);
+        self.tail.drain(..).try_for_each(|it| self.state.replay(&it).map(drop).map_err(unusable))
+    }
+
     /// The epoch that the state is in once all of the log has been applied.
     pub fn last_epoch(&self) -> u32 {
         let applied = self.state.zxid().max(Zxid(self.state.membership().version)).epoch();

@@ -3,7 +3,7 @@
 
 use rkyv::{Archive, Deserialize, Serialize};
 
-use crate::membership::{DiskId, MemberId};
+use crate::membership::{DiskId, Founding, MemberId, Roles};
 use crate::state::Position;
 
 /// The least that a member's disk is known to hold. None of it can go back on a sound disk.
@@ -38,6 +38,33 @@ pub struct Roster {
     pub floor: Position,
     /// It awaits admission only because its directory is a copy, which may well be whole.
     pub is_copy: bool,
+    /// The list in this member's file at its last start, and the zxid that it had applied when that
+    /// list was first there. That is 0 for the first list of all, whose age is unknown.
+    pub filed: Option<(Roles, i64)>,
+    pub ballots: Ballots,
+}
+
+/// Orders the attempts at founding a cluster on ZooKeeper's data.
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ballot {
+    pub round: u64,
+    pub by: MemberId,
+}
+
+/// A founding, which stands once a majority of each of `quorums` has accepted it in one ballot.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Motion {
+    pub ballot: Ballot,
+    pub founding: Founding,
+    pub quorums: Vec<Vec<MemberId>>,
+}
+
+/// What this member has bound itself to in those attempts.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ballots {
+    /// It accepts nothing from an earlier one.
+    pub promised: Option<Ballot>,
+    pub accepted: Option<Motion>,
 }
 
 impl Roster {
@@ -90,7 +117,7 @@ mod tests {
 
     /// Each disk has one time of admission, and no two share it.
     fn mark() -> impl Strategy<Value = Mark> {
-        (0..2u8, 0..3u64, 0..4u64, 0..4u64).prop_map(|(member, disk, term, index)| Mark {
+        (0..2u64, 0..3u64, 0..4u64, 0..4u64).prop_map(|(member, disk, term, index)| Mark {
             member: MemberId(member),
             disk: DiskId(7 - disk),
             since: Position { index: disk, term: 1 },

@@ -2,16 +2,16 @@
 
 mod aside;
 mod in_use;
+mod lone;
 pub(crate) mod marker;
 mod purging;
-mod seed;
 
 use fastrand::Rng;
 
 pub use aside::{discard, was_discarded};
 pub use in_use::{check_directories, mark, marker_damage, owner};
+pub use lone::{Lone, can_convert, can_seed};
 pub use purging::{Purge, Space, make_room, purge, snapshot_estimate};
-pub use seed::{Seed, can_seed};
 
 use crate::error::{Doing, StoreError};
 use crate::files::{Files, TEMPORARY_SUFFIX};

@@ -13,8 +13,8 @@ use ringkeeper_storage::State;
 use ringkeeper_storage::command::Directive;
 use ringkeeper_storage::membership::{DiskId, Enrolment, Founding, MemberId};
 use ringkeeper_storage::recovery::Recovered;
-use ringkeeper_storage::roster::{Mark, Roster};
-use ringkeeper_storage::state::Position;
+use ringkeeper_storage::roster::{Ballots, Mark, Roster};
+use ringkeeper_storage::state::{BASE_POSITION, Position};
 
 use super::consensus::Consensus;
 use super::message::{Hello, PeerMessage, Standing};
@@ -28,9 +28,6 @@ const LAST_RESORT: &str =
 /// Takes the vote from a member whose directory is a copy, before anything is written to it.
 pub fn doubt_directory(found: &mut Recovered, rng: &mut Rng) {
     let (enrolment, is_copy) = (&mut found.summary.enrolment, found.is_copy);
-    if enrolment.member.is_none() {
-        return;
-    }
     if is_copy && enrolment.votes_from.take().is_some() {
         tracing::warn!(
             "this data directory is a copy, so it may lack votes and entries that the original \
@@ -102,9 +99,23 @@ impl Admission {
             && last >= self.roster.floor
     }
 
-    /// Only a founder's disk votes at once.
+    pub fn ballots(&self) -> &Ballots {
+        &self.roster.ballots
+    }
+
+    /// The peers hear of them only once they are on disk.
+    pub fn bind(&mut self, ballots: Ballots, consensus: &mut Consensus) {
+        (self.roster.ballots, self.has_unlogged_marks) = (ballots, true);
+        self.enrol(None, consensus);
+    }
+
+    /// Only a founder's disk votes at once, and on a base only for a member that holds it.
     pub fn join(&mut self, founding: Founding, consensus: &mut Consensus) {
         let is_founder = founding.disks.contains(&(self.me, self.enrolment.disk));
+        if is_founder && founding.lineage != founding.cluster {
+            self.roster.floor = BASE_POSITION;
+        }
+        (self.roster.ballots, self.has_unlogged_marks) = (Ballots::default(), true);
         let cluster = self.enrolment.founding.insert(founding).cluster;
         match is_founder {
             true => tracing::info!("founded cluster {cluster}"),
@@ -190,14 +201,26 @@ impl Admission {
         self.log_marks(consensus);
     }
 
-    /// Asks for admission, and returns what this member still waits for.
-    pub fn ask(&mut self, consensus: &mut Consensus, state: &State) -> Result<(), String> {
+    /// Asks for admission, and returns what this member still waits for. `listed` are the other
+    /// participants in its file.
+    pub fn ask(
+        &mut self,
+        listed: &[MemberId],
+        consensus: &mut Consensus,
+        state: &State,
+    ) -> Result<(), String> {
         consensus.send_to_all(&PeerMessage::AskAdmission);
         if !self.roster.is_copy {
             return Err(format!("waiting for a leader to admit this member; {LAST_RESORT}"));
         }
         let own = self.standing(consensus, state);
-        let best = best_of_all_voters((self.me, &own), &self.standings, self.roster.marks());
+        // A copy from when this member voted alone knows of no voter that came later.
+        let absent =
+            listed.iter().find(|id| own.voters == [self.me] && !self.standings.contains_key(id));
+        let best = match absent {
+            Some(&id) => Err(Obstacle::Absent(id)),
+            None => best_of_all_voters((self.me, &own), &self.standings, self.roster.marks()),
+        };
         let (term, floor) = best.map_err(|obstacle| {
             format!(
                 "this data directory is a copy, and waits for a leader or for every voter, but \
@@ -313,7 +336,7 @@ fn best_of_all_voters(
 mod tests {
     use super::*;
 
-    fn standing(term: u64, index: u64, voters: &[u8]) -> Standing {
+    fn standing(term: u64, index: u64, voters: &[u64]) -> Standing {
         let voters = voters.iter().copied().map(MemberId).collect();
         Standing { term, reach: Position { index, term }, applied: index, voters, is_lost: false }
     }

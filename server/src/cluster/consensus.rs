@@ -23,6 +23,8 @@ use crate::time::Moment;
 pub(super) const ELECTION_TICKS: usize = 12;
 /// The leader also confirms its quorum, with a heartbeat, every other tick.
 const HEARTBEAT_TICKS: usize = 4;
+/// A member this few entries behind the commit index counts as caught up.
+const SYNCED_LAG: u64 = 4096;
 const MAX_APPEND_BYTES: u64 = 1 << 20;
 const MAX_APPENDS_IN_FLIGHT: usize = 64;
 /// Of messages waiting for a stalled disk. Whatever is dropped past it gets sent again.
@@ -30,11 +32,11 @@ const MAX_GATED_MESSAGES: usize = 4096;
 
 /// `raft` reserves 0, which ZooKeeper allows as a server id.
 pub(super) fn raft_id(member: MemberId) -> u64 {
-    u64::from(member.0) + 1
+    member.0 + 1
 }
 
 fn member_of(raft_id: u64) -> Option<MemberId> {
-    u8::try_from(raft_id.checked_sub(1)?).ok().map(MemberId)
+    raft_id.checked_sub(1).map(MemberId)
 }
 
 /// Messages, each waiting until a record of the log is flushed.
@@ -179,9 +181,15 @@ impl Consensus {
         self.progress(member).filter(|_| self.is_leader()).map(|progress| progress.matched)
     }
 
-    /// Whether entries stream to `member`, with no probing or snapshot under way.
-    pub(super) fn is_replicating(&self, member: MemberId) -> bool {
-        self.progress(member).is_some_and(|progress| progress.state == ProgressState::Replicate)
+    /// Whether `member` follows this leader closely, with no probing or snapshot, and could vote.
+    pub fn is_synced(&self, member: MemberId) -> bool {
+        let votes_from = self.peers.hello_of(member).and_then(|hello| hello.votes_from);
+        let follows = self
+            .matched(member)
+            .zip(votes_from)
+            .is_some_and(|(held, from)| held >= from && held + SYNCED_LAG >= self.committed());
+        let is_streaming = |it: &Progress| it.state == ProgressState::Replicate;
+        member == self.me || (follows && self.progress(member).is_some_and(is_streaming))
     }
 
     /// Forgets what a member has acknowledged, since it may have forgotten that itself.
@@ -270,9 +278,13 @@ impl Consensus {
         self.node.raft.become_follower(term, raft::INVALID_ID);
     }
 
-    /// Whether an entry that changes the voters has yet to be applied.
-    pub(super) fn is_changing_voters(&self) -> bool {
-        self.raft().has_pending_conf()
+    /// Whether the last change of voters is complete, so that `raft` allows another.
+    pub fn may_change_voters(&self, applied: &Membership) -> bool {
+        !self.raft().has_pending_conf() && applied.outgoing.is_empty()
+    }
+
+    pub fn must_leave_joint(&self, applied: &Membership) -> bool {
+        !self.raft().has_pending_conf() && !applied.outgoing.is_empty()
     }
 
     /// Asks a quorum whether this member still leads, by Raft's ReadIndex.
@@ -294,9 +306,12 @@ impl Consensus {
     /// Appends as the leader, and returns the entry's index. Send it on with [`Self::broadcast`].
     /// This goes round `propose`, which would parse a membership change as protobuf.
     pub fn propose(&mut self, directive: Directive, batch: Bytes, time_ms: i64) -> u64 {
-        use Directive::{LeaveJoint, Promote, Reconfigure};
+        use Directive::{FollowFiles, LeaveJoint, Reconfigure, SetVoters};
         assert!(self.is_leader(), "only a leader proposes");
-        let changes_voters = matches!(directive, Reconfigure { .. } | LeaveJoint | Promote(_));
+        let changes_voters = matches!(
+            directive,
+            Reconfigure { .. } | FollowFiles { .. } | SetVoters(_) | LeaveJoint
+        );
         let stamp = Stamp { time_ms, directive }.encode();
         let entry = Entry { changes_voters, stamp, batch, ..Entry::default() };
         let is_taken = self.node.raft.append_entry(&mut [to_raft(entry)]);

@@ -93,7 +93,7 @@ mod tests {
     use super::*;
 
     /// Whether server 1, with digest 7, stops after `waited`, given the others' digests.
-    fn stops(others: &[(u8, u64)], leader: u8, waited: Duration) -> bool {
+    fn stops(others: &[(u64, u64)], leader: u64, waited: Duration) -> bool {
         let voters = [1, 2, 3].map(MemberId).to_vec();
         let membership = Membership { voters, ..Membership::standalone() };
         let mut digests = Digests { own: Some((10, 7, Moment::START)), ..Digests::default() };

@@ -3,9 +3,10 @@
 use bytes::Bytes;
 use raft::eraftpb::{self, MessageType};
 use ringkeeper_protocol::{SessionId, Zxid};
+use ringkeeper_storage::State;
 use ringkeeper_storage::command::{Entry, ProcessId};
 use ringkeeper_storage::membership::{ClusterId, DiskId, Founding, Member, MemberId};
-use ringkeeper_storage::roster::Mark;
+use ringkeeper_storage::roster::{Ballots, Mark};
 use ringkeeper_storage::state::{Outline, Position};
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -21,6 +22,8 @@ pub enum LinkEvent {
     KeptOut {
         is_unlisted: bool,
     },
+    /// The server at a listed address holds another cluster's data.
+    Rival,
     Message(MemberId, PeerMessage),
 }
 
@@ -122,6 +125,10 @@ pub struct Listing {
     pub logged: Vec<Member>,
     pub voters: Vec<MemberId>,
     pub filed: Vec<Member>,
+    /// The zxid that the member had applied when its file got that list. `None` where only reconfig
+    /// changes the members.
+    pub edited_at: Option<i64>,
+    pub client_port: Option<u16>,
 }
 
 /// How far a member has come.
@@ -143,6 +150,25 @@ pub struct FoundingOffer {
     pub voters: Vec<MemberId>,
     pub bootstrap: bool,
     pub base: Option<OfferedBase>,
+    pub estate: Option<Estate>,
+    pub ballots: Ballots,
+}
+
+/// What a member of a ZooKeeper ensemble has left in the sender's directories.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Estate {
+    /// That of the last leader which it followed.
+    pub epoch: u32,
+    pub base: OfferedBase,
+    pub configurations: Vec<Configuration>,
+}
+
+/// A list of members that ZooKeeper's files show. A static one has version 0.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Configuration {
+    pub version: i64,
+    pub is_committed: bool,
+    pub members: Vec<Member>,
 }
 
 /// The imported or restored state that the sender would found the cluster on.
@@ -153,6 +179,14 @@ pub struct OfferedBase {
     pub last_zxid: Zxid,
     /// The cluster's zxids must start no lower.
     pub first_zxid: i64,
+}
+
+impl OfferedBase {
+    /// `None` unless `state` is a base.
+    pub fn of(state: &State) -> Option<Self> {
+        let (last_zxid, first_zxid) = (state.zxid(), state.membership().version);
+        state.base_digest().map(|digest| OfferedBase { digest, last_zxid, first_zxid })
+    }
 }
 
 /// Names a report of activity, so that its confirmation can be matched to it.

@@ -8,42 +8,48 @@ mod admission;
 pub mod codec;
 mod consensus;
 mod digests;
+mod divergence;
 mod elections;
 mod entries;
+mod files;
 mod founding;
+mod growth;
+mod leadership;
 pub mod message;
 mod peers;
 pub mod preamble;
 mod reconfig;
+mod takeover;
 mod transfer;
+mod voters;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use bytes::Bytes;
 use fastrand::Rng;
 use raft::eraftpb::{Message, MessageType};
-use ringkeeper_protocol::{ErrorCode, Zxid};
+use ringkeeper_protocol::Zxid;
 use ringkeeper_storage::State;
-use ringkeeper_storage::command::{Directive, RULES_VERSION};
+use ringkeeper_storage::command::RULES_VERSION;
 use ringkeeper_storage::log::LogWriter;
-use ringkeeper_storage::membership::{
-    ClusterId, Endpoint, Enrolment, Founding, MemberId, participants,
-};
+use ringkeeper_storage::membership::{ClusterId, Endpoint, Enrolment, Founding, Member, MemberId};
 use ringkeeper_storage::recovery::Recovered;
 use ringkeeper_storage::snapshot::Encoder;
 use ringkeeper_storage::state::Position;
 
 pub use admission::doubt_directory;
 pub use consensus::Consensus;
+pub use divergence::Divergence;
+pub use founding::Inheritance;
+pub use leadership::judge_reconfig;
 
 use crate::config::Config;
 use crate::time::{Moment, millis};
+use founding::Step;
+use leadership::Leadership;
 use message::{Hello, LinkChange, PeerMessage};
 
 const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
-/// A member this few entries behind the commit index counts as caught up.
-const SYNCED_LAG: u64 = 4096;
 /// Entries kept for a member that is catching up, as a multiple of what is kept for any.
 const CATCH_UP_FACTOR: usize = 8;
 
@@ -53,6 +59,7 @@ pub struct Opened {
     pub log: LogWriter,
     /// False if it once held data that was lost to damage.
     pub may_found: bool,
+    pub inheritance: Option<Box<Inheritance>>,
 }
 
 /// What the sequencer must act on, straight after the call that caused it.
@@ -67,25 +74,6 @@ pub enum Notice {
     Confirmed { round: u64, commit: u64 },
 }
 
-/// This member's data is not the cluster's, so it must stop.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-pub enum Divergence {
-    #[error(
-        "this member's state after entry {index} differs from the cluster's, so it has stopped \
-         serving; move its ringkeeper directories aside, keep them for a bug report, and start it \
-         again to copy from the others"
-    )]
-    State { index: u64 },
-    #[error(
-        "this member holds committed entries, up to {index}, that the leader, server {leader}, \
-         lacks: the others went on from older data. This directory may be the only copy of those \
-         writes, so keep it; rkcli log lists them. To go on with the others' history, move its \
-         ringkeeper directories aside and start it again. To go on with this one, stop all \
-         members and run ringkeeper --seed-new-cluster here"
-    )]
-    Log { leader: MemberId, index: u64 },
-}
-
 /// Routes messages and ticks among the parts in this folder. A standalone server is a cluster of one.
 pub struct Cluster {
     pub consensus: Consensus,
@@ -96,7 +84,9 @@ pub struct Cluster {
     elections: elections::Elections,
     digests: digests::Digests,
     receiver: transfer::Receiver,
-    leading: Option<Leading>,
+    growth: growth::Growth,
+    is_held_back: bool,
+    leading: Option<Leadership>,
     notices: VecDeque<Notice>,
     next_reminder: Moment,
     /// Found in a leader's hello. No later message is heeded.
@@ -104,27 +94,28 @@ pub struct Cluster {
     rng: Rng,
 }
 
-/// What lasts for one term as leader.
-struct Leading {
-    term: u64,
-    senders: transfer::Senders,
-    /// To be proposed when there is room.
-    directives: Vec<Directive>,
-}
-
 impl Cluster {
     /// Also returns the state that the directory held.
     pub fn new(config: &Config, opened: Opened, mut rng: Rng, now: Moment) -> (Self, State) {
         let (me, Recovered { summary, roster, state, tail, .. }) = (config.me(), opened.found);
+        let edited_at = roster.filed.as_ref().map_or(0, |(_, zxid)| *zxid);
         let mut cluster = Cluster {
             consensus: Consensus::new(me, summary.vote, state.applied(), tail, opened.log),
             me,
-            addresses: addresses::AddressBook::new(config),
-            founder: founding::Founder::new(config, opened.may_found, rng.fork(), now),
+            addresses: addresses::AddressBook::new(config, edited_at),
+            founder: founding::Founder::new(
+                config,
+                opened.may_found,
+                opened.inheritance,
+                rng.fork(),
+                now,
+            ),
             admission: admission::Admission::new(me, summary.enrolment, roster, rng.fork()),
             elections: elections::Elections::new(config, rng.fork(), now),
             digests: digests::Digests::default(),
             receiver: transfer::Receiver::default(),
+            growth: growth::Growth::new(now),
+            is_held_back: false,
             leading: None,
             notices: VecDeque::new(),
             next_reminder: now + millis(500),
@@ -132,6 +123,7 @@ impl Cluster {
             rng,
         };
         cluster.consensus.peers.cluster = cluster.id();
+        cluster.settle_estate();
         cluster.adopt_membership(&state);
         if config.ensemble.is_none() {
             cluster.elections.campaign(&mut cluster.consensus);
@@ -172,18 +164,34 @@ impl Cluster {
         self.consensus.peers.joined()
     }
 
-    /// Whether `member` follows this leader closely, and could vote.
-    pub fn is_synced(&self, member: MemberId) -> bool {
-        let votes_from = self.consensus.peers.hello_of(member).and_then(|hello| hello.votes_from);
-        let follows = self.consensus.matched(member).zip(votes_from).is_some_and(|(held, from)| {
-            held >= from && held + SYNCED_LAG >= self.consensus.committed()
-        });
-        member == self.me || (follows && self.consensus.is_replicating(member))
+    /// If a cluster keeps this server out, says whether that is for not listing it.
+    pub fn kept_out(&self, now: Moment) -> Option<bool> {
+        self.founder.kept_out(now)
     }
 
-    /// Whether a cluster keeps this server out for not listing it.
-    pub fn is_unlisted(&self, now: Moment) -> bool {
-        self.founder.kept_out(now) == Some(true)
+    /// Whether it waits for a majority to offer ZooKeeper's data too.
+    pub fn is_heir(&self) -> bool {
+        self.founder.estate().is_some()
+    }
+
+    /// The lines of this member's file.
+    pub fn filed(&self) -> &[Member] {
+        self.addresses.filed()
+    }
+
+    /// What its file should list, once it is a member that has caught up.
+    pub fn lines_to_file(&self, state: &State) -> Option<Vec<Member>> {
+        state.membership().member(self.me)?;
+        Some(self.addresses.lines_to_file(state, self.enrolment().founding.as_ref()?))
+    }
+
+    pub fn refile(&mut self, lines: Vec<Member>, state: &State) {
+        self.addresses.refile(lines);
+        self.adopt_membership(state);
+    }
+
+    pub fn client_port_of(&self, member: MemberId) -> Option<u16> {
+        self.addresses.client_port_of(member)
     }
 
     pub fn digest_history(&self) -> Vec<(Zxid, u64)> {
@@ -206,6 +214,10 @@ impl Cluster {
 
     pub fn handle_kept_out(&mut self, is_unlisted: bool, now: Moment) {
         self.founder.note_kept_out(is_unlisted, now);
+    }
+
+    pub fn handle_rival(&mut self, now: Moment) {
+        self.growth.note_rival(now);
     }
 
     /// Hands back a message that is for the sequencer's other parts, if its sender may be heard.
@@ -307,7 +319,10 @@ impl Cluster {
             listing: self.addresses.own_listing(state),
             leads: self.consensus.is_leader().then(|| (self.consensus.term(), outline())),
             rules_version: RULES_VERSION,
-            offer: self.founder.offer(state).filter(|_| founding.is_none()),
+            offer: self
+                .founder
+                .offer(self.admission.ballots(), state)
+                .filter(|_| founding.is_none()),
             disk,
             founding,
             votes_from,
@@ -322,8 +337,17 @@ impl Cluster {
         state.begin_cluster(&founding);
         assert!(self.consensus.peers.cluster.replace(founding.cluster).is_none(), "it joins once");
         self.admission.join(founding, &mut self.consensus);
+        self.settle_estate();
         self.adopt_membership(state);
         self.notices.push_back(Notice::Joined);
+    }
+
+    /// A cluster's first state takes the same way to the disk as one that a leader has sent.
+    fn settle_estate(&mut self) {
+        let founding = self.admission.enrolment().founding.as_ref();
+        if let Some(first) = founding.and_then(|founding| self.founder.settle_estate(founding)) {
+            self.notices.push_back(Notice::Save(self.receiver.take_own(self.me, first).into()));
+        }
     }
 
     /// Must follow whatever changes the membership in `state`.
@@ -334,7 +358,8 @@ impl Cluster {
     }
 
     fn update_addresses(&mut self, state: &State) {
-        let addresses = self.addresses.update(state, self.admission.enrolment().founding.as_ref());
+        let founding = self.admission.enrolment().founding.as_ref();
+        let addresses = self.addresses.update(state, founding, self.founder.estate());
         self.notices.extend(addresses.map(Notice::Dial));
     }
 
@@ -343,8 +368,7 @@ impl Cluster {
         let term = self.consensus.is_leader().then(|| self.consensus.term());
         let has_new_role = term != self.led_term();
         if has_new_role {
-            let senders = transfer::Senders::new(self.rng.fork());
-            self.leading = term.map(|term| Leading { term, senders, directives: Vec::new() });
+            self.leading = term.map(|term| Leadership::new(term, self.rng.fork()));
             self.admission.forget_applicants();
             self.add_learners();
         }
@@ -367,6 +391,7 @@ impl Cluster {
     fn may_campaign(&self, state: &State) -> bool {
         !self.consensus.is_leader()
             && !self.elections.is_stopping()
+            && !self.is_held_back
             && state.membership().votes(self.me)
             && self.consensus.is_ready_to_lead(state.applied().index)
             && self.may_vote()
@@ -374,6 +399,13 @@ impl Cluster {
 
     /// Runs the timers, and returns whether a tick has passed.
     pub fn tick(&mut self, state: &mut State, now: Moment) -> bool {
+        let (listed, peers) = (|| self.addresses.others(), &self.consensus.peers);
+        let founding = self.admission.enrolment().founding.as_ref();
+        self.is_held_back =
+            founding.is_some_and(|it| self.growth.holds_back(it, listed, peers, state, now));
+        if self.is_held_back && self.consensus.is_leader() {
+            self.consensus.step_down();
+        }
         let may_campaign = self.may_campaign(state);
         let has_ticked = self.elections.tick(may_campaign, &mut self.consensus, now);
         if has_ticked {
@@ -400,70 +432,47 @@ impl Cluster {
     fn seek_vote(&mut self, state: &mut State, now: Moment) -> Result<(), String> {
         let &Enrolment { disk, votes_from, .. } = self.enrolment();
         if self.id().is_none() {
-            let founding = self.founder.try_to_found(disk, &self.consensus.peers, state, now)?;
-            founding.into_iter().for_each(|founding| self.join(founding, state));
+            let own = (disk, self.admission.ballots());
+            match self.founder.step(own, &self.consensus.peers, state, now)? {
+                Step::Wait => {}
+                Step::Bind(ballots) => self.admission.bind(ballots, &mut self.consensus),
+                Step::Join(founding) => self.join(founding, state),
+            }
         } else if votes_from.is_none() {
-            self.admission.ask(&mut self.consensus, state)?;
+            self.admission.ask(&self.addresses.others(), &mut self.consensus, state)?;
         }
         Ok(())
     }
 
     fn tick_leader(&mut self, state: &State, now: Moment) {
         self.add_learners();
-        let promoted = self.joined().find(|&id| self.awaits_vote(id, state) && self.is_synced(id));
-        // The newest apply rules that every member knows, if all are there to say.
-        let mut others = state.membership().members.iter().filter(|member| member.id != self.me);
-        let rules = others.try_fold(RULES_VERSION, |common, other| {
-            Some(common.min(self.consensus.peers.hello_of(other.id)?.rules_version))
-        });
-        let due = [
-            promoted.map(Directive::Promote),
-            rules.filter(|&version| version > state.rules_version()).map(Directive::RaiseRules),
-            self.digests.is_due(state.zxid(), now).then_some(Directive::CompareDigests),
-        ];
-        let Some(Leading { senders, directives, .. }) = &mut self.leading else { return };
-        senders.abandon_silent(&mut self.consensus, now);
-        for directive in due.into_iter().flatten() {
-            directives.extend(Some(directive).filter(|it| !directives.contains(it)));
-        }
-    }
-
-    fn awaits_vote(&self, id: MemberId, state: &State) -> bool {
-        self.may_change_voters(state)
-            && !state.membership().votes(id)
-            && participants(&state.membership().members).any(|one| one == id)
-    }
-
-    /// Whether the last change of voters is complete, so that `raft` allows another.
-    pub fn may_change_voters(&self, state: &State) -> bool {
-        !self.consensus.is_changing_voters() && state.membership().outgoing.is_empty()
-    }
-
-    pub fn must_leave_joint(&self, state: &State) -> bool {
-        !self.consensus.is_changing_voters() && !state.membership().outgoing.is_empty()
-    }
-
-    /// As the leader, judges the reconfig request that ends `batch`.
-    pub fn judge_reconfig(&self, batch: &[u8], min_voters: usize, state: &State) -> Directive {
-        let verdict = match self.may_change_voters(state) {
-            true => reconfig::judge(batch, state.membership(), min_voters, |id| self.is_synced(id)),
-            false => Err(ErrorCode::ReconfigInProgress),
-        };
-        verdict.unwrap_or_else(|refusal| Directive::Reconfig(Err(refusal.code())))
+        let Some(leading) = &mut self.leading else { return };
+        leading.senders.abandon_silent(&mut self.consensus, now);
+        leading.tick(self.digests.is_due(state.zxid(), now), self.me, &self.consensus, state);
     }
 
     /// As the leader, proposes the entries that concern the members and no client.
     pub fn propose_own(&mut self, state: &State, wall_ms: i64) {
-        if self.must_leave_joint(state) {
-            self.consensus.propose(Directive::LeaveJoint, Bytes::new(), wall_ms);
-        }
-        let directives = self.leading.as_mut().map(|it| std::mem::take(&mut it.directives));
-        for directive in directives.into_iter().flatten() {
-            if !matches!(directive, Directive::Promote(id) if !self.awaits_vote(id, state)) {
-                self.consensus.propose(directive, Bytes::new(), wall_ms);
-            }
+        if let Some((leading, founding)) =
+            self.leading.as_mut().zip(self.admission.enrolment().founding.as_ref())
+        {
+            let own = || (self.me, self.addresses.own_listing(state));
+            leading.propose(own, founding, &mut self.consensus, state, wall_ms);
         }
         self.admission.propose(&mut self.consensus, wall_ms);
+    }
+
+    /// The super user has asked for `successor` to lead, in the entry just applied.
+    pub fn hand_over(&mut self, successor: MemberId, state: &State) {
+        if !self.is_established(state) || successor == self.me {
+            return;
+        }
+        if self.consensus.is_synced(successor) {
+            tracing::info!("handing leadership to server {successor}, as the super user asks");
+            self.consensus.hand_over(successor);
+        } else {
+            tracing::warn!("not handing leadership to server {successor}: it is away, or behind");
+        }
     }
 
     /// `state` has applied the next entry, which may have asked for digests to be compared.
@@ -502,6 +511,8 @@ impl Cluster {
     pub fn install(&mut self, state: &mut State, now: Moment) -> bool {
         let (transfer::Transfer { from, term, id }, received) = self.receiver.take_saved();
         self.drain(state, now);
+        let term =
+            if from == self.me { self.consensus.term().max(received.applied().term) } else { term };
         self.consensus.offer_snapshot(from, term, received.applied());
         self.follow_changes(state);
         let has_restored = self.consensus.drain().has_restored;
@@ -513,7 +524,12 @@ impl Cluster {
             );
             self.adopt_membership(state);
         }
-        self.consensus.send(from, PeerMessage::SnapshotEnd { transfer: id, succeeded: true });
+        match from == self.me {
+            true => self.elections.suspect(&mut self.consensus, &state.membership().voters, now),
+            false => self
+                .consensus
+                .send(from, PeerMessage::SnapshotEnd { transfer: id, succeeded: true }),
+        }
         has_restored
     }
 

@@ -12,7 +12,7 @@ const OLDEST_VERSION: u32 = 2;
 const NEWEST_VERSION: u32 = 2;
 /// The magic, the oldest version, and the length of the rest.
 const HEAD_BYTES: usize = 14;
-const BODY_BYTES: usize = 31;
+const BODY_BYTES: usize = 45;
 /// The first byte of an alert, and of a handshake.
 const TLS_RECORDS: [u8; 2] = [0x15, 0x16];
 
@@ -59,8 +59,8 @@ impl Preamble {
         out.put_u32_le(OLDEST_VERSION);
         out.put_u16_le(BODY_BYTES as u16);
         out.put_u32_le(NEWEST_VERSION);
-        out.put_slice(&[self.from.0, self.to.0, code]);
-        for field in [self.cluster.unwrap_or_default().0, token, echo] {
+        out.put_u8(code);
+        for field in [self.from.0, self.to.0, self.cluster.unwrap_or_default().0, token, echo] {
             out.put_u64_le(field);
         }
     }
@@ -92,8 +92,8 @@ impl Preamble {
         if newest < OLDEST_VERSION {
             return Err(incompatible(newest));
         }
-        let [from, to, code] = [(); 3].map(|()| body.get_u8());
-        let [cluster, token, echo] = [(); 3].map(|()| body.get_u64_le());
+        let code = body.get_u8();
+        let [from, to, cluster, token, echo] = [(); 5].map(|()| body.get_u64_le());
         let purpose = match code {
             0 => Purpose::Call(Call { token, echo: (echo != 0).then_some(echo) }),
             1 => Purpose::Answer(Answer::Accepted),

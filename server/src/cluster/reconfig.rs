@@ -8,6 +8,8 @@ use ringkeeper_storage::archive;
 use ringkeeper_storage::command::{ArchivedBatch, Directive};
 use ringkeeper_storage::membership::{Member, MemberId, Membership, lines, participants};
 
+use super::voters;
+
 /// Judges the request that ends `batch`. `is_synced` says whether a member has caught up.
 pub(super) fn judge(
     batch: &[u8],
@@ -33,8 +35,7 @@ pub(super) fn judge(
         ErrorCode::BadArguments
     })?;
     // A newcomer is listed only by this change, so it cannot have caught up. It votes later.
-    let voters: Vec<_> =
-        participants(&members).filter(|&id| current.votes(id) || is_synced(id)).collect();
+    let voters = voters::ready(&members, current, &is_synced);
     let keeps_voters = current.voters.iter().all(|voter| voters.contains(voter));
     let counted = if keeps_voters { voters.len() } else { participants(&members).count() };
     if voters.iter().filter(|&&id| is_synced(id)).count() <= counted / 2 {
@@ -44,7 +45,7 @@ pub(super) fn judge(
         );
         return Err(ErrorCode::NewConfigNoQuorum);
     }
-    Ok(Directive::Reconfigure { members, voters })
+    Ok(Directive::Reconfigure { voters: voters::choose(&members, current, is_synced), members })
 }
 
 fn last_request(batch: &[u8]) -> Option<Request<'_>> {
@@ -69,7 +70,7 @@ fn edit(
         current.iter().map(|member| (member.id, member.clone())).collect();
     for id in items(leaving) {
         let id: i64 = id.parse().map_err(|_| format!("{id:?} is not a server id"))?;
-        u8::try_from(id).ok().and_then(|id| by_id.remove(&MemberId(id)));
+        u64::try_from(id).ok().and_then(|id| by_id.remove(&MemberId(id)));
     }
     for line in items(joining) {
         let (key, value) =

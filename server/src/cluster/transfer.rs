@@ -156,6 +156,13 @@ impl Receiver {
         None
     }
 
+    /// Returns what to save of a state that this member has had all along.
+    pub fn take_own(&mut self, me: MemberId, state: State) -> Encoder {
+        let encoder = Encoder::new(&state);
+        self.0 = Some((Transfer { from: me, term: 0, id: 0 }, Stage::Saving(state.into())));
+        encoder
+    }
+
     pub fn take_saved(&mut self) -> (Transfer, State) {
         match self.0.take() {
             Some((transfer, Stage::Saving(state))) => (transfer, *state),

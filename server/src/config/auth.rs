@@ -68,7 +68,7 @@ pub(super) fn read(given: &mut Properties, has_tls: bool) -> Parsed<AuthRules> {
         required_schemes: read_required_schemes(given, &provable)?,
         x509_super_user: given.text("X509AuthenticationProvider.superUser"),
         sasl_users,
-        keeps_failed_sasl_clients: given.is_on("allowSaslFailedClients")?,
+        keeps_failed_sasl_clients: given.switch("allowSaslFailedClients", false),
     })
 }
 

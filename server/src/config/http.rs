@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{MAX_MS, Parsed, Properties};
+use super::{ConfigError, MAX_MS, Parsed, Properties};
 use crate::time::millis;
 
 pub const DEFAULT_ADMIN_PORT: u16 = 8080;
@@ -82,14 +82,17 @@ pub(super) fn read(
 ) -> Parsed<HttpRules> {
     let mut address = |host_key, port_key| {
         let host = given.text(host_key).map(|host| host.trim_matches(['[', ']']).to_owned());
-        let port = given.number(port_key, 0..=u16::MAX)?;
+        // A port that is too high is not moved to the highest.
+        let port = given.tuning(port_key, 0..=i64::MAX).map(u16::try_from).transpose();
+        let port =
+            port.map_err(|_| ConfigError::new(format!("{port_key} is above 65535; correct it")))?;
         Ok(HttpAddress { host: host.or(client_host.map(Into::into)), port })
     };
     let admin = address("admin.serverAddress", "admin.serverPort")?;
     let metrics = address("metricsProvider.httpHost", "metricsProvider.httpPort")?;
-    let has_admin = given.flag("admin.enableServer")?.unwrap_or(true);
+    let has_admin = given.flag_unless_blank("admin.enableServer")?.unwrap_or(true);
     for key in ["admin.forceHttps", "admin.needClientAuth"] {
-        if let Some(setting) = given.take(key)
+        if let Some(setting) = given.take(key).filter(|it| !it.value.is_empty())
             && has_admin
             && setting.flag()?
         {
@@ -105,9 +108,9 @@ pub(super) fn read(
         metrics: wants_prometheus(given).then_some(metrics),
         command_path: read_command_path(given)?,
         allowed_hosts: read_allowed_hosts(given)?,
-        idle_timeout: millis(given.number("admin.idleTimeout", 1..=MAX_MS)?.unwrap_or(30_000)),
+        idle_timeout: millis(given.tuning("admin.idleTimeout", 1..=MAX_MS).unwrap_or(30_000)),
         has_status_page: given.flag("admin.statusPage.enabled")?.unwrap_or(true),
-        allows_snapshots: given.flag("admin.snapshot.enabled")?.unwrap_or(true),
+        allows_snapshots: given.flag_unless_blank("admin.snapshot.enabled")?.unwrap_or(true),
         settings,
     })
 }
@@ -135,7 +138,9 @@ fn read_allowed_hosts(given: &mut Properties) -> Parsed<Vec<String>> {
 }
 
 fn read_command_path(given: &mut Properties) -> Parsed<String> {
-    let Some(setting) = given.take("admin.commandURL") else { return Ok("/commands".into()) };
+    let Some(setting) = given.take("admin.commandURL").filter(|it| !it.value.is_empty()) else {
+        return Ok("/commands".into());
+    };
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte);
     if !setting.value.starts_with('/') || !setting.value.bytes().all(is_plain) {
         return Err(setting.error("write a path of letters, digits and -._~, such as /commands"));

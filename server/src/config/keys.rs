@@ -22,7 +22,6 @@ const CONNECTION_FACTORIES: &[&str] = &[
     "org.apache.zookeeper.server.NIOServerCnxnFactory",
     "org.apache.zookeeper.server.NettyServerCnxnFactory",
 ];
-const NO_WEIGHTS: &str = "only majority quorums are supported; make lesser members observers";
 
 /// Starting without these would leave the server less protected than its operator believes.
 /// A key that ends in a dot stands for all that begin so.
@@ -44,10 +43,6 @@ const REFUSED: &[(&str, When, &str)] = &[
     ("DigestAuthenticationProvider.enabled", Is(false), "the digest scheme is always available"),
     ("emulate353TTLNodes", Is(true), "ZooKeeper 3.5.3's TTL nodes are not supported"),
     ("electionAlg", Not("3"), "members are elected by Raft"),
-    ("group.", Always, NO_WEIGHTS),
-    ("weight.", Always, NO_WEIGHTS),
-    ("oraclePath", Always, NO_WEIGHTS),
-    ("multiAddress.enabled", Is(true), "give each member one address, or a host name"),
 ];
 
 /// Ignoring a misspelling of one of these would cost a protection, or put data in the wrong place.
@@ -73,6 +68,8 @@ const NOTED: &[(&str, When, &str)] = &[
     ("localSessionsUpgradingEnabled", Is(true), "sessions are local only in read-only mode"),
     ("admin.portUnification", Is(true), "the admin server speaks only plain HTTP"),
     ("peerType", Not("participant"), "a member's role comes from its server.N line"),
+    ("oraclePath", Always, "a write always needs a majority, so two members cannot lose one"),
+    ("multiAddress.enabled", Is(true), "only the first address of each member is used"),
     ("observerMasterPort", Always, "observers follow the leader directly"),
     ("snapshot.compression.method", Always, "snapshots are not compressed"),
 ];
@@ -90,10 +87,10 @@ const WITHOUT_EFFECT: &[&str] = &[
     "connectToLearnerMasterLimit",
     "connection_",
     "digest.enabled",
-    "electionPortBindRetry",
     "fips-mode",
     "flushDelay",
     "jaasLoginRenew",
+    "jvm.pause.",
     "kerberos.",
     "largeRequestMaxBytes",
     "largeRequestThreshold",
@@ -141,7 +138,8 @@ pub(super) fn judge_the_rest(mut given: Properties) -> Parsed<()> {
         }
     }
     for (key, when, why) in NOTED {
-        for setting in matching(&mut given, key, when)? {
+        // Nothing rests on these, so a value that means nothing is no reason to stop either.
+        for setting in matching(&mut given, key, when).unwrap_or_default() {
             tracing::warn!("{}", setting.error(format!("has no effect: {why}")));
         }
     }

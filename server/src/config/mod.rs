@@ -1,10 +1,12 @@
 //! `zoo.cfg`, parsed once into a typed value.
 
 mod auth;
+mod ensemble;
 pub mod http;
 pub mod jaas;
 mod keys;
 mod properties;
+mod rewrite;
 mod standalone;
 mod tls;
 
@@ -17,9 +19,11 @@ use ringkeeper_storage::command::Switches;
 use ringkeeper_storage::membership::{Endpoint, Member, MemberId, lines};
 
 pub use auth::AuthRules;
+pub use ensemble::Ensemble;
 pub use jaas::Users;
 pub use properties::{ConfigError, Properties};
 use properties::{Parsed, Setting};
+pub use rewrite::Rewrite;
 pub use tls::{PeerTls, SecurePort, Tls};
 
 use crate::time::millis;
@@ -27,6 +31,7 @@ use crate::time::millis;
 const MAX_CORES: usize = 1024;
 /// Log records and peer frames must hold a request with room to spare.
 const MAX_FRAME_LIMIT: usize = 64 << 20;
+const MAX_COUNT: usize = i32::MAX as usize;
 const MAX_MS: u64 = i32::MAX as u64;
 const BACKENDS: [(&str, IoBackend); 3] =
     [("auto", IoBackend::Auto), ("io_uring", IoBackend::IoUring), ("threads", IoBackend::Threads)];
@@ -107,39 +112,17 @@ pub struct ReaperRules {
     pub never_used_ms: Option<i64>,
 }
 
-/// The settings of a member of a cluster.
-#[derive(Clone, Debug)]
-pub struct Ensemble {
-    pub me: MemberId,
-    /// The `server.N` lines. After the first start the log says who the members are.
-    pub members: Vec<Member>,
-    pub election_timeout: Duration,
-    pub listen_on_all: bool,
-    pub read_only_mode: bool,
-    pub min_voters: usize,
-    pub bootstrap: bool,
-    pub tls: Option<PeerTls>,
-    /// Unused, but `conf` shows them.
-    pub init_limit: u32,
-    pub sync_limit: u32,
-}
-
-impl Ensemble {
-    pub fn own_line(&self) -> &Member {
-        self.members.iter().find(|member| member.id == self.me).expect("checked when parsed")
-    }
-}
-
 impl Config {
     /// Also logs a warning for each key that has no effect.
     pub fn from_properties(mut given: Properties) -> Parsed<Config> {
         let settings = http::Settings::of(&given);
-        let lines = read_server_lines(&mut given)?;
+        let list = ensemble::read_list(&mut given)?;
+        let lines = &list.members;
         let data_dir = given.text("dataDir").map(PathBuf::from);
         let data_dir = data_dir.ok_or_else(|| given.missing("dataDir", "/var/lib/ringkeeper"))?;
         let standalone_enabled = given.flag("standaloneEnabled")?.unwrap_or(true);
-        let is_standalone = standalone::decide(&lines, standalone_enabled)?;
-        let me = (!is_standalone).then(|| read_myid(&data_dir, &lines)).transpose()?;
+        let is_standalone = standalone::decide(lines, standalone_enabled)?;
+        let me = (!is_standalone).then(|| ensemble::read_myid(&data_dir, lines)).transpose()?;
         let own_line = lines.iter().find(|line| me.is_none_or(|me| line.id == me));
         let (client_host, client_port) =
             read_client_address(&mut given, own_line.and_then(|line| line.client.as_ref()))?;
@@ -148,7 +131,7 @@ impl Config {
             return Err(given.missing("clientPort", "2181"));
         }
         let client_tls = tls::read_for_clients(&mut given, secure_port.is_some())?;
-        let tick_ms = given.number("tickTime", 1..=MAX_MS / 20)?.unwrap_or(3000);
+        let tick_ms = given.number("tickTime", 1..=MAX_MS)?.unwrap_or(3000);
         let default_cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let cores = given.number("cores", 1..=MAX_CORES)?;
         let audit_log = read_audit_log(&mut given, &data_dir)?;
@@ -163,25 +146,33 @@ impl Config {
             client_host,
             client_port,
             secure_port,
-            listen_backlog: given.number("clientPortListenBacklog", -1..=i32::MAX)?.unwrap_or(-1),
+            listen_backlog: given.int("clientPortListenBacklog")?.unwrap_or(-1),
             cores: cores.unwrap_or(default_cores.min(MAX_CORES)),
             // Whoever asks for a number of cores expects to see them all used.
             first_core_clients: given
-                .count("firstCoreClients", 0)?
+                .number("firstCoreClients", 0..=MAX_COUNT)?
                 .unwrap_or(cores.map_or(64, |_| 0)),
             tick_ms,
-            max_connections_per_address: given.count("maxClientCnxns", 0)?.unwrap_or(60),
-            max_connections: given.count("maxCnxns", 0)?.unwrap_or(0),
+            max_connections_per_address: given.int("maxClientCnxns")?.unwrap_or(60).max(0) as usize,
+            max_connections: given.tuning("maxCnxns", 0..=MAX_COUNT).unwrap_or(0),
             allowed_words: given.list("4lw.commands.whitelist"),
             clients,
             audit_log,
             client_tls,
             storage: read_storage_rules(&mut given)?,
-            reaper: read_reaper_rules(&mut given)?,
-            ensemble: read_ensemble(&mut given, me, lines, standalone_enabled)?,
+            reaper: read_reaper_rules(&mut given),
+            ensemble: ensemble::read(&mut given, me, list, standalone_enabled)?,
         };
-        if config.clients.local_sessions {
-            tracing::warn!("localSessionsEnabled: sessions are local only in read-only mode");
+        let has_read_only_mode = config.ensemble.as_ref().is_some_and(|it| it.read_only_mode);
+        match (has_read_only_mode, config.clients.local_sessions) {
+            (true, false) => tracing::warn!(
+                "readonlymode.enabled gives no client a session by itself, in ZooKeeper either; \
+                 set localSessionsEnabled=true too"
+            ),
+            (false, true) => {
+                tracing::warn!("localSessionsEnabled: sessions are local only in read-only mode")
+            }
+            _ => {}
         }
         if is_standalone {
             standalone::check_unread(&given)?;
@@ -195,60 +186,19 @@ impl Config {
         self.ensemble.as_ref().map(|ensemble| ensemble.me)
     }
 
+    /// The `server.N` lines, of which a standalone server has none.
+    pub fn members(&self) -> &[Member] {
+        self.ensemble.as_ref().map_or(&[], |ensemble| &ensemble.members)
+    }
+
+    /// Whether reconfig changes the members, and not their files.
+    pub fn has_reconfig(&self) -> bool {
+        self.clients.switches.has(Switches::RECONFIG)
+    }
+
     pub fn me(&self) -> MemberId {
         self.member().unwrap_or(MemberId::STANDALONE)
     }
-}
-
-fn read_server_lines(given: &mut Properties) -> Parsed<Vec<Member>> {
-    let blank = given.peek("dynamicConfigFile").filter(|it| it.value.is_empty()).cloned();
-    let dynamic_file = given.text("dynamicConfigFile");
-    if let Some(path) = &dynamic_file {
-        if let Some(line) = given.take_prefixed("server.").first() {
-            return Err(line.error("move it into the dynamicConfigFile, which lists the servers"));
-        }
-        let dynamic = Properties::load(Path::new(path))?;
-        given.absorb(dynamic, |key| {
-            ["server.", "group.", "weight."].iter().any(|p| key.starts_with(p))
-        })?;
-    }
-    let mut members: Vec<Member> = Vec::new();
-    given.known.push("server.N".into());
-    for line in given.take_prefixed("server.") {
-        let member = lines::parse(&line.key, &line.value).map_err(|why| line.error(why))?;
-        lines::check_clash(&member, &members).map_err(|why| line.error(why))?;
-        members.push(member);
-    }
-    members.sort_by_key(|member| member.id);
-    if let Some(path) = dynamic_file.filter(|_| members.is_empty()) {
-        // Each member would otherwise start as a standalone server with a tree of its own.
-        let remedy = "add the server.N lines, or remove dynamicConfigFile to run standalone";
-        return Err(ConfigError::new(format!("{path} lists no server; {remedy}")));
-    }
-    if let Some(blank) = blank.filter(|_| members.is_empty()) {
-        return Err(blank.error("it is empty; name the file, or remove this key to run standalone"));
-    }
-    if !members.is_empty() && members.iter().all(|member| member.is_observer) {
-        return Err(ConfigError::new("every server.N is an observer; make one a participant"));
-    }
-    Ok(members)
-}
-
-fn read_myid(data_dir: &Path, lines: &[Member]) -> Parsed<MemberId> {
-    let path = data_dir.join("myid");
-    let ids = lines.iter().map(|line| line.id.to_string()).collect::<Vec<_>>().join(", ");
-    let wrong = |why: String| {
-        let remedy = format!("write the N of this server's server.N line there (one of {ids})");
-        ConfigError::new(format!("{} {why}; {remedy}", path.display()))
-    };
-    let text = first_line_of(&path).map_err(|e| wrong(format!("cannot be read: {e}")))?;
-    let id = text.parse().ok().map(MemberId).filter(|id| lines.iter().any(|line| line.id == *id));
-    id.ok_or_else(|| wrong(format!("holds {text:?}, which is not a listed server")))
-}
-
-fn first_line_of(path: &Path) -> std::io::Result<String> {
-    let text = std::fs::read_to_string(path)?;
-    Ok(text.trim_start_matches('\u{feff}').trim().lines().next().unwrap_or_default().trim().into())
 }
 
 fn read_client_address(
@@ -284,8 +234,8 @@ fn host_in(address: &Setting) -> String {
 
 fn read_client_rules(given: &mut Properties, tick_ms: u64, has_tls: bool) -> Parsed<ClientRules> {
     let mut timeout = |key, ticks: u64| {
-        let ms = given.number(key, -1..=i32::MAX)?.filter(|&ms| ms != -1);
-        Ok(ms.map_or((ticks * tick_ms) as u32, |ms| ms.max(1) as u32))
+        let ms = given.int(key)?.filter(|&ms| ms != -1);
+        Ok(ms.map_or((ticks * tick_ms).min(MAX_MS) as u32, |ms| ms.max(1) as u32))
     };
     let (min_timeout_ms, max_timeout_ms) =
         (timeout("minSessionTimeout", 2)?, timeout("maxSessionTimeout", 20)?);
@@ -296,22 +246,18 @@ fn read_client_rules(given: &mut Properties, tick_ms: u64, has_tls: bool) -> Par
         )));
     }
     let auth = auth::read(given, has_tls)?;
-    let mut switches = Switches::default()
-        .with(Switches::SKIP_ACL, read_skip_acl(given)?)
+    let switches = Switches::default()
+        .with(Switches::TTL_NODES, given.switch("extendedTypesEnabled", false))
+        .with(Switches::RECONFIG, given.is_on("reconfigEnabled")?)
+        .with(Switches::ENFORCE_QUOTA, given.flag_unless_blank("enforceQuota")? == Some(true))
+        .with(Switches::SKIP_ACL, read_skip_acl(given))
         .with(Switches::SASL_SCHEME, auth.schemes.contains(&SASL))
         .with(Switches::X509_SCHEME, auth.schemes.contains(&X509));
-    for (key, switch) in [
-        ("extendedTypesEnabled", Switches::TTL_NODES),
-        ("reconfigEnabled", Switches::RECONFIG),
-        ("enforceQuota", Switches::ENFORCE_QUOTA),
-    ] {
-        switches = switches.with(switch, given.is_on(key)?);
-    }
     Ok(ClientRules {
         min_timeout_ms,
         max_timeout_ms,
-        max_frame_bytes: given.number("jute.maxbuffer", 64..=MAX_FRAME_LIMIT)?.unwrap_or(0xf_ffff),
-        outstanding_limit: given.count("globalOutstandingLimit", 1)?.unwrap_or(32_768),
+        max_frame_bytes: given.tuning("jute.maxbuffer", 64..=MAX_FRAME_LIMIT).unwrap_or(0xf_ffff),
+        outstanding_limit: given.tuning("globalOutstandingLimit", 1..=MAX_COUNT).unwrap_or(32_768),
         switches,
         super_digest: given
             .secret("DigestAuthenticationProvider.superDigest")
@@ -322,13 +268,13 @@ fn read_client_rules(given: &mut Properties, tick_ms: u64, has_tls: bool) -> Par
 }
 
 /// ZooKeeper heeds only `yes`, so a file that says `true` has always had its ACLs enforced.
-fn read_skip_acl(given: &mut Properties) -> Parsed<bool> {
-    let Some(setting) = given.take("skipACL") else { return Ok(false) };
+fn read_skip_acl(given: &mut Properties) -> bool {
+    let Some(setting) = given.take("skipACL") else { return false };
     let is_yes = setting.value.eq_ignore_ascii_case("yes");
-    if setting.flag()? && !is_yes {
+    if !is_yes && !setting.value.is_empty() && setting.flag().unwrap_or(true) {
         tracing::warn!("{}", setting.error("ACLs are still checked; only skipACL=yes skips them"));
     }
-    Ok(is_yes)
+    is_yes
 }
 
 /// The two keys are those of ZooKeeper's logback.xml.
@@ -339,50 +285,29 @@ fn read_audit_log(given: &mut Properties, data_dir: &Path) -> Parsed<Option<Path
 }
 
 fn read_storage_rules(given: &mut Properties) -> Parsed<StorageRules> {
-    let retained = given.count("autopurge.snapRetainCount", 0)?.unwrap_or(0).max(3);
-    let is_purging = given.count("autopurge.purgeInterval", 0)? != Some(0);
-    let log_kib = given.number("snapSizeLimitInKb", i64::MIN..=1 << 50)?.unwrap_or(4 << 20);
+    let retained = given.int("autopurge.snapRetainCount")?.unwrap_or(0).max(3) as usize;
+    let is_purging = given.int("autopurge.purgeInterval")?.is_none_or(|hours| hours > 0);
+    let log_kib = given.tuning("snapSizeLimitInKb", i64::MIN..=1 << 50).unwrap_or(4 << 20);
     Ok(StorageRules {
         backend: given.choice("ioBackend", BACKENDS)?,
-        snapshot_changes: given.count("snapCount", 1)?.unwrap_or(100_000) as u64,
+        snapshot_changes: given.tuning("snapCount", 1..=u64::from(u32::MAX)).unwrap_or(100_000),
         // ZooKeeper switches this limit off with any value below 1.
         snapshot_log_bytes: if log_kib < 1 { u64::MAX } else { (log_kib as u64) << 10 },
-        segment_bytes: given.number("preAllocSize", 1..=1u64 << 20)?.unwrap_or(65_536).max(64)
-            << 10,
-        slow_flush: millis(given.number("fsync.warningthresholdms", 0..=MAX_MS)?.unwrap_or(1000)),
+        segment_bytes: given.tuning("preAllocSize", 1..=1u64 << 20).unwrap_or(65_536).max(64) << 10,
+        slow_flush: millis(given.tuning("fsync.warningthresholdms", 0..=MAX_MS).unwrap_or(1000)),
         retained_snapshots: is_purging.then_some(retained),
         catch_up_bytes: given.number("catchUpLogInKb", 0..=1usize << 24)?.unwrap_or(65_536) << 10,
     })
 }
 
-fn read_reaper_rules(given: &mut Properties) -> Parsed<ReaperRules> {
-    let interval_ms = given.number("znode.container.checkIntervalMs", 1..=MAX_MS)?;
-    let never_used_ms = given.number("znode.container.maxNeverUsedIntervalMs", 0..=i64::MAX)?;
-    Ok(ReaperRules {
+fn read_reaper_rules(given: &mut Properties) -> ReaperRules {
+    let interval_ms = given.tuning("znode.container.checkIntervalMs", 1..=MAX_MS);
+    let never_used_ms = given.tuning("znode.container.maxNeverUsedIntervalMs", 0..=i64::MAX);
+    ReaperRules {
         interval: millis(interval_ms.unwrap_or(60_000)),
-        max_per_minute: given.count("znode.container.maxPerMinute", 1)?.unwrap_or(10_000),
+        max_per_minute: given
+            .tuning("znode.container.maxPerMinute", 1..=MAX_COUNT)
+            .unwrap_or(10_000),
         never_used_ms: never_used_ms.filter(|&ms| ms != 0),
-    })
-}
-
-/// Reads its keys for a standalone server too, so that they are not reported as unknown.
-fn read_ensemble(
-    given: &mut Properties,
-    me: Option<MemberId>,
-    members: Vec<Member>,
-    standalone_enabled: bool,
-) -> Parsed<Option<Ensemble>> {
-    let ensemble = Ensemble {
-        me: me.unwrap_or(MemberId::STANDALONE),
-        members,
-        election_timeout: millis(given.number("electionTimeoutMs", 60..=60_000)?.unwrap_or(300)),
-        listen_on_all: given.is_on("quorumListenOnAllIPs")?,
-        read_only_mode: given.is_on("readonlymode.enabled")?,
-        min_voters: if standalone_enabled { 2 } else { 1 },
-        bootstrap: false,
-        tls: tls::read_for_peers(given, me.is_some())?,
-        init_limit: given.number("initLimit", 0..=u32::MAX)?.unwrap_or(0),
-        sync_limit: given.number("syncLimit", 0..=u32::MAX)?.unwrap_or(0),
-    };
-    Ok(me.map(|_| ensemble))
+    }
 }

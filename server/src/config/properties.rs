@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use java_properties::{LineContent, PropertiesIter};
 use ringkeeper_tls::Secret;
@@ -57,6 +57,16 @@ impl Setting {
         self.place.rsplit_once(", line ").map_or(&self.place, |(file, _)| file)
     }
 
+    pub fn is_in_a_file(&self) -> bool {
+        self.source() != self.place
+    }
+
+    /// Hexadecimal too, because `jute.maxbuffer` is often written so.
+    fn number(&self) -> Option<i64> {
+        let text = self.value.to_ascii_lowercase();
+        text.strip_prefix("0x").map_or(text.parse(), |hex| i64::from_str_radix(hex, 16)).ok()
+    }
+
     pub fn flag(&self) -> Parsed<bool> {
         match self.value.to_ascii_lowercase().as_str() {
             "true" | "yes" => Ok(true),
@@ -75,11 +85,20 @@ pub struct Properties {
     /// Those that a later, different value from the same source has replaced.
     pub(super) overwritten: Vec<Setting>,
     file: Option<String>,
+    pub(super) path: Option<PathBuf>,
+}
+
+/// A key less any `zookeeper.` before it.
+pub(super) fn without_prefix(key: &str) -> &str {
+    let prefix =
+        key.trim().split_once('.').filter(|(first, _)| first.eq_ignore_ascii_case("zookeeper"));
+    prefix.map_or(key.trim(), |(_, rest)| rest)
 }
 
 impl Properties {
     pub fn load(path: &Path) -> Parsed<Self> {
-        Properties::parse(&read_file(path)?, &path.display().to_string())
+        let properties = Properties::parse(&read_file(path)?, &path.display().to_string())?;
+        Ok(Properties { path: Some(path.into()), ..properties })
     }
 
     pub fn parse(bytes: &[u8], name: &str) -> Parsed<Self> {
@@ -98,10 +117,7 @@ impl Properties {
 
     /// The last value set for a key wins.
     pub fn set(&mut self, key: &str, value: &str, place: &str) {
-        let key = key.trim();
-        let prefix =
-            key.split_once('.').filter(|(first, _)| first.eq_ignore_ascii_case("zookeeper"));
-        let key = prefix.map_or(key, |(_, rest)| rest);
+        let key = without_prefix(key);
         let setting = Setting { key: key.into(), value: value.trim().into(), place: place.into() };
         let earlier = self.settings.insert(key.to_ascii_lowercase(), setting.clone());
         let differs = |it: &Setting| it.source() == setting.source() && it.value != setting.value;
@@ -165,8 +181,21 @@ impl Properties {
         text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect()
     }
 
+    /// For a flag that protects something, where a typo must stop the start.
     pub(super) fn flag(&mut self, key: &str) -> Parsed<Option<bool>> {
         self.take(key).map(|setting| setting.flag()).transpose()
+    }
+
+    /// The same, where a blank may well count as none.
+    pub(super) fn flag_unless_blank(&mut self, key: &str) -> Parsed<Option<bool>> {
+        self.take(key).filter(|it| !it.value.is_empty()).map(|setting| setting.flag()).transpose()
+    }
+
+    /// For any other flag. ZooKeeper starts whatever its value is.
+    pub(super) fn switch(&mut self, key: &str, default: bool) -> bool {
+        let flag =
+            self.flag_unless_blank(key).inspect_err(|why| tracing::warn!("{why}; using {default}"));
+        flag.ok().flatten().unwrap_or(default)
     }
 
     pub(super) fn is_on(&mut self, key: &str) -> Parsed<bool> {
@@ -183,17 +212,13 @@ impl Properties {
         Ok(chosen.ok_or_else(|| it.error(format!("{:?} is not {a}, {b} or {c}", it.value)))?.1)
     }
 
-    /// Hexadecimal too, because `jute.maxbuffer` is often written so.
     pub(super) fn number<T: TryFrom<i64> + PartialOrd + Display>(
         &mut self,
         key: &str,
         range: RangeInclusive<T>,
     ) -> Parsed<Option<T>> {
         let Some(setting) = self.take(key) else { return Ok(None) };
-        let text = setting.value.to_ascii_lowercase();
-        let number =
-            text.strip_prefix("0x").map_or(text.parse(), |hex| i64::from_str_radix(hex, 16));
-        let number = number.ok().and_then(|number| T::try_from(number).ok());
+        let number = setting.number().and_then(|number| T::try_from(number).ok());
         number.filter(|number| range.contains(number)).map(Some).ok_or_else(|| {
             let (value, low, high) = (&setting.value, range.start(), range.end());
             let hint = if value.contains('#') { "; a comment needs a line of its own" } else { "" };
@@ -201,8 +226,32 @@ impl Properties {
         })
     }
 
-    pub(super) fn count(&mut self, key: &str, min: usize) -> Parsed<Option<usize>> {
-        self.number(key, min..=i32::MAX as usize)
+    /// Any of Java's.
+    pub(super) fn int(&mut self, key: &str) -> Parsed<Option<i32>> {
+        self.number(key, i32::MIN..=i32::MAX)
+    }
+
+    /// For a key with which ZooKeeper starts whatever its value is. What is no number, or is too
+    /// low, counts as none, and what is too high as the highest.
+    pub(super) fn tuning<T: TryFrom<i64> + PartialOrd + Display + Copy>(
+        &mut self,
+        key: &str,
+        range: RangeInclusive<T>,
+    ) -> Option<T> {
+        let setting = self.take(key).filter(|setting| !setting.value.is_empty())?;
+        let (low, high) = (*range.start(), *range.end());
+        let number = setting.number().map(|it| T::try_from(it).map_err(|_| it));
+        let outcome = match number {
+            Some(Ok(number)) if range.contains(&number) => return Some(number),
+            Some(Ok(number)) => (number > high).then_some(high),
+            Some(Err(number)) => (number > 0).then_some(high),
+            None => None,
+        };
+        let used = outcome.map_or("the default".into(), |it| it.to_string());
+        let why =
+            format!("{:?} is not a whole number from {low} to {high}; using {used}", setting.value);
+        tracing::warn!("{}", setting.error(why));
+        outcome
     }
 
     pub(super) fn missing(&self, key: &str, example: &str) -> ConfigError {

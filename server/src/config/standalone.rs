@@ -8,6 +8,7 @@ use std::sync::Arc;
 use ringkeeper_storage::disk::OsDisk;
 use ringkeeper_storage::files::{Files, SUBDIRECTORY};
 use ringkeeper_storage::membership::{Member, lines};
+use ringkeeper_storage::zookeeper;
 
 use super::properties::Setting;
 use super::{ConfigError, Parsed, Properties};
@@ -64,11 +65,15 @@ fn is_placeholder(setting: &Setting) -> bool {
 /// Once there is a log, that records whose it is, and the start checks it.
 pub(super) fn check_myid(data_dir: &Path, log_dir: &Path) -> Parsed<()> {
     let path = data_dir.join("myid");
-    let id = super::first_line_of(&path).ok().and_then(|text| text.parse::<u64>().ok());
+    let id = super::ensemble::first_line_of(&path).ok().and_then(|text| text.parse::<u64>().ok());
     let Some(id) = id.filter(|&id| id != 1) else { return Ok(()) };
     let [snapshot_dir, log_dir] = [data_dir, log_dir].map(|dir| dir.join(SUBDIRECTORY));
     let files = Files { disk: Arc::new(OsDisk), snapshot_dir, log_dir };
-    if files.segments().is_ok_and(|segments| !segments.is_empty()) {
+    // Only a member of an ensemble has an epoch.
+    let old = data_dir.join(zookeeper::SUBDIRECTORY);
+    let had_lone_zookeeper = old.read_dir().is_ok_and(|mut it| it.next().is_some())
+        && !old.join("currentEpoch").exists();
+    if had_lone_zookeeper || files.segments().is_ok_and(|segments| !segments.is_empty()) {
         return Ok(());
     }
     Err(ConfigError::new(format!(

@@ -49,14 +49,14 @@ pub(super) fn read_secure_port(given: &mut Properties) -> Parsed<Option<SecurePo
 }
 
 pub(super) fn read_for_clients(given: &mut Properties, is_on: bool) -> Parsed<Option<Tls>> {
-    let is_unified = given.is_on("client.portUnification")?;
-    let renews = given.flag("client.certReload")? != Some(false);
+    let is_unified = given.flag_unless_blank("client.portUnification")? == Some(true);
+    let renews = given.switch("client.certReload", true);
     read(given, "ssl.", is_on || is_unified, (is_unified, renews))
 }
 
 pub(super) fn read_for_peers(given: &mut Properties, has_peers: bool) -> Parsed<Option<PeerTls>> {
     let (dials_with_it, is_unified) = (given.is_on("sslQuorum")?, given.is_on("portUnification")?);
-    let checks_hosts = given.flag("ssl.quorum.hostnameVerification")? != Some(false);
+    let checks_hosts = given.switch("ssl.quorum.hostnameVerification", true);
     let renews = given.flag("sslQuorumReloadCertFiles")? != Some(false);
     let is_on = has_peers && (dials_with_it || is_unified);
     let tls = read(given, FOR_PEERS, is_on, (is_unified, renews))?;

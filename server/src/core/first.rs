@@ -38,6 +38,7 @@ impl<S: Socket> First<S> {
         match (event, &mut self.links) {
             (Event::Done(done), _) => self.sequencer.handle_done(done, io.now()),
             (Event::Audited, _) => self.sequencer.handle_audited(),
+            (Event::Rewritten(lines), _) => self.sequencer.handle_rewritten(lines, io.now()),
             (Event::Caller { socket, address }, Some(links)) => links.accept(socket, address, io),
             (Event::Resolved(member, found), Some(links)) => links.resolved(member, found, io),
             _ => unreachable!("clients are for the shard, and a standalone server has no peers"),
@@ -102,12 +103,13 @@ impl<S: Socket> First<S> {
                 (Effect::Write(write), _) => io.write_log(write)?,
                 (Effect::Run(job), _) => io.start(Task::Run(job))?,
                 (Effect::Audit(lines), _) => io.start(Task::Audit(lines))?,
+                (Effect::Rewrite(rewrite), _) => io.start(Task::Rewrite(rewrite))?,
                 (Effect::Send(to, message), Some(links)) => {
                     io.observe_message(to, &message);
                     links.send(to, &message);
                 }
                 (Effect::Dial(members), Some(links)) => links.dial(members, now),
-                // Data that was just seeded from a cluster lists its members until that is applied.
+                // Data that was seeded in format 1 lists its old members until that is applied.
                 (_, None) => {}
             }
         }

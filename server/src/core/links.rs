@@ -181,6 +181,11 @@ impl<S: Socket> Links<S> {
         let caller = theirs.as_ref().map_or(self.me, |theirs| theirs.from);
         let answer = theirs.and_then(|theirs| {
             self.check(key, theirs)?;
+            // A cluster counts this server as its member, so this one must found no other.
+            let is_claimed = theirs.cluster.is_some() && self.cluster.is_none();
+            if is_claimed && self.targets.endpoint(caller).is_none() {
+                self.events.push(LinkEvent::KeptOut { is_unlisted: false });
+            }
             Ok(match theirs.purpose {
                 Purpose::Call(call) => self.targets.answer(caller, call),
                 Purpose::Answer(_) => Answer::Refused,
@@ -198,7 +203,7 @@ impl<S: Socket> Links<S> {
             }
             Answer::Unlisted => Err(Broken::Refused(format!(
                 "it calls itself server {caller}, which neither the membership nor a voter's file \
-                 lists; if it belongs here, add it with rkcli reconfig -add"
+                 lists; if it belongs here, add it to the voters' files, or with rkcli reconfig -add"
             ))),
             Answer::Refused => Err(Broken::Needless),
         }
@@ -206,6 +211,9 @@ impl<S: Socket> Links<S> {
 
     fn hear_answer(&mut self, key: usize, member: MemberId, call: Call, now: Moment) -> Proved {
         let Some(theirs) = self.links[key].take_preamble()? else { return Ok(None) };
+        let is_rival =
+            theirs.cluster.zip(self.cluster).is_some_and(|(theirs, ours)| theirs != ours);
+        self.events.extend(is_rival.then_some(LinkEvent::Rival));
         self.check(key, theirs)?;
         // When two call each other back at once, both keep the call of the higher id.
         let yields = self.me < member && self.targets.is_outdated(member, call);

@@ -1,9 +1,10 @@
 //! Listening sockets. None sets `SO_REUSEPORT`, so a second server cannot share a port unnoticed.
 
 use std::io;
-use std::net::{Shutdown, SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
+use ringkeeper_storage::membership::lines::ANY_HOST;
 use socket2::{Domain, Socket, Type};
 
 use crate::config::http::{DEFAULT_ADMIN_PORT, DEFAULT_METRICS_PORT, HttpAddress, HttpRules};
@@ -50,10 +51,28 @@ pub fn close(listener: &TcpListener) {
     let _already_closed = socket2::SockRef::from(listener).shutdown(Shutdown::Read);
 }
 
+/// A new machine's or pod's name often leads to it only some seconds after it has started.
 pub fn for_peers(ensemble: &Ensemble) -> Listening<TcpListener> {
     let own = &ensemble.own_line().peer;
     let host = (!ensemble.listen_on_all).then_some(own.host.as_str());
-    listen(host, own.port, -1, "this server's server.N line")
+    let is_named = host.is_some_and(|host| host.parse::<IpAddr>().is_err());
+    let mut attempts = 0;
+    loop {
+        attempts += 1;
+        match listen(host, own.port, -1, "this server's server.N line") {
+            Err(StartError::Listen { source, .. })
+                if is_named
+                    && source.kind() != io::ErrorKind::AddrInUse
+                    && attempts != ensemble.bind_attempts =>
+            {
+                tracing::warn!(
+                    "cannot listen on {own} yet: {source}; trying again, as electionPortBindRetry allows"
+                );
+                std::thread::sleep(Duration::from_secs(1));
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 pub fn for_http(rules: &HttpRules) -> Listening<Vec<(Port, TcpListener)>> {
@@ -98,11 +117,14 @@ fn listen(host: Option<&str>, port: u16, backlog: i32, key: &str) -> Listening<T
     bound.map_err(|source| StartError::Listen { address, key: key.into(), source })
 }
 
-/// Prefers a name's IPv4 address, as Java does, so that clients find the server where they did.
+/// Prefers a name's IPv4 address, and takes `0.0.0.0` to include IPv6, as Java does, so that clients
+/// find the server where they did.
 fn address_of(host: Option<&str>, port: u16) -> io::Result<SocketAddr> {
-    let Some(host) = host else {
+    let Some(host) = host.filter(|&host| host != ANY_HOST) else {
         let has_ipv6 = Socket::new(Domain::IPV6, Type::STREAM, None).is_ok();
-        return address_of(Some(if has_ipv6 { "::" } else { "0.0.0.0" }), port);
+        let any =
+            if has_ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
+        return Ok(SocketAddr::new(any, port));
     };
     let addresses = (host, port).to_socket_addrs()?;
     addresses

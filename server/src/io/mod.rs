@@ -23,10 +23,10 @@ use std::time::Duration;
 use ringkeeper_storage::StoreError;
 use ringkeeper_storage::jobs::{Done, Job};
 use ringkeeper_storage::log::GroupWrite;
-use ringkeeper_storage::membership::{Endpoint, MemberId};
+use ringkeeper_storage::membership::{Endpoint, Member, MemberId};
 
 use crate::cluster::message::PeerMessage;
-use crate::config::Tls;
+use crate::config::{Rewrite, Tls};
 use crate::messages::Feed;
 use crate::time::Moment;
 
@@ -85,6 +85,7 @@ pub enum Task {
     Run(Job),
     /// Append these lines to the audit log, and flush it.
     Audit(String),
+    Rewrite(Rewrite),
     Resolve(MemberId, Endpoint),
 }
 
@@ -104,6 +105,8 @@ pub enum Event<S> {
     },
     Done(Done),
     Audited,
+    /// The lines of the new file, unless it could not be written.
+    Rewritten(Option<Vec<Member>>),
     Resolved(MemberId, Resolved),
 }
 

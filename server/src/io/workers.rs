@@ -115,6 +115,10 @@ impl Workers {
             Task::Audit(lines) => {
                 self.audit_lines.as_ref().is_some_and(|it| it.try_send(lines).is_ok())
             }
+            Task::Rewrite(rewrite) => {
+                let inbox = self.inbox.clone();
+                return spawn("config", move || inbox.send(Event::Rewritten(rewrite.perform())));
+            }
             // On a thread of its own, since it may hang.
             Task::Resolve(member, endpoint) => {
                 let (inbox, name) = (self.inbox.clone(), (endpoint.host, endpoint.port));

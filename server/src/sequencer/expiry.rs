@@ -150,7 +150,6 @@ mod tests {
     use ringkeeper_protocol::{Acl, Create, OpCode, Request, Write};
     use ringkeeper_storage::access::Identity;
     use ringkeeper_storage::command::*;
-    use ringkeeper_storage::membership::MemberId;
 
     use super::*;
 
@@ -162,7 +161,7 @@ mod tests {
             state.replay(&Entry { index, term: 1, changes_voters: false, stamp, batch }).unwrap();
         };
         let origin =
-            Origin { member: MemberId(1), process: ProcessId(1), shard: ShardId(0), number: 0 };
+            Origin { session_prefix: 1, process: ProcessId(1), shard: ShardId(0), number: 0 };
         let (mut batch, connection) = (Batch::new(origin, Switches::default()), ConnectionId(1));
         let (password, timeout_ms) = ([number; 32], 10);
         let (session, last_zxid_seen, nonce) = Default::default();

@@ -1,7 +1,7 @@
 //! Whether this member may call itself healthy, and what it awaits if not.
 
 use ringkeeper_storage::State;
-use ringkeeper_storage::membership::{Member, MemberId, participants};
+use ringkeeper_storage::membership::{Member, participants};
 
 use super::lease::{Fitness, Lease};
 use super::proposer::Proposer;
@@ -11,7 +11,10 @@ use crate::messages::Mode;
 use crate::report::status::{Leading, Role};
 use crate::time::Moment;
 
-const ADD_BY_RECONFIG: &str = "add it with rkcli reconfig -add, which needs reconfigEnabled=true";
+const BY_RECONFIG: &str = "Only rkcli reconfig changes the members, since reconfigEnabled is true";
+const BY_FILES: &str = "The members change once a majority of the voters, and of the new list, \
+                        runs with the same list";
+const SINCE_RECONFIG: &str = "A list counts only if it was edited after the last reconfig";
 
 /// A look at the sequencer's parts, at one moment.
 pub(super) struct Health<'a> {
@@ -42,7 +45,8 @@ impl Health<'_> {
         let has_place = membership.votes(self.config.me()) || self.is_observer() || is_removed();
         Fitness {
             may_serve: has_place && self.cluster.may_vote(),
-            has_data: votes_from.is_some_and(|index| self.state.applied().index >= index),
+            has_data: self.cluster.may_vote()
+                && votes_from.is_some_and(|index| self.state.applied().index >= index),
             is_joint: !membership.outgoing.is_empty(),
         }
     }
@@ -59,23 +63,39 @@ impl Health<'_> {
         }
     }
 
-    /// Whether all that this server lacks is a place in the membership.
+    /// Whether all that this server lacks is that others are restarted too.
     pub fn awaits_roll(&self) -> bool {
-        let is_following = self.cluster.may_vote() && self.lease.is_fresh(self.now);
+        let (cluster, kept_out) = (self.cluster, self.cluster.kept_out(self.now));
+        let is_following = cluster.may_vote() && self.lease.is_fresh(self.now);
         self.role().is_none()
-            && match self.cluster.id() {
-                None => self.cluster.is_unlisted(self.now),
-                Some(_) => is_following && self.own_line().is_none(),
+            && match cluster.id() {
+                None => kept_out.unwrap_or(cluster.is_heir()),
+                Some(_) if self.own_line().is_none() => is_following || kept_out == Some(true),
+                Some(_) => kept_out == Some(false) && self.has_moved(),
             }
+    }
+
+    /// Whether its file gives it another address than the one at which the others call it back.
+    fn has_moved(&self) -> bool {
+        let filed = self.config.ensemble.as_ref().map(|ensemble| &ensemble.own_line().peer);
+        filed
+            .zip(self.own_line())
+            .is_some_and(|(filed, logged)| !filed.is_wildcard() && *filed != logged.peer)
     }
 
     pub fn why_not_serving(&self) -> &'static str {
         let (cluster, has_leader) = (self.cluster, self.cluster.consensus.leader().is_some());
         match () {
-            _ if cluster.is_unlisted(self.now) && !has_leader => {
-                "the members do not list it, so it waits for a reconfig to add it"
+            _ if cluster.kept_out(self.now) == Some(true) && !has_leader => {
+                "the members do not list it, so it waits for their files or a reconfig to add it"
             }
-            _ if self.awaits_roll() => "it has no vote, and waits for a reconfig to add it",
+            _ if cluster.is_heir() => "it waits until a majority runs on its ZooKeeper data",
+            _ if self.awaits_roll() && self.own_line().is_some() => {
+                "it has moved, and waits for the others' files to list its new address"
+            }
+            _ if self.awaits_roll() => {
+                "it has no vote, and waits for a majority of the files, or a reconfig, to add it"
+            }
             _ if cluster.id().is_none() => "it waits to found or join a cluster",
             _ if cluster.enrolment().votes_from.is_none() => {
                 "it has no vote, and waits to be admitted"
@@ -91,7 +111,7 @@ impl Health<'_> {
         for id in self.cluster.joined() {
             leading.learners += 1;
             *match membership.member(id) {
-                _ if !self.cluster.is_synced(id) => &mut leading.pending_syncs,
+                _ if !self.cluster.consensus.is_synced(id) => &mut leading.pending_syncs,
                 _ if membership.votes(id) => &mut leading.synced_followers,
                 Some(member) if member.is_observer => &mut leading.synced_observers,
                 _ => &mut leading.synced_non_voting_followers,
@@ -102,32 +122,27 @@ impl Health<'_> {
 
     /// How this member's file differs from the voters that count, and what would mend that.
     pub fn disagreement(&self) -> Option<String> {
-        let filed = &self.config.ensemble.as_ref().filter(|_| self.cluster.may_vote())?.members;
-        let logged = self.state.membership();
-        let filed_line = |id: MemberId| filed.iter().find(|line| line.id == id);
-        let of_filed = filed.iter().filter_map(|line| match logged.member(line.id) {
-            None => Some(format!(
-                "server {} is in this member's file but is no member; {ADD_BY_RECONFIG}",
-                line.id
-            )),
-            Some(Member { id, is_observer, .. }) if *is_observer != line.is_observer => {
-                Some(format!(
-                    "server {id} has another role in this member's file; correct the file, or \
-                     change the role with rkcli reconfig -add"
-                ))
-            }
-            Some(_) => None,
-        });
-        let unfiled = logged.members.iter().filter(|member| filed_line(member.id).is_none());
-        let unfiled = unfiled.map(|Member { id, .. }| {
-            format!(
-                "server {id} is a member but is not in this member's file; add its line, or \
-                 remove it with rkcli reconfig -remove"
-            )
-        });
+        let founding =
+            self.cluster.enrolment().founding.as_ref().filter(|_| self.cluster.may_vote())?;
+        let (filed, logged) = (self.cluster.filed(), self.state.membership());
+        let of_filed =
+            filed.iter().filter_map(|Member { id, is_observer, .. }| match logged.member(*id) {
+                None => Some(format!("server {id} is in this member's file but is no member")),
+                Some(member) => (member.is_observer != *is_observer)
+                    .then(|| format!("server {id} has another role in this member's file")),
+            });
+        let unfiled = logged.members.iter().filter(|it| filed.iter().all(|line| line.id != it.id));
+        let unfiled = unfiled
+            .map(|it| format!("server {} is a member but is not in this member's file", it.id));
+        let mut all = Vec::from_iter(of_filed.chain(unfiled));
+        if !all.is_empty() && self.config.has_reconfig() {
+            all.push(BY_RECONFIG.into());
+        } else if !all.is_empty() {
+            all.push(BY_FILES.into());
+            all.extend(self.state.is_reconfigured(founding).then(|| SINCE_RECONFIG.into()));
+        }
         let voteless = participants(&logged.members).filter(|&id| !logged.votes(id));
-        let voteless = voteless.map(|id| format!("server {id} has no vote until it has caught up"));
-        let all: Vec<_> = of_filed.chain(unfiled).chain(voteless).collect();
+        all.extend(voteless.map(|id| format!("server {id} has no vote until it has caught up")));
         (!all.is_empty()).then(|| all.join(". "))
     }
 }

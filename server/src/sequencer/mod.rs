@@ -7,6 +7,7 @@
 pub mod audit_log;
 mod checkpoints;
 mod expiry;
+mod filing;
 mod forwarding;
 mod headroom;
 mod health;
@@ -27,15 +28,15 @@ use fastrand::Rng;
 use ringkeeper_storage::command::{ArchivedBatch, Entry, ProcessId};
 use ringkeeper_storage::jobs::{Done, Job};
 use ringkeeper_storage::log::GroupWrite;
-use ringkeeper_storage::membership::{ClusterId, Endpoint, MemberId};
+use ringkeeper_storage::membership::{ClusterId, Endpoint, Member, MemberId};
 use ringkeeper_storage::state::ApplyError;
 use ringkeeper_storage::{State, archive};
 
 use crate::cluster::message::{LinkEvent, PeerMessage};
 use crate::cluster::{Cluster, Divergence, Notice, Opened};
-use crate::config::Config;
+use crate::config::{Config, Rewrite};
 use crate::locks::Board;
-use crate::messages::{Feed, Release, ToSequencer};
+use crate::messages::{Feed, Mode, Release, ToSequencer};
 use crate::report::status::{Role, Status};
 use crate::time::{Moment, millis};
 use proposer::Proposer;
@@ -58,6 +59,8 @@ pub enum Effect {
     Run(Job),
     /// Append to the audit log and flush, then call [`Sequencer::handle_audited`].
     Audit(String),
+    /// Run off the core, then call [`Sequencer::handle_rewritten`].
+    Rewrite(Rewrite),
     /// Deliver in order, or else report the link as down.
     Send(MemberId, PeerMessage),
     /// Keep links to these servers, and to no other.
@@ -85,6 +88,7 @@ pub struct Sequencer {
     liveness: liveness::Liveness,
     checkpoints: checkpoints::Checkpoints,
     publisher: publisher::Publisher,
+    filing: filing::Filing,
     meter: meter::Meter,
     registrar: registrar::Registrar,
     effects: VecDeque<Effect>,
@@ -116,6 +120,7 @@ impl Sequencer {
             liveness: liveness::Liveness::new(config, process, now),
             checkpoints,
             publisher: publisher::Publisher::default(),
+            filing: filing::Filing::new(config),
             meter: meter::Meter::default(),
             effects: VecDeque::new(),
             progressed_at: now,
@@ -155,6 +160,7 @@ impl Sequencer {
                 self.cluster.change_link(member, change, &self.state, now);
             }
             LinkEvent::KeptOut { is_unlisted } => self.cluster.handle_kept_out(is_unlisted, now),
+            LinkEvent::Rival => self.cluster.handle_rival(now),
             LinkEvent::Message(from, message) => return self.handle_message(from, message, now),
         }
         None
@@ -211,6 +217,13 @@ impl Sequencer {
         self.publisher.note_lines_flushed();
     }
 
+    /// With the lines that the file now has, unless it could not be written.
+    pub fn handle_rewritten(&mut self, lines: Option<Vec<Member>>, now: Moment) {
+        self.filing.note_ended();
+        lines.into_iter().for_each(|lines| self.cluster.refile(lines, &self.state));
+        self.follow_cluster(now);
+    }
+
     pub fn handle_done(&mut self, done: Done, now: Moment) {
         if matches!(done, Done::Received { .. }) && self.cluster.install(&mut self.state, now) {
             self.forwarding = forwarding::Forwarding::default();
@@ -234,6 +247,10 @@ impl Sequencer {
         if has_ticked {
             self.liveness.tick(&mut self.cluster.consensus, &self.state, now);
             self.registrar.tick(&mut self.cluster, &self.state);
+            if self.liveness.lease.mode() == Mode::Up {
+                let rewrite = self.filing.poll(&self.config, &self.cluster, &self.state);
+                self.effects.extend(rewrite.map(Effect::Rewrite));
+            }
         }
         if let Some(leader) = self.cluster.reachable_leader() {
             let (term, is_local) = (self.cluster.consensus.term(), self.proposer.is_some());
@@ -263,7 +280,7 @@ impl Sequencer {
         let is_committing = may_propose && cluster.is_established(state) && !is_stalled;
         expiry.advance(now, is_committing);
         if may_propose {
-            proposer.propose(cluster, state, now, wall_ms);
+            proposer.propose(&mut cluster.consensus, state, now, wall_ms);
             cluster.propose_own(state, wall_ms);
         }
         // After the batches, so that a resume which has reached this server comes before an expiry.
@@ -321,6 +338,7 @@ impl Sequencer {
         if entry.changes_voters {
             self.cluster.adopt_membership(&self.state);
         }
+        list.next_leader.inspect(|&successor| self.cluster.hand_over(successor, &self.state));
         let transactions = list.transactions();
         self.checkpoints.note_applied(transactions);
         self.meter.measures.transactions += transactions;
@@ -398,7 +416,9 @@ impl Sequencer {
 
     /// When the next turn is due, even without input.
     pub fn deadline(&self) -> Moment {
-        let has_work = |it: &Proposer| it.has_batch() || self.cluster.must_leave_joint(&self.state);
+        let has_work = |it: &Proposer| {
+            it.has_batch() || self.cluster.consensus.must_leave_joint(self.state.membership())
+        };
         if self.next_to_apply().is_some()
             || (self.proposer.as_ref().is_some_and(has_work) && self.may_propose())
         {

@@ -8,7 +8,7 @@ use ringkeeper_storage::State;
 use ringkeeper_storage::command::{Directive, LIMITING_RULES_VERSION};
 
 use super::reaper::Reaper;
-use crate::cluster::Cluster;
+use crate::cluster::{Consensus, judge_reconfig};
 use crate::config::Config;
 use crate::messages::Proposal;
 use crate::report::status::ProposalSizes;
@@ -65,25 +65,25 @@ impl Proposer {
         self.inbox.push_back((proposal, now));
     }
 
-    pub fn propose(&mut self, cluster: &mut Cluster, state: &State, now: Moment, wall_ms: i64) {
+    pub fn propose(&mut self, consensus: &mut Consensus, state: &State, now: Moment, wall_ms: i64) {
         if std::mem::take(&mut self.lacks_limits) {
             let directive = Directive::RaiseRules(LIMITING_RULES_VERSION);
-            cluster.consensus.propose(directive, Bytes::new(), wall_ms);
+            consensus.propose(directive, Bytes::new(), wall_ms);
         }
         while let Some((proposal, arrived_at)) = self.inbox.pop_front() {
             let directive = match self.min_voters.filter(|_| proposal.ends_in_reconfig) {
                 None => Directive::None,
                 Some(_)
-                    if !cluster.may_change_voters(state)
+                    if !consensus.may_change_voters(state.membership())
                         && now - arrived_at < RECONFIG_PATIENCE =>
                 {
                     return self.inbox.push_front((proposal, arrived_at));
                 }
-                Some(min_voters) => cluster.judge_reconfig(&proposal.batch, min_voters, state),
+                Some(min_voters) => judge_reconfig(&proposal.batch, min_voters, consensus, state),
             };
             self.inbox_bytes -= proposal.batch.len();
             self.sizes = Some(ProposalSizes::after(self.sizes, proposal.batch.len()));
-            cluster.consensus.propose(directive, proposal.batch, wall_ms);
+            consensus.propose(directive, proposal.batch, wall_ms);
         }
     }
 }

@@ -97,7 +97,8 @@ pub struct Shard {
 impl Shard {
     pub fn new(config: &Config, shard: ShardId, start: Start, mut rng: StdRng) -> Self {
         let rules = &config.clients;
-        let origin = Origin { member: config.me(), process: start.process, shard, number: 0 };
+        let session_prefix = config.me().session_prefix();
+        let origin = Origin { session_prefix, process: start.process, shard, number: 0 };
         let outstanding_limit = rules.outstanding_limit.div_ceil(config.cores);
         let dispatcher = Dispatcher {
             replica: replica::Replica::new(start.tree, start.zxid, rules.switches),

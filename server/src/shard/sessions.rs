@@ -11,7 +11,6 @@ use ringkeeper_protocol::{
 };
 use ringkeeper_storage::changes::Refusal;
 use ringkeeper_storage::command::{ConnectionId, Handshake};
-use ringkeeper_storage::membership::MemberId;
 use sha2::{Digest, Sha256};
 
 use super::connection::{Connection, Phase, Session};
@@ -27,7 +26,7 @@ pub(super) struct Sessions {
     renewed_at: Moment,
     timeouts_ms: RangeInclusive<i32>,
     /// `None` unless local sessions are allowed.
-    local_owner: Option<MemberId>,
+    local_prefix: Option<u8>,
     /// Derives local sessions' passwords. The same on every shard, so any can resume one.
     secret: [u8; 16],
     rng: StdRng,
@@ -41,7 +40,7 @@ impl Sessions {
             service: Service::at_start(config),
             renewed_at: Moment::START,
             timeouts_ms: rules.min_timeout_ms as i32..=rules.max_timeout_ms as i32,
-            local_owner: rules.local_sessions.then(|| config.me()),
+            local_prefix: rules.local_sessions.then(|| config.me().session_prefix()),
             secret,
             rng,
         }
@@ -161,14 +160,14 @@ impl Sessions {
             return turn_away_as_ahead(connection, zxid, now);
         }
         if is_new {
-            let Some(MemberId(member)) = self.local_owner else {
+            let Some(prefix) = self.local_prefix else {
                 connection.refuse(0, zxid, ErrorCode::NotReadOnly);
                 let why =
                     format_args!("a session in read-only mode needs localSessionsEnabled=true");
                 return connection.close_because(why, now);
             };
             reply.session =
-                SessionId((u64::from(member) << 56 | self.rng.gen_range(1..1 << 56)) as i64);
+                SessionId((u64::from(prefix) << 56 | self.rng.gen_range(1..1 << 56)) as i64);
         }
         let digest =
             Sha256::new_with_prefix(self.secret).chain_update(reply.session.0.to_be_bytes());

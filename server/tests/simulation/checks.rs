@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ringkeeper_protocol::{Zxid, path};
-use ringkeeper_storage::membership::MemberId;
+use ringkeeper_storage::membership::{MemberId, Membership};
 use ringkeeper_storage::tree::NodeRef;
 use ringkeeper_storage::{State, store};
 use todc_utils::linearizability::WGLChecker;
@@ -14,7 +14,7 @@ use crate::history::{History, KEYS, WriteId};
 use crate::world::{Time, World};
 
 impl World {
-    fn state_of(&self, index: usize) -> Option<&State> {
+    pub fn state_of(&self, index: usize) -> Option<&State> {
         Some(self.servers[index].process.as_ref()?.sequencer().state())
     }
 
@@ -25,17 +25,9 @@ impl World {
 
     /// Whether this is the stranger, and every other server runs and has no line for it.
     pub fn is_left_out(&self, index: usize) -> bool {
-        let lacks_it = |state: &State| state.membership().member(MemberId(index as u8)).is_none();
+        let lacks_it = |state: &State| state.membership().member(MemberId(index as u64)).is_none();
         let is_unlisted = || (0..index).all(|other| self.state_of(other).is_some_and(lacks_it));
         self.stranger == Some(index) && (!self.is_stranger_invited || is_unlisted())
-    }
-
-    /// Whether every server runs, and has applied the whole change that gives this one its vote.
-    pub fn votes_everywhere(&self, index: usize) -> bool {
-        (0..self.servers.len()).all(|other| {
-            let membership = self.state_of(other).map(State::membership);
-            membership.is_some_and(|it| it.outgoing.is_empty() && it.votes(MemberId(index as u8)))
-        })
     }
 
     /// Every client must write and get the lock again, which takes dead holders' expiry too.
@@ -61,6 +53,10 @@ impl World {
         if self.states().any(|state| state.applied() != first.applied()) {
             return Some("the servers have applied different entries".into());
         }
+        let Membership { voters, outgoing, .. } = first.membership();
+        if self.roll.is_some() && (voters.len(), outgoing.len()) != (self.servers.len(), 0) {
+            return Some(format!("the files list every server, and the voters are {voters:?}"));
+        }
         let sessions: Vec<_> = first.sessions().sorted().into_iter().map(|(id, _)| id).collect();
         let live = &self.outside.history.live_sessions;
         (!sessions.iter().eq(live))
@@ -76,6 +72,9 @@ impl World {
         if let Some(stranger) = self.stranger.filter(|_| !self.is_stranger_invited) {
             let found = store::read(&self.servers[stranger].files()).unwrap();
             assert_eq!(found.map_or(0, |it| it.summary.last.index), 0, "a stranger got data");
+        }
+        for path in &self.inherited {
+            assert!(first.tree().get(path).is_some(), "ZooKeeper had committed {path}");
         }
         let applied = applied_writes(first);
         check_writes(history, &applied);

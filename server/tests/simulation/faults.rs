@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use fastrand::Rng;
 use ringkeeper::report::status::Role;
 use ringkeeper_protocol::Request;
-use ringkeeper_storage::membership::MemberId;
+use ringkeeper_storage::membership::{MemberId, participants};
 
 use crate::client::{Client, Purpose};
 use crate::network::{Packet, Party};
@@ -76,7 +76,7 @@ pub const NAMES: [&str; 25] = [
 ];
 
 impl World {
-    fn leader(&self) -> Option<usize> {
+    pub fn leader(&self) -> Option<usize> {
         self.servers.iter().position(|server| {
             let process = server.process.as_ref();
             process.is_some_and(|process| process.role(self.outside.now) == Some(Role::Leader))
@@ -111,7 +111,6 @@ impl World {
         if self.inflict(name, victim, lasting).is_some() {
             self.outside.history.count(name);
         }
-        self.successor = self.successor.filter(|&index| !self.votes_everywhere(index));
         self.outside.after(pause, Event::NextFault);
     }
 
@@ -181,6 +180,8 @@ impl World {
             }
             "lost release" => self.lose_release(lasting)?,
             "wipe" | "corruption" => self.destroy_data(victim, name == "wipe", lasting)?,
+            // Only a peer can tell an old disk, and those of its time may have left since.
+            "old disk" if self.roll.is_some() => return None,
             // So that there is one next time.
             "old disk" if self.servers.iter().all(|server| server.old_disk.is_none()) => {
                 return self.destroy_data(victim, true, lasting).and(None);
@@ -190,6 +191,7 @@ impl World {
             "cluster moves" => self.move_cluster()?,
             "wrong directory" => self.start_on_wrong_directory()?,
             "lost segment" => self.lose_segment(victim)?,
+            _ if self.roll.is_some() => return None,
             _ => self.reconfigure(client, victim, other)?,
         }
         Some(())
@@ -253,26 +255,21 @@ impl World {
     fn reconfigure(&mut self, client: usize, a: usize, b: usize) -> Option<()> {
         let membership =
             self.servers[self.leader()?].process.as_ref()?.sequencer().state().membership();
-        let votes = |index: usize| membership.voters.contains(&MemberId(index as u8));
+        let voters = Vec::from_iter(participants(&membership.members));
+        let votes = |index: usize| voters.contains(&MemberId(index as u64));
         let line = |index, is_observer| {
             let (key, value) = server_line(index, is_observer);
             format!("{key}={value}")
         };
         let outsider = (0..self.servers.len()).find(|&index| !votes(index));
-        // The leader refuses a replacement beside a member that has lost its data, but it cannot
-        // know of one that is about to.
-        let may_replace = !self.servers.iter().any(|server| server.is_about_to_lose_segment);
         let (joining, leaving) = match (outsider, self.outside.rng.bool()) {
             (Some(outsider), true) => (line(outsider, false), String::new()),
-            (Some(outsider), false) if votes(a) && may_replace => {
-                (line(outsider, false), a.to_string())
-            }
-            (None, true) if membership.voters.len() > 3 => (line(b, true), String::new()),
-            (None, false) if membership.voters.len() > 3 => (String::new(), a.to_string()),
+            (Some(outsider), false) if votes(a) => (line(outsider, false), a.to_string()),
+            (None, true) if voters.len() > 3 => (line(b, true), String::new()),
+            (None, false) if voters.len() > 3 => (String::new(), a.to_string()),
             _ => return None,
         };
         self.is_stranger_invited |= outsider == self.stranger;
-        self.successor = self.successor.or(outsider.filter(|_| !leaving.is_empty()));
         let (joining, leaving) = (Some(joining.into()), Some(leaving.into()));
         let request = Request::Reconfig {
             joining,
@@ -300,6 +297,7 @@ impl World {
         self.is_faulty = false;
         self.mend(Fault::Lag);
         self.mend(Fault::Partition(self.outside.network.blocked.iter().copied().collect()));
+        self.finish_roll();
         for server in &mut self.servers {
             server.disk.stop_failing();
             (server.frozen_until, server.disk_stalled_until, server.down_until) = (0, 0, 0);

@@ -5,6 +5,7 @@
 
 mod checks;
 mod client;
+mod edits;
 mod faults;
 mod history;
 mod kernel;
@@ -15,6 +16,7 @@ mod queue;
 mod server;
 mod slips;
 mod storage;
+mod takeover;
 mod world;
 
 use std::ops::Range;
@@ -72,6 +74,9 @@ fn every_guarantee_holds_under_faults() {
             "expiries",
             "snapshots installed",
             "reconfigs done",
+            "files edited",
+            "lists followed",
+            "takeovers",
         ]);
         let missing: Vec<_> = expected.filter(|what| !totals.contains_key(what)).collect();
         assert!(missing.is_empty(), "the quick seeds never reached: {missing:?}");

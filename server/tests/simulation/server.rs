@@ -10,7 +10,9 @@ use ringkeeper_storage::StoreError;
 use ringkeeper_storage::command::Switches;
 use ringkeeper_storage::disk::MemoryDisk;
 use ringkeeper_storage::files::Files;
+use ringkeeper_storage::zookeeper::takeover::Refusal;
 
+use crate::edits::SERVERS;
 use crate::faults::Profile;
 use crate::kernel::Kernel;
 use crate::network::Packet;
@@ -24,6 +26,10 @@ pub const FIRST_QUORUM_PORT: usize = 2800;
 pub struct Server {
     pub index: usize,
     pub config: Config,
+    settings: Settings,
+    /// The servers in its file.
+    pub list: Vec<usize>,
+    pub has_had_data: bool,
     pub disk: MemoryDisk,
     capacity_bytes: Option<u64>,
     pub old_disk: Option<MemoryDisk>,
@@ -47,10 +53,18 @@ pub fn server_line(index: usize, is_observer: bool) -> (String, String) {
     )
 }
 
-impl Server {
-    pub fn draw_settings(profile: Profile, rng: &mut Rng) -> Vec<(&'static str, u64)> {
+/// What all of a seed's servers are configured with.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    numbers: Vec<(&'static str, u64)>,
+    pub has_reconfig: bool,
+    pub is_audited: bool,
+}
+
+impl Settings {
+    pub fn draw(profile: Profile, rng: &mut Rng) -> Self {
         let mut any = |values: [u64; 3]| values[rng.usize(..3)];
-        vec![
+        let numbers = vec![
             ("snapCount", any([30, 200, 100_000])),
             // Installing a snapshot disconnects a member's clients, which those profiles forbid.
             (
@@ -63,28 +77,44 @@ impl Server {
                 if profile == Profile::Calm { 1000 } else { any([2, 1000, 1000]) },
             ),
             ("preAllocSize", any([64, 256, 256])),
-        ]
+        ];
+        Settings { numbers, has_reconfig: true, is_audited: false }
     }
 
-    /// Server ids start at 0, which `raft` itself does not allow.
-    pub fn new(index: usize, voters: usize, count: usize, settings: &[(&str, u64)]) -> Self {
+    fn config(&self, index: usize, list: &[usize], voters: usize) -> Config {
+        let (port, reconfig) = (2181 + index, self.has_reconfig);
         let fixed =
-            format!("clientPort={}\ntickTime=500\nreconfigEnabled=true\nskipACL=yes", 2181 + index);
+            format!("clientPort={port}\ntickTime=500\nreconfigEnabled={reconfig}\nskipACL=yes");
         let mut given = Properties::parse(fixed.as_bytes(), "simulation").unwrap();
         let myid_dir = tempfile::tempdir().unwrap();
-        if count > 1 {
+        if list.len() > 1 {
             std::fs::write(myid_dir.path().join("myid"), index.to_string()).unwrap();
         }
         given.set("dataDir", myid_dir.path().to_str().unwrap(), "");
-        settings.iter().for_each(|(key, value)| given.set(key, &value.to_string(), ""));
-        (0..count)
-            .map(|other| server_line(other, other >= voters))
-            .for_each(|(key, line)| given.set(&key, &line, ""));
-        let (config, disk) = (Config::from_properties(given).unwrap(), MemoryDisk::default());
+        self.numbers.iter().for_each(|(key, value)| given.set(key, &value.to_string(), ""));
+        let lines = list.iter().map(|&other| server_line(other, other >= voters));
+        lines.for_each(|(key, line)| given.set(&key, &line, ""));
+        let mut config = Config::from_properties(given).unwrap();
+        (config.data_dir, config.log_dir) = ("/simulated".into(), "/simulated".into());
+        config.audit_log = self.is_audited.then(|| "/audit".into());
+        config.clients.switches =
+            config.clients.switches.with(Switches::AUDIT_LOG, self.is_audited);
+        config
+    }
+}
+
+impl Server {
+    /// Server ids start at 0, which `raft` itself does not allow. Of `count` servers, those from
+    /// `voters` on are observers.
+    pub fn new(index: usize, voters: usize, count: usize, settings: Settings) -> Self {
+        let list = Vec::from_iter(0..count);
         Server {
             index,
-            config,
-            disk,
+            config: settings.config(index, &list, voters),
+            settings,
+            list,
+            has_had_data: false,
+            disk: MemoryDisk::default(),
             capacity_bytes: None,
             old_disk: None,
             old_copy: None,
@@ -98,11 +128,10 @@ impl Server {
         }
     }
 
-    pub fn with_audit_log(mut self, is_on: bool) -> Self {
-        self.config.audit_log = is_on.then(|| "/audit".into());
-        self.config.clients.switches =
-            self.config.clients.switches.with(Switches::AUDIT_LOG, is_on);
-        self
+    /// It takes effect at the next start.
+    pub fn edit_file(&mut self, list: Vec<usize>) {
+        self.config = self.settings.config(self.index, &list, usize::MAX);
+        self.list = list;
     }
 
     pub fn with_capacity(mut self, bytes: Option<u64>) -> Self {
@@ -142,8 +171,16 @@ impl Server {
         let (files, rng) = (self.files(), outside.rng.fork());
         let opened = match self.startup(&files, outside).open() {
             Ok(opened) => opened,
-            Err(StartError::Store(StoreError::Io { .. })) => {
-                return outside.after(300 * MS, Event::Start(self.index));
+            Err(
+                StartError::Store(StoreError::Io { .. })
+                | StartError::Takeover(
+                    Refusal::Store(StoreError::Io { .. }) | Refusal::CannotStop(_),
+                ),
+            ) => return outside.after(300 * MS, Event::Start(self.index)),
+            // It is too late to go back to standalone.
+            Err(StartError::WrongServer { .. }) if self.list.len() == 1 => {
+                self.edit_file((0..SERVERS).collect());
+                return self.start(outside);
             }
             Err(error) => panic!("server {} cannot start: {error}", self.index),
         };
@@ -218,6 +255,7 @@ impl Server {
             Ok(next) => {
                 let may_recover = !self.is_recovered && !self.is_about_to_lose_segment;
                 self.is_recovered |= may_recover && process.has_caught_up(outside.now);
+                self.has_had_data |= self.is_recovered;
                 self.wake(next, outside);
             }
             Err(Failure::Store(error)) => {

@@ -11,11 +11,17 @@ use crate::server::Server;
 use crate::world::{SECOND, Time, World};
 
 impl World {
-    /// One member at a time: losing a majority's data is beyond what any cluster survives. A
-    /// successor counts as that one until it votes, since its predecessor's vote is gone.
+    /// One member at a time: losing a majority's data is beyond what any cluster survives.
     pub fn may_lose_data(&self) -> bool {
-        let has_data = |index: usize| self.servers[index].is_recovered || self.is_left_out(index);
-        self.voters > 1 && self.successor.is_none() && (0..self.servers.len()).all(has_data)
+        let mut servers = self.servers.iter();
+        match self.roll {
+            Some(_) => {
+                self.is_at_full_strength() && servers.all(|it| it.is_recovered || !it.has_had_data)
+            }
+            None => {
+                self.voters > 1 && servers.all(|it| it.is_recovered || self.is_left_out(it.index))
+            }
+        }
     }
 
     /// Gives a member the disk that it had before it was last wiped.

@@ -48,6 +48,7 @@ impl Storage {
         match task {
             Task::Run(job) => self.jobs[usize::from(job.is_urgent())].push_back((None, job)),
             Task::Audit(lines) => assert!(self.audit.replace((None, lines)).is_none()),
+            Task::Rewrite(_) => unreachable!("the settings come from no file"),
             Task::Resolve(..) => unreachable!("the members are listed by address"),
         }
     }

@@ -8,10 +8,12 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::FormatTime;
 
 use crate::client::Client;
+use crate::edits::{self, Roll};
 use crate::faults::{Fault, Profile};
 use crate::history::{History, Tally};
 use crate::network::{Network, Packet};
-use crate::server::Server;
+use crate::server::{Server, Settings};
+use crate::takeover;
 
 /// Microseconds since the simulation began.
 pub type Time = u64;
@@ -43,6 +45,7 @@ pub enum Event {
     Arrive { wire: usize, packet: Packet },
     Client(usize),
     NextFault,
+    Edit,
     Outage,
     Crash(usize),
     Mend(Fault),
@@ -87,8 +90,10 @@ pub struct World {
     pub stranger: Option<usize>,
     /// Whether a reconfig has been asked to add it.
     pub is_stranger_invited: bool,
-    /// A server that was asked to take another's place, and may not have its vote yet.
-    pub successor: Option<usize>,
+    /// Where the files change the members, and not reconfig.
+    pub roll: Option<Roll>,
+    /// The nodes that a ZooKeeper ensemble had committed on these disks.
+    pub inherited: Vec<String>,
     pub is_faulty: bool,
 }
 
@@ -97,30 +102,45 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let profile = Profile::draw(&mut rng);
         let voters = rng.choice([1, 3, 3, 3, 3, 3, 3, 5, 5]).unwrap_or(3);
-        let count = voters + usize::from(voters == 3 && rng.bool());
-        let settings = Server::draw_settings(profile, &mut rng);
+        let mut count = voters + usize::from(voters == 3 && rng.bool());
+        let mut settings = Settings::draw(profile, &mut rng);
+        let roll = (seed % 5 == 3 && profile >= Profile::Stalls).then(|| Roll::new(voters));
+        (settings.is_audited, settings.has_reconfig) = (seed % 3 == 1, roll.is_none());
+        if roll.is_some() {
+            count = edits::SERVERS;
+        }
         tracing::info!("{profile:?} with {voters} voters of {count} servers, and {settings:?}");
-        let is_audited = seed % 3 == 1;
         let capacity = (seed % 4 == 2 && profile != Profile::Calm).then_some(SMALL_DISK_BYTES);
-        let stranger =
-            (count > voters && profile == Profile::Chaos && rng.bool()).then_some(voters);
+        let may_have_stranger = count > voters && profile == Profile::Chaos && roll.is_none();
+        let stranger = (may_have_stranger && rng.bool()).then_some(voters);
         let server = |index| {
-            let (voters, count) = match stranger {
-                Some(stranger) if stranger == index => (count, count),
-                Some(_) => (voters, voters),
-                None => (voters, count),
+            let (voters, count) = match () {
+                _ if stranger.is_none() && roll.is_none() => (voters, count),
+                _ if index >= voters => (count, count),
+                _ => (voters, voters),
             };
-            Server::new(index, voters, count, &settings)
-                .with_audit_log(is_audited)
-                .with_capacity(capacity)
+            Server::new(index, voters, count, settings.clone()).with_capacity(capacity)
         };
-        let servers = (0..count).map(server).collect();
-        let (network, history) = (Network::default(), History::new(profile, is_audited));
+        let servers = Vec::from_iter((0..count).map(server));
+        let is_takeover = seed % 7 == 3 && voters > 1;
+        let inherited = if is_takeover {
+            takeover::leave_data(&servers[..voters], &mut rng)
+        } else {
+            Vec::new()
+        };
+        let (network, history) = (Network::default(), History::new(profile, settings.is_audited));
         let mut outside =
             Outside { now: 0, rng, network, history, events: BTreeMap::new(), scheduled: 0 };
+        let is_rolled_in = is_takeover && profile == Profile::Chaos && outside.rng.bool();
         for index in 0..count {
-            let delay = outside.rng.u64(..200 * MS);
+            let delay = outside.rng.u64(..if is_rolled_in { 3 * SECOND } else { 200 * MS });
             outside.after(delay, Event::Start(index));
+        }
+        if is_takeover {
+            outside.history.count("takeovers");
+        }
+        if roll.is_some() {
+            outside.at(SECOND, Event::Edit);
         }
         let first_fault =
             if profile == Profile::Chaos { outside.rng.u64(..1500 * MS) } else { 2 * SECOND };
@@ -136,7 +156,8 @@ impl World {
             voters,
             stranger,
             is_stranger_invited: false,
-            successor: None,
+            roll,
+            inherited,
             is_faulty: true,
         }
     }
@@ -174,6 +195,7 @@ impl World {
                 Event::Arrive { wire, packet } => self.arrive(wire, packet),
                 Event::Client(id) => self.clients[id].act(&mut self.outside),
                 Event::NextFault => self.inject_fault(),
+                Event::Edit => self.edit_a_file(),
                 Event::Outage => self.cut_all_power(),
                 Event::Crash(index) => self.crash(index),
                 Event::Mend(fault) => self.mend(fault),

@@ -7,10 +7,10 @@ use std::sync::LazyLock;
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::{Record, Summary};
-use crate::archive;
 use crate::disk::{BLOCK, Blocks, Caching, zeroed_blocks};
 use crate::error::{Doing, StoreError};
 use crate::files::{Files, Header, read_u32, read_u64};
+use crate::{archive, format1};
 
 const MAGIC: [u8; 8] = *b"RKEEPLOG";
 /// A checksum, the payload's length and the group's number within its segment.
@@ -169,8 +169,13 @@ impl SegmentReader {
     pub fn next_group(&mut self) -> Result<Option<Vec<Record>>, StoreError> {
         let number = self.next_number;
         let Some(end) = self.group_end(self.offset, number..=number)? else { return Ok(None) };
-        let records = archive::decode(&self.bytes[self.offset + GROUP_HEADER..end])
-            .map_err(|error| StoreError::corrupt(&self.path, self.offset(), error))?;
+        let payload = &self.bytes[self.offset + GROUP_HEADER..end];
+        let widen = |old: Vec<format1::Record>| old.into_iter().map(Record::from).collect();
+        let records = match Header::version_of(&self.bytes) {
+            1 => archive::decode(payload).map(widen),
+            _ => archive::decode(payload),
+        };
+        let records = records.map_err(|why| StoreError::corrupt(&self.path, self.offset(), why))?;
         (self.offset, self.next_number) = (end.next_multiple_of(BLOCK), number + 1);
         Ok(Some(records))
     }

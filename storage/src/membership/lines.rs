@@ -9,11 +9,10 @@ const MAX_HOST_LEN: usize = 253;
 /// Parses `server.N` and its value. An error says what is wrong and what to write.
 pub fn parse(key: &str, value: &str) -> Result<Member, String> {
     let number = key.split_once('.').map_or(key, |(_, number)| number).trim();
-    let id = number.parse().map_err(|_| format!("{number:?} is not a server id from 0 to 255"))?;
-    if value.contains('|') {
-        return Err("multiAddress is not supported; give one address, or a host name".into());
-    }
-    let (peer, client) = value.split_once(';').map_or((value, ""), |parts| parts);
+    let id = parse_id(number).ok_or_else(|| format!("{number:?} is not a server id from 0 up"))?;
+    let (peers, client) = value.split_once(';').map_or((value, ""), |parts| parts);
+    // Of several addresses only the first is used, but any may carry the role.
+    let (peer, others) = peers.split_once('|').unwrap_or((peers, ""));
     let (host, rest) = split_host(peer)?;
     let parts: Vec<_> = rest.split(':').map(str::trim).collect();
     let (quorum_port, election_port, role) = match parts[..] {
@@ -25,12 +24,32 @@ pub fn parse(key: &str, value: &str) -> Result<Member, String> {
         return Err(format!("{role:?} is neither participant nor observer"));
     }
     Ok(Member {
-        id: MemberId(id),
+        id,
         peer: Endpoint { host, port: parse_port(quorum_port)? },
         election_port: parse_port(election_port)?,
-        is_observer: role == "observer",
+        is_observer: role == "observer" || others.to_ascii_lowercase().contains(":observer"),
         client: (!client.trim().is_empty()).then(|| parse_client(client)).transpose()?,
     })
+}
+
+/// ZooKeeper's ids are Java's longs.
+pub fn parse_id(text: &str) -> Option<MemberId> {
+    text.parse::<i64>().ok()?.try_into().ok().map(MemberId)
+}
+
+/// Reads the text of `/zookeeper/config`: its version, and its members in order of id.
+pub fn parse_all(text: &str) -> Result<(i64, Vec<Member>), String> {
+    let (mut version, mut members) = (0, Vec::new());
+    for (key, value) in text.lines().filter_map(|line| line.trim().split_once('=')) {
+        if key.starts_with("server.") {
+            members.push(parse(key, value)?);
+        } else if key == "version" {
+            version =
+                i64::from_str_radix(value, 16).map_err(|_| format!("{value:?} is no version"))?;
+        }
+    }
+    members.sort_by_key(|member| member.id);
+    Ok((version, members))
 }
 
 /// Refuses a member that shares its id or its quorum address with one of `others`.

@@ -21,18 +21,6 @@ pub struct GivenUp {
     pub times_ms: Option<(i64, i64)>,
 }
 
-impl Recovered {
-    /// The state after every entry. Any of the last ones may have been acknowledged, though this
-    /// log did not yet know them to be committed.
-    pub fn into_latest(mut self, files: &Files) -> Result<State, StoreError> {
-        for entry in &self.tail {
-            let unusable = |why| StoreError::corrupt(&files.segment(self.end.0), 0, why);
-            self.state.replay(entry).map_err(unusable)?;
-        }
-        Ok(self.state)
-    }
-}
-
 /// Returns the state as of the last entry before the first damage that a start would meet.
 pub fn salvage(files: &Files) -> Result<(State, GivenUp), StoreError> {
     let state = newest_snapshot(files)?.map_or_else(State::unfounded, |(state, _)| state);

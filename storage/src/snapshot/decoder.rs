@@ -7,6 +7,8 @@ use super::acls::AclReader;
 use super::{ArchivedChunk, ArchivedNodeChunk, KindRecord, NodeRecord, Prologue, open_chunk};
 use crate::access::AclList;
 use crate::archive::{self, Malformed};
+use crate::format1;
+use crate::membership::Membership;
 use crate::state::nodes::Nodes;
 use crate::state::{Session, Sessions, State};
 use crate::tree::{Counters, Kind, Node};
@@ -28,7 +30,10 @@ impl Decoder {
         self.number += 1;
         match (chunk, &mut self.state) {
             (ArchivedChunk::Prologue(prologue), None) => {
-                self.state = Some(empty_state(archive::owned(prologue)?));
+                self.state = Some(empty_state::<Membership>(archive::owned(prologue)?));
+            }
+            (ArchivedChunk::Format1Prologue(prologue), None) => {
+                self.state = Some(empty_state::<format1::Membership>(archive::owned(prologue)?));
             }
             (ArchivedChunk::Past(past), Some(state)) => state.past = archive::owned(past)?,
             (ArchivedChunk::Sessions(sessions), Some(state)) => {
@@ -51,11 +56,11 @@ impl Decoder {
     }
 }
 
-fn empty_state(prologue: Prologue) -> State {
+fn empty_state<M: Into<Membership>>(prologue: Prologue<M>) -> State {
     let Prologue { lineage, rules_version, applied, zxid, membership, .. } = prologue;
     let (mut sessions, nodes) = (Sessions::default(), Nodes::bare());
     sessions.last_serial = prologue.last_session_serial;
-    let (zxid, past) = (Zxid(zxid), Default::default());
+    let (zxid, membership, past) = (Zxid(zxid), membership.into(), Default::default());
     State { lineage, rules_version, applied, zxid, membership, sessions, nodes, past }
 }
 

@@ -19,6 +19,7 @@ use crate::command::RULES_VERSION;
 use crate::disk::{Caching, Disk};
 use crate::error::{Doing, StoreError};
 use crate::files::{Files, HEADER_SIZE, Header, read_u32};
+use crate::format1;
 use crate::membership::{ClusterId, Membership};
 use crate::state::{Past, Position, Session, State};
 
@@ -29,22 +30,23 @@ const CHUNK_HEADER: usize = 8;
 /// The payload of one chunk.
 #[derive(Archive, Serialize, Deserialize)]
 enum Chunk {
-    Prologue(Prologue),
+    Format1Prologue(Prologue<format1::Membership>),
     Sessions(Vec<(i64, Session)>),
     Nodes(NodeChunk),
     Footer { digest: u64 },
     Past(Past),
+    Prologue(Prologue),
 }
 
 /// The first chunk: all of the state but its sessions and nodes.
 #[derive(Archive, Serialize, Deserialize)]
-struct Prologue {
+struct Prologue<M = Membership> {
     lineage: ClusterId,
     rules_version: u32,
     applied: Position,
     zxid: i64,
     last_session_serial: u64,
-    membership: Membership,
+    membership: M,
 }
 
 /// Nodes in depth-first order, each before its children.
@@ -151,6 +153,7 @@ pub fn verify(files: &Files, index: u64) -> Result<(), StoreError> {
 pub fn zxid_of(files: &Files, index: u64) -> Result<Zxid, StoreError> {
     let of_prologue = |number, chunk: &[u8]| match open_chunk(number, chunk)? {
         ArchivedChunk::Prologue(prologue) => Ok(Some(Zxid(prologue.zxid.into()))),
+        ArchivedChunk::Format1Prologue(prologue) => Ok(Some(Zxid(prologue.zxid.into()))),
         _ => Err(Malformed::new("it does not begin with its prologue")),
     };
     read_chunks(&*files.disk, &files.snapshot(index), of_prologue).map(|(zxid, _)| zxid)

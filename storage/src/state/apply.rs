@@ -15,10 +15,11 @@ use super::transaction::Transaction;
 use crate::archive::{self, Malformed};
 use crate::changes::{AuditedRequest, Change, ChangeList, Refusal};
 use crate::command::{
-    ArchivedBatch, Caller, Directive, Entry, Handshake, LIMITING_RULES_VERSION, Origin, ProcessId,
-    RULES_VERSION, Reap, Stamp, Switches,
+    ArchivedBatch, Caller, Directive, Entry, Handshake, LIMITING_RULES_VERSION, LoneVoter, Origin,
+    ProcessId, RULES_VERSION, Reap, Stamp, Switches,
 };
-use crate::membership::{Member, MemberId, Membership};
+use crate::format1;
+use crate::membership::{MemberId, Membership, lines};
 
 /// The log itself is wrong. Nothing that a client sends leads here.
 #[derive(Debug, thiserror::Error)]
@@ -81,6 +82,13 @@ enum Audience {
     Nobody,
 }
 
+/// What the super user can ask for by deleting a path that is no node.
+enum Order {
+    /// Its nodes stay until it expires, by when its client has been warned wherever it is connected.
+    Revoke(SessionId),
+    HandOver(MemberId),
+}
+
 /// The state, while one entry is applied to it.
 struct Applier<'a> {
     state: &'a mut State,
@@ -120,16 +128,22 @@ impl Applier<'_> {
                 }
             }
             Directive::Reap(victims) => victims.iter().for_each(|victim| self.reap(victim)),
-            Directive::LeaveJoint => {
-                self.state.membership.outgoing.clear();
-                self.state.past.departing.clear();
-            }
+            Directive::LeaveJoint => self.state.leave_joint(),
             Directive::Promote(id) => {
-                let voters = &mut self.state.membership.voters;
-                if let Err(place) = voters.binary_search(id) {
-                    voters.insert(place, *id);
+                let (voters, id) = (&mut self.state.membership.voters, format1::id(*id));
+                if let Err(place) = voters.binary_search(&id) {
+                    voters.insert(place, id);
                 }
             }
+            Directive::SetVoters(voters) => {
+                let next = Membership { voters: voters.clone(), ..self.state.membership.clone() };
+                self.state.enter_joint(next);
+            }
+            Directive::FollowFiles { members, voters } => {
+                self.state.enter_joint(Membership::with_voters(members, voters));
+                self.publish_from_files();
+            }
+            Directive::Convert(lone) => self.leave_alone(lone),
             Directive::CompareDigests => self.list.compares_digests = true,
             Directive::RaiseRules(version) if *version > RULES_VERSION => {
                 return Err(ApplyError::NewerRules(*version));
@@ -138,9 +152,12 @@ impl Applier<'_> {
                 // A new leader may propose this before it has applied a later version.
                 self.state.rules_version = self.state.rules_version.max(*version);
             }
-            Directive::Seed { members, voter } => self.seed(members, *voter, LOST_EPOCHS_MARGIN),
-            Directive::SeedAt { members, voter, epoch } => {
-                self.seed(members, *voter, epoch.saturating_sub(self.state.zxid.epoch()).max(1));
+            Directive::Seed { members, voter } => {
+                let (members, voter) = (format1::members(members), format1::id(*voter));
+                self.seed(&LoneVoter { members, voter }, LOST_EPOCHS_MARGIN);
+            }
+            Directive::SeedAt { lone, epoch } => {
+                self.seed(lone, epoch.saturating_sub(self.state.zxid.epoch()).max(1));
             }
         }
         Ok(())
@@ -155,7 +172,7 @@ impl Applier<'_> {
         self.list.changes.reserve(3 * batch.requests.len() + 1);
         self.list.replies.reserve((4 + ReplyHeader::SIZE + Stat::SIZE) * batch.requests.len());
         for handshake in batch.handshakes.iter() {
-            self.handshake(&archive::owned(handshake)?, origin.member);
+            self.handshake(&archive::owned(handshake)?, origin.session_prefix);
         }
         let mut bodies = batch.bodies.as_slice();
         for submission in batch.requests.iter() {
@@ -171,7 +188,7 @@ impl Applier<'_> {
         Ok(())
     }
 
-    fn handshake(&mut self, handshake: &Handshake, member: MemberId) {
+    fn handshake(&mut self, handshake: &Handshake, prefix: u8) {
         let connection = handshake.connection;
         let refused = |why| Change::Refused { connection, why };
         let id = handshake.session;
@@ -180,7 +197,7 @@ impl Applier<'_> {
             return self.list.changes.push(refused(Refusal::AheadOfServer));
         }
         if id == SessionId::NONE {
-            if let Some(session) = self.state.sessions.open(handshake, member, self.stamp.time_ms) {
+            if let Some(session) = self.state.sessions.open(handshake, prefix, self.stamp.time_ms) {
                 self.transact(|_, _| ());
                 self.list.changes.push(Change::Attached { connection, session, generation: 0 });
             }
@@ -227,9 +244,9 @@ impl Applier<'_> {
         let body_start = start + 4 + ReplyHeader::SIZE;
         self.list.replies.resize(body_start, 0);
         let result = match Request::decode(header.opcode, &mut reader) {
-            Ok(Request::Write(write)) => match self.revoked_by(&write) {
+            Ok(Request::Write(write)) => match self.order_in(&write) {
                 None => self.transact(|t, out| t.write(&write, &mut by, out)),
-                Some(owner) => self.revoke(owner, &by),
+                Some(order) => self.carry_out(order, &by),
             },
             Ok(Request::Multi(writes)) => self.transact(|t, out| t.multi(writes, &mut by, out)),
             Ok(Request::Reconfig { .. }) => self.reconfig(&mut by),
@@ -267,20 +284,34 @@ impl Applier<'_> {
         Ok(())
     }
 
-    /// The session that `write` asks to revoke. Under version 1 of the rules it is a plain delete.
+    /// Under version 1 of the rules every delete is a plain one.
     #[inline]
-    fn revoked_by(&self, write: &Write<'_>) -> Option<SessionId> {
+    fn order_in(&self, write: &Write<'_>) -> Option<Order> {
         let Write::Delete { path: Some(path), .. } = write else { return None };
-        let node = self.state.tree().get(virtual_child::parent(path, virtual_child::SESSION)?)?;
-        node.owner().filter(|_| self.state.rules_version >= LIMITING_RULES_VERSION)
+        let order = if let Some(node) = virtual_child::parent(path, virtual_child::SESSION) {
+            Order::Revoke(self.state.tree().get(node)?.owner()?)
+        } else if let Some(hex) = path.strip_prefix(virtual_child::SESSION_BY_ID) {
+            Order::Revoke(SessionId(u64::from_str_radix(hex, 16).ok()? as i64))
+        } else {
+            Order::HandOver(lines::parse_id(path.strip_prefix(virtual_child::LEADER)?)?)
+        };
+        (self.state.rules_version >= LIMITING_RULES_VERSION).then_some(order)
     }
 
-    /// Its nodes stay until it expires, by when its client has been warned wherever it is connected.
-    fn revoke(&mut self, id: SessionId, by: &Requester<'_>) -> Result<(), ErrorCode> {
+    fn carry_out(&mut self, order: Order, by: &Requester<'_>) -> Result<(), ErrorCode> {
         self.transact(|_, _| by.require_super())?;
-        if self.state.sessions.revoke(id) {
-            self.list.touches_sessions = true;
-            self.list.changes.push(Change::SessionRevoked(id));
+        match order {
+            Order::Revoke(id) => {
+                self.state.sessions.get(id).ok_or(ErrorCode::NoNode)?;
+                if self.state.sessions.revoke(id) {
+                    self.list.touches_sessions = true;
+                    self.list.changes.push(Change::SessionRevoked(id));
+                }
+            }
+            Order::HandOver(id) if self.state.membership.voters.contains(&id) => {
+                self.list.next_leader = Some(id)
+            }
+            Order::HandOver(_) => return Err(ErrorCode::NoNode),
         }
         Ok(())
     }
@@ -309,17 +340,11 @@ impl Applier<'_> {
     }
 
     fn reconfig(&mut self, by: &mut Requester<'_>) -> Result<(), ErrorCode> {
-        let mut next = match self.check_reconfig(by) {
-            Ok(next) => next,
+        match self.check_reconfig(by) {
+            Ok(next) => self.state.enter_joint(next),
             Err(error) => return self.transact(|_, _| Err(error)),
-        };
-        let current = &self.state.membership;
-        if next.voters != current.voters {
-            next.outgoing = current.voters.clone();
         }
-        let removed = next.outgoing.iter().filter(|&&id| next.member(id).is_none());
-        self.state.past.departing = removed.filter_map(|&id| current.member(id).cloned()).collect();
-        let stat = self.publish(next);
+        let stat = self.publish();
         self.list.replies.put_str(&self.state.membership.text());
         stat.encode(&mut self.list.replies);
         Ok(())
@@ -330,10 +355,8 @@ impl Applier<'_> {
             return Err(ErrorCode::ReconfigDisabled);
         }
         let next = match &self.stamp.directive {
-            Directive::Reconfigure { members, voters } => {
-                Membership { voters: voters.clone(), ..Membership::of(members.clone()) }
-            }
-            Directive::Reconfig(Ok(members)) => Membership::of(members.clone()),
+            Directive::Reconfigure { members, voters } => Membership::with_voters(members, voters),
+            Directive::Reconfig(Ok(members)) => Membership::of(format1::members(members)),
             Directive::Reconfig(Err(code)) => {
                 return Err(ErrorCode::from_code(*code).unwrap_or(ErrorCode::SystemError));
             }
@@ -343,8 +366,9 @@ impl Applier<'_> {
         by.require(config, perms::WRITE).map(|()| next)
     }
 
-    /// Adopts `membership` and writes it to `/zookeeper/config`, in one transaction.
-    fn publish(&mut self, mut membership: Membership) -> Stat {
+    /// Gives the membership a new version and writes it to `/zookeeper/config`, in one transaction.
+    fn publish(&mut self) -> Stat {
+        let mut membership = self.state.membership.clone();
         let stat = self.transact(|transaction, _| {
             membership.version = transaction.zxid.0;
             let config = transaction.nodes.tree.get(path::CONFIG).expect("built-in nodes stay");
@@ -354,13 +378,23 @@ impl Applier<'_> {
         stat
     }
 
+    fn publish_from_files(&mut self) {
+        self.publish();
+        self.state.past.filed_version = self.state.membership.version;
+    }
+
+    fn leave_alone(&mut self, LoneVoter { members, voter }: &LoneVoter) {
+        self.state.membership = Membership::with_voters(members, &[*voter]);
+        self.state.past.departing.clear();
+        self.publish_from_files();
+    }
+
     /// The entries that were lost may have passed a lock on, so no session can be trusted.
-    fn seed(&mut self, members: &[Member], voter: MemberId, epochs: u32) {
+    fn seed(&mut self, lone: &LoneVoter, epochs: u32) {
         self.state.raise_epoch(epochs, &mut self.list);
         for (id, _) in self.state.sessions.sorted() {
             self.end_session(id);
         }
-        self.state.past.departing.clear();
-        self.publish(Membership { voters: vec![voter], ..Membership::of(members.to_vec()) });
+        self.leave_alone(lone);
     }
 }

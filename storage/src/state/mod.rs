@@ -57,8 +57,10 @@ impl PartialOrd for Position {
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Past {
     terms: Terms,
-    /// The members that a reconfig has removed, while their votes still count.
+    /// The members that have been removed, while their votes still count.
     departing: Vec<Member>,
+    /// The last version of the membership that came from `server.N` lines, and not from a reconfig.
+    filed_version: i64,
 }
 
 /// The tree, the sessions and the membership, which are equal on every member.
@@ -114,9 +116,31 @@ impl State {
         &self.membership
     }
 
-    /// The outgoing voters that [`Self::membership`] has no line for.
+    /// The voters that [`Self::membership`] has no line for.
     pub fn departing(&self) -> &[Member] {
         &self.past.departing
+    }
+
+    /// Whether a reconfig made the present membership of the cluster that began with `founding`.
+    pub fn is_reconfigured(&self, founding: &Founding) -> bool {
+        ![founding.membership.version, self.past.filed_version].contains(&self.membership.version)
+    }
+
+    /// Makes `next` the membership. The present voters count too until [`Self::leave_joint`].
+    fn enter_joint(&mut self, mut next: Membership) {
+        let current = &self.membership;
+        if next.voters != current.voters {
+            next.outgoing = current.voters.clone();
+        }
+        let lines = current.members.iter().chain(&self.past.departing);
+        let departing = lines.filter(|line| next.votes(line.id) && next.member(line.id).is_none());
+        self.past.departing = departing.cloned().collect();
+        self.membership = next;
+    }
+
+    fn leave_joint(&mut self) {
+        self.membership.outgoing.clear();
+        self.past.departing.retain(|line| self.membership.votes(line.id));
     }
 
     /// Of the entries that have been applied.

@@ -6,7 +6,6 @@ use rkyv::{Archive, Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::command::{Handshake, PasswordHash};
-use crate::membership::MemberId;
 
 const SERIAL_MASK: u64 = (1 << 56) - 1;
 
@@ -78,7 +77,7 @@ impl Sessions {
     pub(crate) fn open(
         &mut self,
         handshake: &Handshake,
-        member: MemberId,
+        prefix: u8,
         time_ms: i64,
     ) -> Option<SessionId> {
         let &Handshake { password, timeout_ms, nonce, .. } = handshake;
@@ -91,7 +90,7 @@ impl Sessions {
         }
         let id = loop {
             self.last_serial = self.last_serial.wrapping_add(1) & SERIAL_MASK;
-            let id = SessionId((u64::from(member.0) << 56 | self.last_serial) as i64);
+            let id = SessionId((u64::from(prefix) << 56 | self.last_serial) as i64);
             if id != SessionId::NONE && !self.table.contains_key(&id) {
                 break id;
             }

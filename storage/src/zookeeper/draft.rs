@@ -49,6 +49,11 @@ impl Draft {
         self.nodes.len()
     }
 
+    pub fn config(&self) -> String {
+        let data = self.nodes.get(path::CONFIG).and_then(|node| node.data());
+        String::from_utf8_lossy(data.map_or(&[], |data| data)).into_owned()
+    }
+
     /// ZooKeeper lets anyone do anything to a node whose ACL is empty.
     pub fn acl(&mut self, mut entries: Vec<AclEntry>) -> Arc<AclList> {
         if entries.is_empty() {

@@ -7,7 +7,7 @@ use ringkeeper_protocol::Zxid;
 
 use super::draft::Draft;
 use super::log_file::LogFile;
-use super::{ImportError, snapshot_file};
+use super::{ImportError, snapshot_file, stop_file};
 use crate::disk::Disk;
 use crate::state::State;
 
@@ -37,6 +37,10 @@ pub struct Imported {
     pub digest: u64,
     /// Whether ZooKeeper had recorded a digest to compare it with.
     pub is_digest_checked: bool,
+    /// That of the last leader which this server followed. Elections compare it before the zxid.
+    pub epoch: u32,
+    /// The data of `/zookeeper/config`, which the base does not keep.
+    pub config: String,
 }
 
 /// A draft that is being brought up to date from the logs.
@@ -102,8 +106,10 @@ impl<'a> Source<'a> {
             (Some((zxid, damage)), Ok(())) if replay.last < zxid || has_read_nothing => Err(damage),
             (_, replayed) => replayed,
         }?;
-        let epoch = self.next_epoch(replay.last)?;
-        replay.finish(epoch, checks_digest)
+        let current = self.epoch_in("currentEpoch", replay.last.epoch())?;
+        // Clients have seen the start of an epoch even if nothing was written in it.
+        let next = self.epoch_in("acceptedEpoch", current)? + 1;
+        replay.finish([current, next], checks_digest)
     }
 
     /// A server that is killed while it writes a snapshot leaves part of one.
@@ -133,24 +139,17 @@ impl<'a> Source<'a> {
         Ok(Replay::of(draft, self.dir, Zxid(0)))
     }
 
-    /// Clients have seen the start of an epoch even if nothing was written in it.
-    fn next_epoch(&self, last: Zxid) -> Result<u32, ImportError> {
-        let mut highest = (last.epoch(), self.dir.to_owned());
-        for path in ["currentEpoch", "acceptedEpoch"].map(|name| self.dir.join(name)) {
-            let mut text = String::new();
-            match self.disk.read(&path).and_then(|file| file.take(64).read_to_string(&mut text)) {
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                outcome => outcome.map_err(ImportError::io(&path))?,
-            };
-            let epoch = text.trim().parse();
-            let epoch = epoch.map_err(|_| ImportError::damaged(&path, 0, "it holds no number"))?;
-            highest = highest.max((epoch, path));
-        }
-        match highest {
-            (epoch @ ..MAX_EPOCH, _) => Ok(epoch + 1),
-            (epoch, path) => {
-                Err(ImportError::damaged(&path, 0, format!("epoch {epoch} is too high")))
-            }
+    /// The epoch in the file of that name, or `least` if that is higher or there is no such file.
+    fn epoch_in(&self, name: &str, least: u32) -> Result<u32, ImportError> {
+        let (path, mut text) = (self.dir.join(name), String::new());
+        let epoch = match self.disk.read(&path).and_then(|it| it.take(64).read_to_string(&mut text))
+        {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
+            outcome => outcome.map_err(ImportError::io(&path)).map(|_| text.trim().parse())?,
+        };
+        match epoch.map_err(|_| ImportError::damaged(&path, 0, "it holds no number"))?.max(least) {
+            epoch @ ..MAX_EPOCH => Ok(epoch),
+            epoch => Err(ImportError::damaged(&path, 0, format!("epoch {epoch} is too high"))),
         }
     }
 }
@@ -166,7 +165,8 @@ fn named(disk: &dyn Disk, dir: &Path, prefix: &str) -> Result<Vec<Named>, Import
         let zxid = i64::from_str_radix(hex, 16).ok().filter(|zxid| *zxid >= 0)?;
         Some((Zxid(zxid), dir.join(name)))
     };
-    let mut found: Vec<_> = names.iter().filter_map(parse).collect();
+    let mut found: Vec<_> =
+        names.iter().filter(|it| *it != stop_file::NAME).filter_map(parse).collect();
     found.sort_unstable();
     Ok(found)
 }
@@ -222,7 +222,11 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
-    fn finish(mut self, epoch: u32, checks_digest: bool) -> Result<Imported, ImportError> {
+    fn finish(
+        mut self,
+        [epoch, next_epoch]: [u32; 2],
+        checks_digest: bool,
+    ) -> Result<Imported, ImportError> {
         let (path, last) = (self.origin.into(), self.last);
         if self.fuzzy_until > last {
             return Err(ImportError::LogsEndEarly { path, needed: self.fuzzy_until, last });
@@ -236,10 +240,13 @@ impl<'a> Replay<'a> {
             digest = expected;
         }
         self.draft.drop_orphans(last);
+        let config = self.draft.config();
         let linked = self.draft.finish();
         let (nodes, sessions) = linked.map_err(|why| ImportError::Inconsistent { path, why })?;
         Ok(Imported {
-            base: State::base(nodes, sessions, last, epoch),
+            base: State::base(nodes, sessions, last, next_epoch),
+            epoch,
+            config,
             transactions: self.transactions,
             digest,
             is_digest_checked: expected.is_some(),

@@ -7,6 +7,7 @@ mod log_file;
 mod progress;
 mod snappy;
 mod snapshot_file;
+mod stop_file;
 pub mod takeover;
 
 use std::io;
@@ -17,6 +18,7 @@ use ringkeeper_protocol::{SessionId, Zxid};
 pub use export::{Exported, export};
 pub use import::{Imported, Source};
 pub use progress::Progress;
+pub use stop_file::StopFile;
 
 use crate::tree::{Kind, Node};
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use ringkeeper_protocol::{OpCode, Request, Write, Zxid};
 use ringkeeper_storage::changes::{Change, ChangeList};
-use ringkeeper_storage::command::{Directive, Entry, Switches};
+use ringkeeper_storage::command::{Directive, Entry, LoneVoter, Switches};
 use ringkeeper_storage::membership::Membership;
 use ringkeeper_storage::snapshot::Encoder;
 use ringkeeper_storage::tree::Node;
@@ -286,7 +286,10 @@ fn a_seed_ends_every_session_and_leaps_past_zxids_that_clients_may_have_seen() {
     });
     state.apply(&entry_of(&state, Directive::None, &creates, &mut sent), None).unwrap();
     let members = members(&[1, 2]);
-    let seed = Directive::Seed { voter: members[1].id, members };
+    let seed = Directive::SeedAt {
+        lone: LoneVoter { voter: members[1].id, members }.into(),
+        epoch: 10_000,
+    };
     let list = state.apply(&entry_of(&state, seed, &[], &mut sent), None).unwrap();
 
     let expected = [

@@ -15,7 +15,7 @@ fn step(member: &mut Member, rng: &mut Rng, may_receive: bool) -> Done {
         0..10 => member.append(),
         10..13 => member.commit(rng.usize(..4)),
         13 => member.elect(rng.usize(..3)),
-        14 => member.vote(Some(MemberId(rng.u8(1..4)))),
+        14 => member.vote(Some(MemberId(rng.u64(1..4)))),
         15 => member.enrol(rng.u64(..)),
         16..19 => member.prepare_spare()?,
         19 | 20 => member.snapshot(2)?,

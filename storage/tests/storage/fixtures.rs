@@ -11,13 +11,13 @@ use fastrand::Rng;
 use ringkeeper_protocol::{Acl, Create, OpCode, Request, SessionId, Stat, Write, Zxid};
 use ringkeeper_storage::access::Credential;
 use ringkeeper_storage::changes::Change;
-use ringkeeper_storage::command::{Directive, Entry, Handshake, Reap, Switches};
+use ringkeeper_storage::command::{Directive, Entry, Handshake, LoneVoter, Reap, Switches};
 use ringkeeper_storage::disk::OsDisk;
 use ringkeeper_storage::files::{FORMAT_VERSION, Files};
 use ringkeeper_storage::log::{Record, Vote};
 use ringkeeper_storage::membership::{DiskId, Endpoint, Enrolment, MemberId, Membership};
 use ringkeeper_storage::recovery::Recovered;
-use ringkeeper_storage::roster::{Mark, Roster};
+use ringkeeper_storage::roster::{Ballot, Ballots, Mark, Motion, Roster};
 use ringkeeper_storage::snapshot::{self, Encoder};
 use ringkeeper_storage::state::Position;
 use ringkeeper_storage::tree::Kind;
@@ -151,7 +151,7 @@ fn format_2_is_read_and_carried_on() {
         let added = found.tail.split_off(1);
         let mut state = found.state.clone();
         found.tail.iter().chain(&added).for_each(|entry| _ = state.apply(entry, None).unwrap());
-        let seeded = "server.1=zk1:2888:3888:participant\nversion=3b9aca000000001";
+        let seeded = "server.1001=zk1001:2888:3888:participant\nversion=3b9aca000000001";
         assert_eq!((&*state.membership().text(), state.rules_version()), (seeded, 2));
         assert_eq!(found.summary.last, state.applied());
         found.summary.last = found.tail[0].position();
@@ -173,6 +173,10 @@ fn roster() -> Roster {
         held: at(8),
     });
     (roster.floor, roster.is_copy) = (at(2), true);
+    roster.filed = Some((vec![(MemberId(1001), true)], 0x1_0000_0005));
+    let (ballot, quorums) = (Ballot { round: 4, by: MemberId(1001) }, vec![vec![MemberId(2)]]);
+    let motion = Motion { ballot, founding: founding(Membership::of(members(&[2]))), quorums };
+    roster.ballots = Ballots { promised: Some(ballot), accepted: Some(motion) };
     roster
 }
 
@@ -196,8 +200,10 @@ impl Script {
         requests: &[Request<'_>],
     ) -> Entry {
         let switches = Switches::default().with(Switches::TTL_NODES, true);
-        let switches =
-            switches.with(Switches::SKIP_ACL, matches!(directive, Directive::Reconfig(_)));
+        let switches = switches.with(
+            Switches::SKIP_ACL,
+            matches!(directive, Directive::Reconfig(_) | Directive::Reconfigure { .. }),
+        );
         let (mut batch, mut caller) =
             (batch(switches.with(Switches::RECONFIG, true)), caller(FIRST_SESSION));
         caller
@@ -235,7 +241,8 @@ fn every_kind(parent: &str) -> Vec<Request<'static>> {
     writes.map(Request::Write).into()
 }
 
-/// The first entry goes into the snapshot. With the others, every directive is used.
+/// The first entry goes into the snapshot. With the others, every directive that is still written
+/// is used.
 fn entries() -> Vec<Entry> {
     let (mut script, mut next) = (Script::default(), members(&[1, 2, 3, 4]));
     next[2].is_observer = true;
@@ -253,29 +260,27 @@ fn entries() -> Vec<Entry> {
     let reconfig =
         Request::Reconfig { joining: None, leaving: None, new_members: None, from_config: -1 };
     let expire = Directive::Expire { term: 2, sessions: vec![(SessionId(FIRST_SESSION + 2), 0)] };
-    let seed = Directive::Seed { members: members(&[2]), voter: MemberId(2) };
-    let reconfigure =
-        Directive::Reconfigure { members: members(&[1, 2]), voters: vec![MemberId(2)] };
-    let seed_at =
-        Directive::SeedAt { members: members(&[1]), voter: MemberId(1), epoch: 62_500_000 };
+    let lone = |id| LoneVoter { members: members(&[id]), voter: MemberId(id) };
+    let seed = |id, epoch| Directive::SeedAt { lone: lone(id).into(), epoch };
+    let voters = |ids: &[u64]| ids.iter().copied().map(MemberId).collect();
+    let reconfigure = Directive::Reconfigure { members: next, voters: voters(&[1, 2, 3]) };
+    let follow = Directive::FollowFiles { members: members(&[2, 1 << 40]), voters: voters(&[2]) };
     vec![
         script.entry(Directive::None, &[1, 2, 3].map(handshake), &every_kind("/old")),
         script.entry(Directive::CompareDigests, &[resume, handshake(4)], &every_kind("/new")),
         script.entry(Directive::Reap(vec![spent]), &[], &[multi]),
         script.entry(expire, &[], &[]),
         script.entry(Directive::Reconfig(Err(-14)), &[], std::slice::from_ref(&reconfig)),
-        Entry {
-            changes_voters: true,
-            ..script.entry(Directive::Reconfig(Ok(next)), &[], &[reconfig])
-        },
+        Entry { changes_voters: true, ..script.entry(reconfigure, &[], &[reconfig]) },
+        script.entry(Directive::SetVoters(voters(&[1, 2, 3, 4])), &[], &[]),
         script.entry(Directive::LeaveJoint, &[], &[]),
-        script.entry(Directive::Promote(MemberId(3)), &[], &[]),
         script.entry(Directive::RaiseRules(1), &[], &[]),
         Entry { index: 10, term: 3, ..Entry::default() },
-        entry(11, 3, START_MS, seed, batch(Switches::default())),
+        entry(11, 3, START_MS, seed(2, 0x2712), batch(Switches::default())),
         entry(12, 3, START_MS, Directive::RaiseRules(2), batch(Switches::default())),
-        entry(13, 3, START_MS, reconfigure, batch(Switches::default())),
-        entry(14, 3, START_MS, seed_at, batch(Switches::default())),
+        entry(13, 3, START_MS, follow, batch(Switches::default())),
+        entry(14, 3, START_MS, Directive::Convert(lone(3)), batch(Switches::default())),
+        entry(15, 3, START_MS, seed(1001, 62_500_000), batch(Switches::default())),
     ]
 }
 

@@ -40,7 +40,7 @@ pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     rng.choice(choices).unwrap().clone()
 }
 
-pub fn members(ids: &[u8]) -> Vec<Member> {
+pub fn members(ids: &[u64]) -> Vec<Member> {
     let member = |&id| Member {
         id: MemberId(id),
         peer: Endpoint { host: format!("zk{id}"), port: 2888 },
@@ -52,7 +52,7 @@ pub fn members(ids: &[u8]) -> Vec<Member> {
 }
 
 pub fn founding(membership: Membership) -> Founding {
-    let disks = membership.voters.iter().map(|&id| (id, DiskId(id.0.into()))).collect();
+    let disks = membership.voters.iter().map(|&id| (id, DiskId(id.0))).collect();
     Founding { cluster: ClusterId(0xc1), lineage: ClusterId(0xc1), membership, disks }
 }
 
@@ -63,7 +63,7 @@ pub fn enrolment(founding: Founding) -> Enrolment {
 
 pub fn batch(switches: Switches) -> Batch {
     Batch::new(
-        Origin { member: MemberId(1), process: PROCESS, shard: ShardId(0), number: 0 },
+        Origin { session_prefix: 1, process: PROCESS, shard: ShardId(0), number: 0 },
         switches,
     )
 }

@@ -4,7 +4,6 @@ use fastrand::Rng;
 use ringkeeper_protocol::{Acl, Create, OpCode, Request, SessionId, Text, Write, Zxid};
 use ringkeeper_storage::access::{Credential, Identity};
 use ringkeeper_storage::command::{Batch, Caller, Directive, Entry, Handshake, Reap, Switches};
-use ringkeeper_storage::membership::MemberId;
 
 use crate::model::{Model, QUOTA_NODES, Seen};
 use crate::support::{self, START_MS, body, one_in, pick};
@@ -90,7 +89,7 @@ impl Workload {
             .with(Switches::ENFORCE_QUOTA, self.has_quotas && self.rng.bool())
             .with(Switches::TTL_NODES, !one_in(&mut self.rng, 5));
         let mut batch = support::batch(self.model.switches);
-        batch.origin.member = MemberId(pick(&mut self.rng, &[0, 1, 255]));
+        batch.origin.session_prefix = pick(&mut self.rng, &[0, 1, 255]);
         while self.model.sessions.is_empty() || one_in(&mut self.rng, 4) {
             self.shake_hands(&mut batch);
         }
@@ -130,7 +129,7 @@ impl Workload {
             _ => {}
         }
         let seen_before = self.model.seen.len();
-        self.model.handshake(&handshake, batch.origin.member.0);
+        self.model.handshake(&handshake, batch.origin.session_prefix);
         if let [.., Seen::Attached { session, generation, .. }] = self.model.seen[seen_before..] {
             let (connection, identity) = (handshake.connection, identity(rng));
             self.callers.push(Caller {

@@ -33,7 +33,7 @@ impl Ensemble {
     }
 
     /// Adds a stopped server that knows the others, and returns its index. They learn of it only
-    /// through `reconfig`. `role` is `participant` or `observer`.
+    /// through `reconfig` or [`Self::list`]. `role` is `participant` or `observer`.
     pub fn add(&mut self, role: &'static str) -> usize {
         let index = self.seat(role);
         self.introduce(index);
@@ -51,6 +51,17 @@ impl Ensemble {
 
     fn introduce(&mut self, index: usize) {
         (0..self.len()).for_each(|other| self.route(index, other, self.peer_address(other)));
+    }
+
+    /// Makes the configuration of `index` list just these members.
+    pub fn list(&mut self, index: usize, members: &[usize]) {
+        (0..self.len()).for_each(|other| self[index].unset(&format!("server.{}", other + 1)));
+        members.iter().for_each(|&other| self.route(index, other, self.peer_address(other)));
+    }
+
+    /// Gives a member a new quorum port, which no configuration has yet.
+    pub fn relocate(&mut self, index: usize) {
+        self.seats[index].quorum = Port::reserve();
     }
 
     /// Makes the configuration of `from` say that `to` listens for peers at `address`.

@@ -8,11 +8,12 @@ use ringkeeper_protocol::{
     SessionId, Write, Zxid,
 };
 use ringkeeper_storage::changes::{Change, ChangeList};
-use ringkeeper_storage::command::{Batch, ConnectionId, Directive, Entry, Stamp};
+use ringkeeper_storage::command::{Batch, ConnectionId, Directive, Entry, LoneVoter, Stamp};
 use ringkeeper_storage::files::Files;
 use ringkeeper_storage::inspect::{self, Finding};
 use ringkeeper_storage::log::Record;
 use ringkeeper_storage::membership::Founding;
+use ringkeeper_storage::membership::MemberId;
 use ringkeeper_storage::{State, archive, snapshot};
 use serde_json::json;
 
@@ -178,9 +179,18 @@ fn directive_lines(directive: &Directive, list: Option<&ChangeList>) -> Vec<Line
         })),
         Directive::Promote(id) => plain(format!("promote server {id}")),
         Directive::RaiseRules(version) => plain(format!("raise the rules to version {version}")),
-        Directive::Seed { voter, .. } | Directive::SeedAt { voter, .. } => plain(format!("seed a new cluster from server {voter}")),
+        Directive::Seed { voter, .. } => plain(format!("seed a new cluster from server {voter}")),
+        Directive::SeedAt { lone, .. } => plain(format!("seed a new cluster from server {}", lone.voter)),
+        Directive::SetVoters(voters) => plain(format!("give the votes to {}", ids(voters.iter()))),
+        Directive::FollowFiles { members, .. } | Directive::Convert(LoneVoter { members, .. }) => {
+            plain(format!("take the members {} from the files", ids(members.iter().map(|it| &it.id))))
+        }
         _ => Vec::new(),
     }
+}
+
+fn ids<'a>(ids: impl Iterator<Item = &'a MemberId>) -> String {
+    format!("{:?}", Vec::from_iter(ids.map(|id| id.0)))
 }
 
 fn handshake_lines(batch: &Batch, list: Option<&ChangeList>) -> Vec<Line> {

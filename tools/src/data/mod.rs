@@ -100,7 +100,7 @@ fn import(arguments: &Arguments) -> Outcome<Reply> {
         )));
     }
     let destination = Destination::for_ringkeeper(new, &given)?;
-    let Imported { base, transactions, digest, is_digest_checked } =
+    let Imported { base, transactions, digest, is_digest_checked, .. } =
         source.import(!arguments.has("ignore-digest"))?;
     destination.put_base(&base)?;
     let verdict = if is_digest_checked { "as ZooKeeper recorded it" } else { "not checked" };

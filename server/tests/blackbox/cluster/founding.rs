@@ -71,7 +71,7 @@ fn empty_members_never_found_a_second_cluster() {
 fn a_missing_or_unlisted_myid_is_refused() {
     let mut ensemble = setup().stopped_ensemble(3, 0);
     let server = &mut ensemble[0];
-    for text in ["7\n", "one\n", "", "300\n"] {
+    for text in ["7\n", "one\n", "", "257\n"] {
         write_myid(server, text);
         server.spawn();
         assert_refused(server, 2, &["myid"]);

@@ -1,5 +1,6 @@
 //! Several real servers as one ensemble.
 
+mod edits;
 mod faults;
 mod founding;
 mod grants;

@@ -22,15 +22,16 @@ fn a_seed_may_be_killed_as_soon_as_all_show_a_mode() {
 }
 
 #[test]
-fn members_that_only_the_files_add_do_not_look_healthy() {
-    let mut ensemble = setup().ensemble(3);
+fn with_reconfig_on_members_that_only_the_files_add_do_not_look_healthy() {
+    let mut ensemble = setup().set("reconfigEnabled", true).ensemble(3);
     let added = [(); 2].map(|()| ensemble.add("participant"));
     for member in 0..3 {
-        for newcomer in added {
-            let address = ensemble.peer_address(newcomer);
-            ensemble.route(member, newcomer, address);
-        }
-        ensemble[member].restart();
+        // On the command line, where no rewrite takes the new lines out again.
+        let lines = added.map(|newcomer| format!("-D{}", ensemble.server_line(newcomer)));
+        let server = &mut ensemble[member];
+        server.kill();
+        server.spawn_command(server.command(&[&lines[0], &lines[1]]));
+        server.wait_until_serving();
     }
     for newcomer in added {
         ensemble[newcomer].spawn();

@@ -1,9 +1,14 @@
 //! Changing the membership of a running ensemble.
 
-use ringkeeper_harness::{Client, Ensemble, Reply, Server, op, wait_for};
+use std::fs;
+use std::process::Command;
+
+use ringkeeper_harness::{
+    Client, Ensemble, Reply, Server, op, poll, ringkeeper_binary, wait_for, wait_until,
+};
 use ringkeeper_protocol::{ErrorCode, EventType, Request};
 
-use super::{assert_identical, setup, wait_for_mode, writers_on};
+use super::{AN_ELECTION, assert_identical, setup, wait_for_mode, writers_on};
 
 const CONFIG: &str = "/zookeeper/config";
 /// That of `super:secret`.
@@ -102,7 +107,8 @@ fn an_observer_joins_is_promoted_and_is_demoted() {
     admin.ok(&op::create("/by-two-voters", b""));
 
     ensemble[1].spawn();
-    reconfigure(&mut admin, &change(&[ensemble.server_line(1), line].join(","), "", -1));
+    reconfigure(&mut admin, &change(&ensemble.server_line(1), "", -1));
+    reconfigure(&mut admin, &change(&line, "", -1));
     wait_for_mode(&ensemble[fourth], Some("observer"));
     ensemble[1].wait_until_serving();
     assert_identical(&ensemble, &[0, 1, fourth]);
@@ -155,6 +161,68 @@ fn a_removed_member_that_no_file_lists_is_cut_off() {
     reconfigure(&mut admin, &change("", "4", -1));
     ensemble[fourth].wait_for_log(&["does not list this server"]);
     wait_for_mode(&ensemble[fourth], None);
+}
+
+#[test]
+fn a_member_may_be_lost_in_the_middle_of_a_replacement() {
+    let mut ensemble = reconfigurable();
+    let fourth = ensemble.add("participant");
+    reconfigure(&mut administrator(&ensemble[0]), &change(&ensemble.server_line(fourth), "3", -1));
+    ensemble[1].wipe();
+    ensemble[ensemble.leader()].client().ok(&op::create("/by-the-old-voter", b""));
+    ensemble[1].start();
+    ensemble[fourth].start();
+    ensemble[2].kill();
+    ensemble[0].kill();
+    assert_identical(&ensemble, &[1, fourth]);
+}
+
+/// As the readiness probe of pravega's operator reads it.
+#[test]
+fn the_dynamic_file_shows_each_change() {
+    let mut ensemble = reconfigurable();
+    let fourth = ensemble.add("observer");
+    let (observer, mut admin) = (ensemble.server_line(fourth), administrator(&ensemble[0]));
+    ensemble[fourth].spawn();
+    for line in [observer.clone(), observer.replace("observer", "participant")] {
+        let reply = reconfigure(&mut admin, &change(&line, "", -1));
+        for server in ensemble.iter() {
+            let name = format!("zoo.cfg.dynamic.{:x}", reply.header.zxid.0);
+            let last_line = format!("dynamicConfigFile={}\n", server.dir().join(&name).display());
+            let text = |name: &str| fs::read_to_string(server.dir().join(name)).unwrap();
+            wait_until("the rewrite", || text("zoo.cfg").ends_with(&last_line));
+            assert_eq!(text(&name) + &reply.text()[text(&name).len()..], reply.text());
+            assert!(text(&name).ends_with(&format!("{line}\n")));
+        }
+    }
+    let (server, mut command) = (&mut ensemble[0], Command::new(ringkeeper_binary()));
+    command.arg(server.config_file());
+    server.kill();
+    server.spawn_command(command);
+    server.wait_until_serving();
+}
+
+#[test]
+fn files_from_before_a_reconfig_evict_nobody_until_they_are_edited() {
+    let mut ensemble = reconfigurable();
+    let fourth = ensemble.add("participant");
+    let reply = reconfigure(
+        &mut administrator(&ensemble[0]),
+        &change(&ensemble.server_line(fourth), "", -1),
+    );
+    ensemble[fourth].start();
+    for server in ensemble.iter_mut() {
+        server.set("reconfigEnabled", false);
+        server.restart();
+    }
+    let config = |ensemble: &Ensemble| ensemble[0].client().ok(&op::get(CONFIG)).text();
+    assert_eq!(poll(AN_ELECTION, || (config(&ensemble) != reply.text()).then_some(())), None);
+
+    for member in [0, 1, fourth] {
+        ensemble.list(member, &[0, 1, fourth]);
+        ensemble[member].restart();
+    }
+    wait_until("the edit to count", || !config(&ensemble).contains("server.3="));
 }
 
 #[test]
