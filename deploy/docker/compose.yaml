@@ -16,6 +16,7 @@ x-member: &member
     dockerfile: deploy/docker/Dockerfile
   restart: unless-stopped
   stop_grace_period: 15s
+  user: "1000:1000"
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]

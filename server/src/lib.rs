@@ -11,6 +11,7 @@ pub mod core;
 pub mod histogram;
 mod identity;
 pub mod io;
+pub mod load;
 pub mod local_cluster;
 pub mod locks;
 pub mod messages;

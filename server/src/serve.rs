@@ -23,7 +23,7 @@ use crate::io::acceptor::{self, Acceptor};
 use crate::io::host::{self, LinuxHost};
 use crate::io::linux::{Inbox, Linux};
 use crate::io::workers::{self, Workers};
-use crate::io::{Milestone, audit_file, clock, directories, http, listen};
+use crate::io::{Milestone, audit_file, clock, directories, http, listen, systemd};
 use crate::report::Inspector;
 use crate::report::admin::ClientPorts;
 use crate::sequencer::Sequencer;
@@ -59,7 +59,9 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     let mut entropy = StdRng::from_entropy();
     let startup = Startup { config: &config, files: &files, wall_ms: clock::wall_ms(), rng: rng() };
     // Only now, since a ZooKeeper that is still writing would have held the ports.
+    let began_at = clock::now();
     let opened = startup.open().inspect_err(|_| directories::remove_if_empty(&files))?;
+    let (load_time, replayed) = (clock::now() - began_at, opened.found.backlog.changes);
     std::thread::sleep(epochs::lead(opened.found.last_epoch(), clock::wall_ms()));
     host::stop_using_huge_pages()?;
     let (state, dir) = (&opened.found.state, config.data_dir.display());
@@ -82,9 +84,12 @@ pub fn serve(config: Config) -> Result<(), StartError> {
         cores: bus.clone(),
         board: start.board.clone(),
         trace_mask: Inspector::DEFAULT_TRACE_MASK.into(),
+        rejected_connections: acceptor.rejected.clone(),
+        load_time,
+        replayed,
     });
     http::spawn(Arc::clone(&inspector), http_listeners)?;
-    let asked = Arc::clone(&bus);
+    let (asked, reported) = (Arc::clone(&bus), Arc::clone(&inspector));
     workers::spawn("admin", move || asked.answer_questions(&inspector))?;
     // No copy of the first tree may stay here, where it would keep every node's first version alive.
     for ((index, io), start) in ios.into_iter().enumerate().zip(vec![start; config.cores]) {
@@ -109,6 +114,9 @@ pub fn serve(config: Config) -> Result<(), StartError> {
         for (listener, allows_plain) in listeners.iter().zip([true, false]) {
             let listener = listener.as_ref().map(TcpListener::try_clone).transpose()?;
             listener.map_or(Ok(()), |it| Arc::clone(&acceptor).open(it, allows_plain))?;
+        }
+        if systemd::is_listening() {
+            workers::spawn("systemd", move || systemd::report_start(&reported))?;
         }
         while next()? != Milestone::AskedToStop {}
     }

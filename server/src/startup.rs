@@ -10,7 +10,7 @@ use ringkeeper_storage::membership::{ClusterId, Enrolment, MemberId, lines, part
 use ringkeeper_storage::recovery::Recovered;
 use ringkeeper_storage::zookeeper::Imported;
 use ringkeeper_storage::zookeeper::takeover::{self, Predecessor};
-use ringkeeper_storage::{StoreError, store};
+use ringkeeper_storage::{State, StoreError, store};
 
 use crate::cluster::message::{Configuration, Estate, OfferedBase};
 use crate::cluster::{Inheritance, Opened, doubt_directory};
@@ -89,14 +89,15 @@ impl Startup<'_> {
         let Startup { config, files, .. } = self;
         store::check_directories(files)?;
         let predecessor = Predecessor::new(&config.data_dir, &config.log_dir, files);
-        if config.ensemble.is_none() {
-            predecessor.take_over_alone()?;
-        }
+        let imported = match config.ensemble {
+            None => predecessor.take_over_alone()?,
+            Some(_) => None,
+        };
         // An observer could not lead, and so could not hand the data back.
         let has_peers = config.ensemble.as_ref().is_some_and(|ensemble| {
             participants(&ensemble.members).any(|participant| participant != ensemble.me)
         });
-        let found = match self.read() {
+        let found = match self.read(imported) {
             Err(error) if error.is_damage() && has_peers => {
                 store::owner(files)?.map_or(Ok(()), |owner| check_owner(config, &owner))?;
                 tracing::error!(
@@ -168,13 +169,14 @@ impl Startup<'_> {
         store::resume(self.files, found, self.config.storage.segment_bytes, self.rng.fork())
     }
 
-    /// Returns `None` for a directory that is empty.
-    fn read(&mut self) -> Result<Option<Recovered>, StoreError> {
+    /// Returns `None` for a directory that is empty. `imported` saves loading its base.
+    fn read(&mut self, imported: Option<State>) -> Result<Option<Recovered>, StoreError> {
         if let Some(mut found) = store::read(self.files)? {
             found.state.renew_epoch(self.wall_ms);
             return Ok(Some(found));
         }
-        Ok(store::new_base(self.files)?.map(|mut base| {
+        let base = if imported.is_some() { imported } else { store::new_base(self.files)? };
+        Ok(base.map(|mut base| {
             base.renew_epoch(self.wall_ms);
             let enrolment =
                 store::first_enrolment(self.config.member(), Some(&base), &mut self.rng);

@@ -6,13 +6,14 @@ use std::path::Path;
 use regex_lite::Regex;
 
 /// Each may import only those before it, so there is no circle.
-const LAYERS: [&str; 17] = [
+const LAYERS: [&str; 18] = [
     "allocator",
     "time",
     "histogram",
     "config",
     "identity",
     "messages",
+    "load",
     "locks",
     "report",
     "shard",

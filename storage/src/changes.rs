@@ -62,6 +62,8 @@ pub struct ChangeList {
     /// The batch's origin, if it is this process. Only that shard heeds the changes that name a
     /// connection.
     pub origin: Option<Origin>,
+    /// The leader's clock, if it stamped the entry.
+    pub time_ms: Option<i64>,
     pub changes: Vec<Change>,
     /// Whole frames, one after another.
     pub replies: Vec<u8>,

@@ -1,6 +1,7 @@
 """Keys and certificates as operators make them, with openssl and keytool."""
 
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from servers import HOST, Ensemble
@@ -29,11 +30,12 @@ class Authority:
         both.write_text("".join(both.with_suffix(end).read_text() for end in (".key", ".crt")))
         return both
 
-    def issue(self, name: str, subject: str = "") -> Path:
+    def issue(self, name: str, subject: str = "", hosts: Sequence[str] = ("localhost",)) -> Path:
         """A PEM key store."""
         signer = ("-CA", "own.crt", "-CAkey", "own.key")
         # The Java client checks the name that a reverse lookup gives.
-        extensions = (f"subjectAltName=IP:{HOST},DNS:localhost", "basicConstraints=CA:FALSE")
+        names = ",".join(f"DNS:{host}" for host in hosts)
+        extensions = (f"subjectAltName=IP:{HOST},{names}", "basicConstraints=CA:FALSE")
         additions = [word for each in extensions for word in ("-addext", each)]
         return self._make(name, subject or f"/CN={name}", *signer, *additions).with_suffix(".pem")
 

@@ -9,8 +9,8 @@ from servers import PATIENCE_S
 
 
 @contextlib.contextmanager
-def connected(hosts: str) -> Iterator[KazooClient]:
-    client = KazooClient(hosts, timeout=20)
+def connected(hosts: str, timeout_s: int = 20) -> Iterator[KazooClient]:
+    client = KazooClient(hosts, timeout=timeout_s)
     client.start(PATIENCE_S)
     try:
         yield client

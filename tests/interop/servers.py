@@ -186,7 +186,9 @@ class Ensemble:
             [f"-D{key}={value}" for key, value in properties.items()], release, has_defaults
         )
         self.servers = [Server(number, command) for number in range(1, size + 1)]
-        members = {f"server.{each.number}": each.member_line for each in self} if size > 1 else {}
+        # ZooKeeper 3.4 takes no client address in a member's line.
+        lines = [it.member_line.split(";")[0] if release == "3.4.14" else it.member_line for it in self]
+        members = {f"server.{at}": line for at, line in enumerate(lines, 1) if size > 1}
         for server in self:
             server.configure({**COMMON_SETTINGS, **settings, **members})
         self.connect_string = ",".join(server.address for server in self)

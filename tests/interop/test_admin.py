@@ -14,6 +14,7 @@ COMMANDS = """conf crst cons dirs dump gtmk hash icfg isro lsnp lead orst obsr r
 CORE_FIGURES = """znode_count watch_count ephemerals_count approximate_data_size global_sessions
     num_alive_connections outstanding_requests packets_received packets_sent avg_latency
     max_latency min_latency open_file_descriptor_count max_file_descriptor_count uptime"""
+OWN_FIGURES = {"digest", "raft_term", "members_catching_up"}
 # Their keys are session ids, paths and times.
 MAPS = ("session_id_to", "path_to", "expiry_time_to")
 
@@ -58,3 +59,7 @@ def test_same_keys_and_figures(size):
         assert set(CORE_FIGURES.split()) <= ours.keys() & theirs.keys()
         for name in ("znode_count", "watch_count", "ephemerals_count", "global_sessions"):
             assert ours[name] == theirs[name], name
+    # A misspelt name would leave a panel of a dashboard empty.
+    assert monitor.keys() - their_monitor.keys() <= OWN_FIGURES
+    unprefixed = {name for name in samples if not name.startswith("ringkeeper_")}
+    assert unprefixed - their_samples.keys() <= OWN_FIGURES

@@ -1,51 +1,17 @@
 """Data that real ZooKeeper releases wrote under load moves to Ringkeeper, and back."""
 
-import json
 import shutil
-import subprocess
 
 import pytest
 
 from differential.wire import Op
 from kazoo_client import connected
+from migration.ensembles import contents, rkcli, succeed, switch, zookeeper
 from migration.load import EPHEMERAL, SEQUENTIAL, Load, create, create_container, create_ttl
 from migration.session import Session
-from servers import SUPER_CREDENTIAL, Ensemble, Product, binary, wait_until
+from servers import SUPER_CREDENTIAL, Product, wait_until
 
 NO_NODE = -101
-SETTINGS = {"maxSessionTimeout": "600000", "forceSync": "no", "preAllocSize": "256"}
-PROPERTIES = {
-    "zookeeper.snapCount": "800",
-    "zookeeper.extendedTypesEnabled": "true",
-    "znode.container.checkIntervalMs": "3600000",
-}
-
-
-def zookeeper(size=1, release=None, **properties):
-    properties = PROPERTIES | {f"zookeeper.{key}": value for key, value in properties.items()}
-    return Ensemble(size, Product.ZOOKEEPER, SETTINGS, properties, release)
-
-
-def switch(ensemble, product, *flags):
-    """The next start runs `product`, with the same ports, zoo.cfg and data directory."""
-    for server in ensemble:
-        server.command = product.command([f"-D{key}={value}" for key, value in PROPERTIES.items()])
-        server.command += flags
-
-
-def rkcli(*arguments):
-    command = [binary("rkcli"), "--json", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
-
-
-def succeed(*arguments):
-    done = rkcli(*arguments)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
-def contents(directory):
-    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
 def in_order(data, prefix):
@@ -169,42 +135,6 @@ def test_clients_keep_their_locks_when_ringkeeper_starts_in_zookeepers_place():
         assert [exists(witness, path) for path in ["/long", "/gone"]] == [True, False]
         assert holder.retry(lock.contenders) == ["holder"]
         assert contents(server.data / "version-2") == files
-
-
-def test_an_ensemble_moves_only_from_one_state(tmp_path):
-    with zookeeper(3) as ensemble:
-        leader = next(server for server in ensemble if server.mode() == "leader")
-        stale, follower = (server for server in ensemble if server is not leader)
-        load = Load(leader.port, seed=3)
-        load.run(1)
-        stale.kill()
-        load.run(1)
-        before = load.sessions[0].tree()
-        follower.kill()
-        leader.kill()
-
-        switch(ensemble, Product.RINGKEEPER)
-        for server in ensemble:
-            server.run()
-        refusal = "imported or restored from a different state"
-        wait_until(lambda: all(refusal in server.log() for server in ensemble), "the refusals")
-        assert [server.mode() for server in ensemble] == [None] * 3
-
-        # The remedy that the message gives. The other two hold the same state.
-        stale.kill()
-        for name in ["ringkeeper", "version-2"]:
-            (stale.data / name).rename(tmp_path / name)
-        ensemble.start()
-        for session, server in zip(load.sessions, ensemble, strict=True):
-            assert session.connect(server.port)
-            assert session.tree() == before
-        config = session.ok((Op.GET_DATA, "/zookeeper/config", False)).buffer()
-        assert all(server.member_line.encode() in config for server in ensemble)
-        session.ok(create("/after"))
-        assert session.last_zxid >> 32 > before["/queue"].stat.pzxid >> 32
-
-        ensemble.crash()
-        assert Session(stale.port).tree().keys() == {*before, "/after"}
 
 
 def test_zookeeper_starts_from_an_export(tmp_path):

@@ -195,7 +195,7 @@ fn load_own(store: &Store, provider: &CryptoProvider) -> Result<Arc<SingleCertAn
     let contents = store.open()?;
     let key = contents.keys.into_iter().next().ok_or_else(|| {
         store.error(
-            "it holds no private key; a PEM key store is the key and its certificate in one file",
+            "it holds no private key; add the key to it, or name a PEM key in keyStore.keyLocation",
         )
     })?;
     let key = provider.key_provider.load_private_key(key).map_err(|_| {

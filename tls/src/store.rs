@@ -23,6 +23,8 @@ pub(crate) const WRONG_PASSWORD: &str =
 #[derive(Clone, Debug)]
 pub struct Store {
     pub path: PathBuf,
+    /// A second PEM file, for a key that is kept apart from its certificate.
+    pub key_path: Option<PathBuf>,
     pub password: Password,
 }
 
@@ -54,7 +56,7 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Error> {
 impl Store {
     /// A store that needs no password.
     pub fn at(path: PathBuf) -> Store {
-        Store { path, password: Password::Given(Secret::default()) }
+        Store { path, key_path: None, password: Password::Given(Secret::default()) }
     }
 
     pub(crate) fn files(&self) -> impl Iterator<Item = &PathBuf> {
@@ -62,7 +64,7 @@ impl Store {
             Password::InFile(path) => Some(path),
             Password::Given(_) => None,
         };
-        password_file.into_iter().chain([&self.path])
+        password_file.into_iter().chain([&self.path]).chain(&self.key_path)
     }
 
     pub(crate) fn error(&self, why: impl Display) -> Error {
@@ -86,7 +88,12 @@ impl Store {
         } else {
             parse_pkcs12(&bytes, &password)
         };
-        contents.map_err(|why| self.error(why))
+        let mut contents = contents.map_err(|why| self.error(why))?;
+        if let Some(path) = &self.key_path {
+            let keys = parse_pem(&String::from_utf8_lossy(&read(path)?), &password);
+            contents.keys = keys.map_err(|why| Error(format!("{}: {why}", path.display())))?.keys;
+        }
+        Ok(contents)
     }
 }
 

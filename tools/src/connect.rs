@@ -27,7 +27,10 @@ pub async fn connect(options: &Options) -> Outcome<Keeper> {
             ("AuthFailed", ": authentication failed; check -auth".to_owned())
         }
         Err(_) => {
-            let reasons = join_all(addresses(&servers).into_iter().map(diagnose)).await.concat();
+            let reasons =
+                join_all(addresses(&servers).into_iter().map(|it| diagnose(it, options.read_only)))
+                    .await
+                    .concat();
             let remedy = "Name running servers with -server host:port, or wait for them with -waitforconnection.";
             ("ConnectionLoss", format!("{reasons}\n{remedy}"))
         }
@@ -79,10 +82,16 @@ pub fn addresses(servers: &str) -> Vec<String> {
         .collect()
 }
 
-async fn diagnose(address: String) -> String {
+async fn diagnose(address: String, accepts_read_only: bool) -> String {
     let reason = match srvr(&address).await {
         Ok(answer) if ringkeeper_protocol::srvr::mode(&answer) == Some("read-only") => {
-            "has no quorum and is read-only; pass -r".to_owned()
+            let remedy = match accepts_read_only {
+                true => {
+                    "it gives a session then only with localSessionsEnabled=true in its zoo.cfg"
+                }
+                false => "pass -r",
+            };
+            format!("has no quorum and is read-only; {remedy}")
         }
         Ok(answer) if ringkeeper_protocol::srvr::mode(&answer).is_some() => {
             "is running, but gave no session".to_owned()

@@ -19,6 +19,10 @@ use failure::Outcome;
 use options::Options;
 use output::Output;
 
+/// Importing, exporting and restoring allocate for every node.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let mut options = Options::from_env();
     let words = Vec::from_iter(std::env::args_os().skip(1));

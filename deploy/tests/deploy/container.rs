@@ -1,4 +1,4 @@
-//! What a container would run: the entry point and the image's `zoo.cfg`, under the seccomp profile.
+//! What a container would run: the entry point and the server, under the seccomp profile.
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
@@ -70,9 +70,12 @@ fn setup() -> Setup {
 
 fn container(server: &Server, action: &str, allowed: Vec<Value>) -> Command {
     let port = server.address().port();
-    let mut command = Command::new(deploy_file("docker/entrypoint"));
+    let mut command = Command::new(deploy_file("docker/docker-entrypoint.sh"));
     command.arg(deploy_file("zkServer.sh")).arg(action).env_clear().env("PATH", env!("PATH"));
-    command.env("RINGKEEPER_BIN", ringkeeper_binary()).env("ZOOCFGDIR", deploy_file("docker"));
+    command.env("RINGKEEPER_BIN", ringkeeper_binary());
+    let conf = server.dir().join("conf");
+    [&conf, &server.data_dir()].into_iter().for_each(|dir| fs::create_dir_all(dir).unwrap());
+    command.env("ZOOCFGDIR", &conf).env("ZOO_CONF_DIR", conf);
     command
         .env("ZOO_DATA_DIR", server.data_dir())
         .env("ZOO_DATA_LOG_DIR", server.dir().join("log"));

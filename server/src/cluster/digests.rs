@@ -20,7 +20,9 @@ const HISTORY_LENGTH: usize = 1024;
 
 /// The latest digest of each member.
 #[derive(Default)]
-pub(super) struct Digests {
+pub struct Digests {
+    /// How often another member's has differed from this one's.
+    pub mismatches: u64,
     last_proposed: (Zxid, Moment),
     /// This member's latest: the entry, the digest, and when.
     own: Option<(u64, u64, Moment)>,
@@ -53,13 +55,16 @@ impl Digests {
     }
 
     /// Returns what to tell the others.
-    pub fn take_own(&mut self, state: &State, now: Moment) -> PeerMessage {
+    pub(super) fn take_own(&mut self, state: &State, now: Moment) -> PeerMessage {
         let (index, digest) = (state.applied().index, state.digest());
         self.own = Some((index, digest, now));
+        let differing = self.others.values().filter(|it| it.0 == index && it.1 != digest);
+        self.mismatches += differing.count() as u64;
         PeerMessage::Digest { index, digest }
     }
 
     pub fn heard(&mut self, from: MemberId, index: u64, digest: u64) {
+        self.mismatches += u64::from(self.own.is_some_and(|own| own.0 == index && own.1 != digest));
         self.others.insert(from, (index, digest));
     }
 

@@ -28,7 +28,6 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use raft::eraftpb::{Message, MessageType};
-use ringkeeper_protocol::Zxid;
 use ringkeeper_storage::State;
 use ringkeeper_storage::command::RULES_VERSION;
 use ringkeeper_storage::log::LogWriter;
@@ -77,12 +76,13 @@ pub enum Notice {
 /// Routes messages and ticks among the parts in this folder. A standalone server is a cluster of one.
 pub struct Cluster {
     pub consensus: Consensus,
+    pub digests: digests::Digests,
+    pub snapshots_sent: u64,
     me: MemberId,
     addresses: addresses::AddressBook,
     founder: founding::Founder,
     admission: admission::Admission,
     elections: elections::Elections,
-    digests: digests::Digests,
     receiver: transfer::Receiver,
     growth: growth::Growth,
     is_held_back: bool,
@@ -116,6 +116,7 @@ impl Cluster {
             receiver: transfer::Receiver::default(),
             growth: growth::Growth::new(now),
             is_held_back: false,
+            snapshots_sent: 0,
             leading: None,
             notices: VecDeque::new(),
             next_reminder: now + millis(500),
@@ -192,10 +193,6 @@ impl Cluster {
 
     pub fn client_port_of(&self, member: MemberId) -> Option<u16> {
         self.addresses.client_port_of(member)
-    }
-
-    pub fn digest_history(&self) -> Vec<(Zxid, u64)> {
-        self.digests.history()
     }
 
     pub fn change_link(&mut self, member: MemberId, link: LinkChange, state: &State, now: Moment) {
@@ -500,7 +497,10 @@ impl Cluster {
             let peers = &self.consensus.peers;
             let is_admitted = peers.hello_of(to).is_some_and(|it| it.votes_from.is_some());
             match self.leading.as_mut().filter(|_| is_admitted && peers.is_joined(to)) {
-                Some(it) => it.senders.begin(to, state, &mut self.consensus, now),
+                Some(leading) => {
+                    leading.senders.begin(to, state, &mut self.consensus, now);
+                    self.snapshots_sent += 1;
+                }
                 None => self.consensus.end_snapshot(to, false),
             }
         }

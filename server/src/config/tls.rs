@@ -103,7 +103,9 @@ fn read_store(given: &mut Properties, store: &str) -> Option<Store> {
     given.take(&key("type"));
     let written = Password::Given(given.secret(&key("password")).unwrap_or_default());
     let password = given.text(&key("passwordPath")).map(|path| Password::InFile(path.into()));
+    let key_path = given.text(&key("keyLocation")).map(Into::into);
     Some(Store {
+        key_path,
         path: given.text(&key("location"))?.into(),
         password: password.unwrap_or(written),
     })

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, TcpListener};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use mio::net::TcpStream;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -18,28 +19,68 @@ use crate::time::{Throttle, millis};
 const RESERVED_DESCRIPTORS: usize = 192;
 const RESERVED_DESCRIPTORS_PER_CORE: usize = 8;
 
+/// Connections that count toward a limit, and all that are open. The rest have been told to go.
+#[derive(Clone, Copy, Default)]
+struct Places {
+    held: usize,
+    open: usize,
+}
+
+impl Places {
+    /// So that clients which never hang up cannot take every descriptor, at most as many linger.
+    fn is_full(self, limit: usize) -> bool {
+        limit != 0 && (self.held >= limit || self.open >= 2 * limit)
+    }
+}
+
 /// The open connections. It is locked only when one opens or closes.
 #[derive(Default)]
 struct Counts {
-    by_address: HashMap<IpAddr, usize>,
+    total: Places,
+    by_address: HashMap<IpAddr, Places>,
     by_core: Vec<usize>,
 }
 
+impl Counts {
+    fn change(&mut self, address: IpAddr, change: impl Fn(&mut Places)) {
+        let places = self.by_address.entry(address).or_default();
+        change(places);
+        change(&mut self.total);
+        if places.open == 0 {
+            self.by_address.remove(&address);
+        }
+    }
+}
+
 /// A connection's place in the counts.
-pub struct Permit(Arc<Acceptor>, IpAddr, usize);
+pub struct Permit {
+    acceptor: Arc<Acceptor>,
+    address: IpAddr,
+    core: usize,
+    is_held: bool,
+}
+
+impl Permit {
+    /// The server has said its last, so another client may come before this one has hung up.
+    pub fn give_up_place(&mut self) {
+        if std::mem::take(&mut self.is_held) {
+            self.acceptor.counts().change(self.address, |places| places.held -= 1);
+        }
+    }
+}
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let Permit(acceptor, address, core) = self;
-        let mut counts = acceptor.counts.lock().expect("no holder panics");
-        counts.by_core[*core] -= 1;
-        let others = counts.by_address.remove(address).filter(|&count| count > 1);
-        counts.by_address.extend(others.map(|count| (*address, count - 1)));
+        self.give_up_place();
+        let mut counts = self.acceptor.counts();
+        counts.by_core[self.core] -= 1;
+        counts.change(self.address, |places| places.open -= 1);
     }
 }
 
 /// Holds clients to the limits on connections, and chooses a core for each.
 pub struct Acceptor {
+    pub rejected: Arc<AtomicU64>,
     config: Arc<Config>,
     cores: Vec<Inbox>,
     counts: Mutex<Counts>,
@@ -55,15 +96,18 @@ impl Acceptor {
         let reserved = RESERVED_DESCRIPTORS + RESERVED_DESCRIPTORS_PER_CORE * cores.len();
         let max_total = descriptors - reserved.min(descriptors / 2);
         let counts = Counts { by_core: vec![0; cores.len()], ..Counts::default() }.into();
-        Arc::new(Acceptor { config, cores, counts, max_total })
+        Arc::new(Acceptor { rejected: Arc::default(), config, cores, counts, max_total })
     }
 
     /// Takes clients until the listener is shut down.
     pub fn open(self: Arc<Self>, listener: TcpListener, allows_plain: bool) -> io::Result<()> {
         let tls = self.config.client_tls.clone().filter(|tls| tls.is_unified || !allows_plain);
         accept_on(listener, move |stream, address| {
-            let core = self.admit(address.ip())?;
-            let socket = Tcp(stream, Some(Permit(Arc::clone(&self), address.ip(), core)));
+            let count = |_: &_| _ = self.rejected.fetch_add(1, Ordering::Relaxed);
+            let (core, acceptor) =
+                (self.admit(address.ip()).inspect_err(count)?, Arc::clone(&self));
+            let socket =
+                Tcp(stream, Some(Permit { acceptor, address: address.ip(), core, is_held: true }));
             self.cores[core].send(Event::Client {
                 socket,
                 address,
@@ -77,21 +121,24 @@ impl Acceptor {
     /// The first few connections go to the first core, where a write needs no hop between cores.
     /// The rest go to the core with the fewest.
     fn admit(&self, address: IpAddr) -> Result<usize, String> {
-        let Counts { by_address, by_core } = &mut *self.counts.lock().expect("no holder panics");
-        let has_reached = |count, limit| limit != 0 && count >= limit;
-        let total = by_core.iter().sum();
-        if total >= self.max_total || has_reached(total, self.config.max_connections) {
-            return Err(format!("there are {total} already; raise maxCnxns or ulimit -n"));
+        let mut counts = self.counts();
+        let Counts { total, by_address, by_core } = &mut *counts;
+        if total.open >= self.max_total || total.is_full(self.config.max_connections) {
+            return Err(format!("there are {} already; raise maxCnxns or ulimit -n", total.open));
         }
-        let from_address = by_address.entry(address).or_default();
-        if has_reached(*from_address, self.config.max_connections_per_address) {
-            return Err(format!("that address has {from_address} already; raise maxClientCnxns"));
+        let own = by_address.get(&address).copied().unwrap_or_default();
+        if own.is_full(self.config.max_connections_per_address) {
+            return Err(format!("that address has {} already; raise maxClientCnxns", own.open));
         }
         let emptiest = (0..by_core.len()).min_by_key(|&core| by_core[core]);
         let core = emptiest.filter(|_| by_core[0] >= self.config.first_core_clients).unwrap_or(0);
-        *from_address += 1;
         by_core[core] += 1;
+        counts.change(address, |it| (it.held, it.open) = (it.held + 1, it.open + 1));
         Ok(core)
+    }
+
+    fn counts(&self) -> MutexGuard<'_, Counts> {
+        self.counts.lock().expect("no holder panics")
     }
 }
 

@@ -22,7 +22,7 @@ pub(super) const WAKE_UP: Token = Token(usize::MAX);
 const INBOX_CAPACITY: usize = 1024;
 
 /// A connection, with its place in the counts of clients if it is one.
-pub struct Tcp(pub(super) TcpStream, #[expect(dead_code)] pub(super) Option<Permit>);
+pub struct Tcp(pub(super) TcpStream, pub(super) Option<Permit>);
 
 /// How other threads reach a core.
 #[derive(Clone)]
@@ -148,6 +148,7 @@ impl Write for Tcp {
 /// Either call fails only if the other end has gone, which the next read reports.
 impl Socket for Tcp {
     fn finish(&mut self) {
+        self.1.iter_mut().for_each(Permit::give_up_place);
         let _ = self.0.shutdown(Shutdown::Write);
     }
 

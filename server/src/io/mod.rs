@@ -13,6 +13,7 @@ pub(crate) mod http;
 pub(crate) mod linux;
 pub(crate) mod listen;
 mod ring;
+pub(crate) mod systemd;
 pub(crate) mod workers;
 
 use std::io::{self, Read, Write};

@@ -25,7 +25,7 @@ pub struct Stay {
 }
 
 /// The locks of the whole cluster, in figures. Times are in milliseconds.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct LockFigures {
     pub waits: Histogram,
     pub holds: Histogram,
@@ -116,8 +116,11 @@ impl Holds {
     }
 
     pub fn figures(&self, now: Moment) -> LockFigures {
-        let mut figures =
-            LockFigures { waits: self.waits, holds: self.holds, ..Default::default() };
+        let mut figures = LockFigures {
+            waits: self.waits.clone(),
+            holds: self.holds.clone(),
+            ..Default::default()
+        };
         for (node, stay) in self.stays.iter().filter(|(_, stay)| !stay.is_candidate) {
             *if stay.is_holding { &mut figures.holders } else { &mut figures.waiters } += 1;
             let line = || self.lines.get(path::parent(node)?);

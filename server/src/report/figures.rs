@@ -1,12 +1,14 @@
 //! The named figures, which the four-letter words, the admin server and `/metrics` all show.
 
 use std::path::Path;
+use std::sync::atomic::Ordering;
 
 use ringkeeper_protocol::OpCode;
 use ringkeeper_storage::files::SUBDIRECTORY;
 use serde_json::{Value, json};
 
-use super::shards::ConnectionReport;
+use super::distributions::{Distribution, distributions};
+use super::shards::{ConnectionReport, Count};
 use super::{Facts, Usage, full_version};
 use crate::report::status::Role;
 use crate::time::Moment;
@@ -16,6 +18,8 @@ pub struct Figure {
     pub name: &'static str,
     pub meaning: &'static str,
     pub value: Value,
+    /// It only ever rises.
+    pub is_counter: bool,
 }
 
 /// The figures gathered so far.
@@ -24,11 +28,21 @@ struct Figures(Vec<Figure>);
 
 impl Figures {
     fn add(&mut self, name: &'static str, value: impl Into<Value>, meaning: &'static str) {
-        self.0.push(Figure { name, meaning, value: value.into() });
+        self.0.push(Figure { name, meaning, value: value.into(), is_counter: false });
+    }
+
+    fn count(&mut self, name: &'static str, value: u64, meaning: &'static str) {
+        self.0.push(Figure { name, meaning, value: value.into(), is_counter: true });
     }
 }
 
-/// In the order of `mntr`.
+/// Every key of `mntr`, in order.
+pub fn monitor(facts: &Facts<'_>) -> Vec<(String, Value)> {
+    let single = figures(facts).into_iter().map(|figure| (figure.name.into(), figure.value));
+    single.chain(distributions(facts).iter().flat_map(Distribution::figures)).collect()
+}
+
+/// All but the distributions.
 pub fn figures(facts: &Facts<'_>) -> Vec<Figure> {
     let mut all = Figures::default();
     all.add("version", full_version(), "The release, and when it was built");
@@ -38,20 +52,96 @@ pub fn figures(facts: &Facts<'_>) -> Vec<Figure> {
     if facts.server.config.ensemble.is_some() {
         of_ensemble(&mut all, facts);
     }
+    of_connections(&mut all, facts);
+    of_the_log(&mut all, facts);
     all.0
 }
 
 fn of_clients(all: &mut Figures, facts: &Facts<'_>) {
     let traffic = facts.traffic();
-    let (min, max) = (traffic.min_latency.as_millis(), traffic.max_latency.as_millis());
+    let [min, max] = traffic.latency_range_ms();
     all.add("avg_latency", traffic.average_latency_ms(), "The mean time of a request, in ms");
-    all.add("min_latency", min as u64, "The shortest time of a request, in ms");
-    all.add("max_latency", max as u64, "The longest time of a request, in ms");
+    all.add("min_latency", min, "The shortest time of a request, in ms");
+    all.add("max_latency", max, "The longest time of a request, in ms");
     all.add("packets_received", traffic.received, "Requests from clients");
     all.add("packets_sent", traffic.sent, "Replies and events for clients");
     let connections = facts.sum(|shard| shard.connection_count);
     all.add("num_alive_connections", connections, "Client connections");
     all.add("outstanding_requests", facts.sum(|shard| shard.outstanding), "Unanswered requests");
+    let Some(last) = traffic.last else { return };
+    all.add("last_client_response_size", last.bytes, "Bytes of the last reply");
+    all.add("min_client_response_size", traffic.min_reply_bytes, "Bytes of the smallest reply");
+    all.add("max_client_response_size", traffic.max_reply_bytes, "Bytes of the largest reply");
+}
+
+fn of_connections(all: &mut Figures, facts: &Facts<'_>) {
+    use Count::*;
+    let rejected = facts.server.rejected_connections.load(Ordering::Relaxed);
+    all.count("connection_rejected", rejected, "Connections closed at once for a limit");
+    for (name, count, meaning) in [
+        ("bytes_received_count", BytesReceived, "Bytes from clients"),
+        ("response_bytes", ReplyBytes, "Bytes of replies"),
+        ("watch_bytes", EventBytes, "Bytes of watch events"),
+        (
+            "non_mtls_local_conn_count",
+            PlainLocalConnections,
+            "Connections without TLS, from loopback",
+        ),
+        (
+            "non_mtls_remote_conn_count",
+            PlainRemoteConnections,
+            "Connections without TLS, from elsewhere",
+        ),
+        ("unsuccessful_handshake", FailedTlsHandshakes, "TLS handshakes that failed"),
+        ("auth_failed_count", FailedAuthentications, "Failures of TLS, SASL and auth requests"),
+        ("connection_request_count", Handshakes, "Requests to open or resume a session"),
+        ("connection_revalidate_count", Resumptions, "Requests to resume a session"),
+        (
+            "cnxn_closed_without_zk_server_running",
+            HandshakesWhileDown,
+            "Such requests while not serving",
+        ),
+        (
+            "sessionless_connections_expired",
+            HandshakesNeverSent,
+            "Connections that asked nothing in 10 s",
+        ),
+        (
+            "connection_drop_count",
+            LostConnections,
+            "Connections lost while their sessions were in use",
+        ),
+        ("large_requests_rejected", OversizedRequests, "Requests over jute.maxbuffer"),
+        ("request_throttle_wait_count", WaitsForTheLog, "Waits for globalOutstandingLimit"),
+        ("stale_replies", RepliesToNobody, "Replies to writes whose connections had gone"),
+    ] {
+        all.count(name, facts.count(count), meaning);
+    }
+}
+
+fn of_the_log(all: &mut Figures, facts: &Facts<'_>) {
+    let (status, measures) = (&facts.status, &facts.status.measures);
+    all.count("commit_count", measures.transactions, "Transactions applied");
+    all.count(
+        "proposal_count",
+        measures.proposed,
+        "Those that this server proposed, as the leader",
+    );
+    let learnt = measures.transactions - measures.proposed;
+    all.count("learner_commit_received_count", learnt, "Those that it did not");
+    all.count("looking_count", measures.election_time.count(), "Elections seen");
+    all.count(
+        "stale_sessions_expired",
+        measures.expiries,
+        "Sessions that this server found silent, as the leader",
+    );
+    all.count("snap_count", status.snapshots_sent, "Snapshots that it began to send to members");
+    all.count("snapshot_error_count", measures.failed_snapshots, "Snapshots that found no space");
+    all.count(
+        "digest_mismatches_count",
+        status.digest_mismatches,
+        "Times that another member's state differed",
+    );
 }
 
 fn of_state(all: &mut Figures, facts: &Facts<'_>) {
@@ -86,7 +176,12 @@ fn of_ensemble(all: &mut Figures, facts: &Facts<'_>) {
     let waiting = leading.synced_non_voting_followers;
     all.add("synced_non_voting_followers", waiting, "Members that keep up and await a vote");
     all.add("synced_observers", leading.synced_observers, "Observers that keep up");
-    all.add("pending_syncs", leading.pending_syncs, "Members that are catching up");
+    all.add("members_catching_up", leading.catching_up, "Members that do not keep up yet");
+    all.add(
+        "pending_syncs",
+        facts.sum(|it| it.pending_syncs),
+        "Unanswered sync requests of this server's clients",
+    );
     all.add("leader_uptime", leading.uptime.as_millis() as u64, "Since the election, in ms");
     let Some(sizes) = leading.sizes else { return };
     all.add("last_proposal_size", sizes.last, "Bytes of the last batch of writes");
@@ -149,9 +244,9 @@ pub fn connection(facts: &Facts<'_>, connection: &ConnectionReport, in_full: boo
         ("lzxid", "last_zxid", json!(last.map_or(facts.status.zxid, |last| last.zxid).0)),
         ("lresp", "last_response_time", json!(responded.as_millis())),
         ("llat", "last_latency", json!(last.map_or(0, |last| last.latency.as_millis()))),
-        ("minlat", "min_latency", json!(traffic.min_latency.as_millis())),
+        ("minlat", "min_latency", json!(traffic.latency_range_ms()[0])),
         ("avglat", "avg_latency", json!(traffic.average_latency_ms() as u64)),
-        ("maxlat", "max_latency", json!(traffic.max_latency.as_millis())),
+        ("maxlat", "max_latency", json!(traffic.latency_range_ms()[1])),
     ];
     fields.extend(of_session.into_iter().filter(|_| in_full));
     fields

@@ -1,7 +1,7 @@
 //! Asking the cores and the host what they know, from plain threads, so that no core waits.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
+use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::Duration;
 
 use crossbeam_channel::bounded;
@@ -55,6 +55,10 @@ pub struct Inspector {
     pub cores: Arc<dyn Cores>,
     pub board: Board,
     pub trace_mask: AtomicI64,
+    pub rejected_connections: Arc<AtomicU64>,
+    /// How long the start took to read the data, and how many transactions it replayed.
+    pub load_time: Duration,
+    pub replayed: u64,
 }
 
 impl Inspector {
@@ -73,6 +77,10 @@ impl Inspector {
             let names = disk.list(dir).into_iter().flatten();
             names.flat_map(|name| disk.metadata(&dir.join(name))).map(|file| file.length).sum()
         })
+    }
+
+    pub fn status(&self) -> Status {
+        self.facts(Inquiry::Totals).status
     }
 
     /// With no path in them. Those come only from [`Self::facts_for`].

@@ -4,6 +4,7 @@
 //! It reads only the plain values in [`shards`] and [`status`], which the cores hand to it.
 
 pub mod admin;
+mod distributions;
 mod figures;
 mod inspector;
 pub mod shards;
@@ -19,8 +20,9 @@ pub use inspector::{Cores, Host, Inspector, Usage, Visitor};
 use viewer::Viewer;
 
 use crate::VERSION;
+use crate::histogram::Histogram;
 use crate::time::Moment;
-use shards::{ConnectionReport, ShardReport, Timings, Traffic, WatchCounts};
+use shards::{ConnectionReport, Count, Counters, ShardReport, Traffic, WatchCounts};
 use status::Status;
 
 /// All that an answer may draw on.
@@ -53,11 +55,13 @@ impl Facts<'_> {
         self.shards.iter().flat_map(|shard| &shard.connections)
     }
 
-    pub fn timings(&self) -> Timings {
-        self.shards.iter().fold(Timings::default(), |sum, shard| Timings {
-            reads: sum.reads.plus(shard.counters.timings.reads),
-            writes: sum.writes.plus(shard.counters.timings.writes),
-        })
+    /// Of all the shards.
+    pub fn merged(&self, part: impl Fn(&Counters) -> &Histogram) -> Histogram {
+        self.shards.iter().fold(Histogram::default(), |sum, shard| sum.plus(part(&shard.counters)))
+    }
+
+    pub fn count(&self, count: Count) -> u64 {
+        self.shards.iter().map(|shard| shard.counters.counts.get(count)).sum()
     }
 
     /// A core with very many paths does not say which, so those it shares count more than once.

@@ -41,27 +41,51 @@ pub enum Arrival {
     FailedHandshake,
 }
 
-/// Connections that did not come in by TLS, which an operator watches while moving clients to it.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Arrivals {
-    pub plain_local: usize,
-    pub plain_remote: usize,
-    pub failed_handshakes: usize,
+/// Something that a shard counts. Unlike [`Traffic`], these are never reset.
+#[derive(Clone, Copy, Debug)]
+pub enum Count {
+    BytesReceived,
+    ReplyBytes,
+    EventBytes,
+    PlainLocalConnections,
+    PlainRemoteConnections,
+    FailedTlsHandshakes,
+    FailedAuthentications,
+    Handshakes,
+    Resumptions,
+    HandshakesWhileDown,
+    HandshakesNeverSent,
+    LostConnections,
+    OversizedRequests,
+    WaitsForTheLog,
+    RepliesToNobody,
 }
 
-/// In microseconds. Unlike [`Traffic`], these are never reset.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Timings {
-    pub reads: Histogram,
-    pub writes: Histogram,
+/// One number for each [`Count`].
+#[derive(Clone, Debug, Default)]
+pub struct Counts([u64; Count::RepliesToNobody as usize + 1]);
+
+impl Counts {
+    #[inline]
+    pub fn add(&mut self, count: Count, amount: usize) {
+        self.0[count as usize] += amount as u64;
+    }
+
+    pub fn get(&self, count: Count) -> u64 {
+        self.0[count as usize]
+    }
 }
 
 /// All that a shard counts as it goes.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Counters {
     pub traffic: Traffic,
-    pub timings: Timings,
-    pub arrivals: Arrivals,
+    pub counts: Counts,
+    /// Both in microseconds.
+    pub reads: Histogram,
+    pub writes: Histogram,
+    /// How many watches each change has fired, if any: for a create, a delete, new data, and children.
+    pub watches_fired: [Histogram; 4],
 }
 
 /// Of the watches that the `wch*` words list.
@@ -101,6 +125,12 @@ impl Traffic {
         self
     }
 
+    /// The least and the most, in whole milliseconds that have the mean between them.
+    pub fn latency_range_ms(&self) -> [u64; 2] {
+        [self.min_latency.as_millis(), self.max_latency.as_nanos().div_ceil(1_000_000)]
+            .map(|ms| ms as u64)
+    }
+
     /// To four places, as ZooKeeper gives it.
     pub fn average_latency_ms(&self) -> f64 {
         (self.total_latency.as_secs_f64() * 1e7 / self.answered.max(1) as f64).round() / 1e4
@@ -126,6 +156,7 @@ pub struct ShardReport {
     pub connection_count: usize,
     pub local_sessions: usize,
     pub outstanding: usize,
+    pub pending_syncs: usize,
     pub watch_count: usize,
     pub listed_watches: WatchCounts,
     /// Of some or all of the paths that `listed_watches` counts.

@@ -47,6 +47,8 @@ pub struct Status {
     pub session_count: usize,
     pub tree_digest: u64,
     pub digest_history: Vec<(Zxid, u64)>,
+    pub digest_mismatches: u64,
+    pub snapshots_sent: u64,
     pub membership: Membership,
     pub leader: Option<MemberId>,
     pub term: u64,
@@ -59,6 +61,13 @@ pub struct Status {
     pub ephemerals: Vec<(SessionId, Vec<NodePath>)>,
 }
 
+impl Status {
+    /// Whether a rolling restart may go on to the next member.
+    pub fn has_started(&self) -> bool {
+        self.why_not_ready.is_none() || self.awaits_roll
+    }
+}
+
 /// What only the leader of an ensemble knows.
 #[derive(Debug, Default)]
 pub struct Leading {
@@ -67,7 +76,7 @@ pub struct Leading {
     pub synced_followers: usize,
     pub synced_non_voting_followers: usize,
     pub synced_observers: usize,
-    pub pending_syncs: usize,
+    pub catching_up: usize,
     pub sizes: Option<ProposalSizes>,
 }
 
@@ -91,13 +100,19 @@ impl ProposalSizes {
 #[derive(Clone, Debug, Default)]
 pub struct Measures {
     pub transactions: u64,
+    /// Those of them that this server proposed.
+    pub proposed: u64,
+    pub expiries: u64,
+    pub failed_snapshots: u64,
     pub slow_flushes: u64,
     /// Batches of this server's in which a write passed a soft quota, and a hard one.
     pub quota_excesses: [u64; 2],
     pub flush_time: Histogram,
     /// From when a shard of this server hands over a batch until it has been applied.
     pub commit_time: Histogram,
+    pub propagation_time: Histogram,
     pub election_time: Histogram,
+    pub unavailable_time: Histogram,
     pub snapshot_time: Histogram,
     pub group_entries: Histogram,
     pub group_bytes: Histogram,

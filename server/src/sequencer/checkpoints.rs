@@ -89,14 +89,15 @@ impl Checkpoints {
         (self.backlog, self.snapshot_index) = (Backlog::default(), state.applied().index);
     }
 
-    /// If the job wrote a snapshot of this member's own, returns how long that took.
+    /// If the job was to write a snapshot of this member's own, returns how long that took, unless
+    /// there was no space.
     pub fn handle_done(
         &mut self,
         done: Done,
         log: &mut LogWriter,
         state: &State,
         now: Moment,
-    ) -> Option<Duration> {
+    ) -> Option<Option<Duration>> {
         match done {
             Done::Marked => self.is_marking = false,
             Done::Spare { segment, space } => {
@@ -112,9 +113,9 @@ impl Checkpoints {
             }
             Done::Upkeep { snapshot_bytes, space } => {
                 self.headroom.upkeep_ended(space, log.written_bytes());
-                let (since, bytes) = self.snapshotting_since.take().zip(snapshot_bytes)?;
-                self.backlog.snapshot_bytes = bytes;
-                return Some(now - since);
+                let since = self.snapshotting_since.take()?;
+                self.backlog.snapshot_bytes = snapshot_bytes.unwrap_or(self.backlog.snapshot_bytes);
+                return Some(snapshot_bytes.map(|_| now - since));
             }
         }
         None

@@ -111,7 +111,7 @@ impl Health<'_> {
         for id in self.cluster.joined() {
             leading.learners += 1;
             *match membership.member(id) {
-                _ if !self.cluster.consensus.is_synced(id) => &mut leading.pending_syncs,
+                _ if !self.cluster.consensus.is_synced(id) => &mut leading.catching_up,
                 _ if membership.votes(id) => &mut leading.synced_followers,
                 Some(member) if member.is_observer => &mut leading.synced_observers,
                 _ => &mut leading.synced_non_voting_followers,

@@ -17,6 +17,7 @@ pub(super) struct Meter {
     /// The last leader that was known, and its term.
     leader: Option<(MemberId, u64)>,
     leaderless_since: Option<Moment>,
+    down_since: Option<Moment>,
 }
 
 impl Meter {
@@ -49,6 +50,26 @@ impl Meter {
         self.measures.quota_excesses[usize::from(excess.is_hard)] += 1;
         if self.quota_warnings.allows(now) {
             tracing::warn!("{excess}");
+        }
+    }
+
+    /// Returns how many transactions `list` has.
+    pub fn note_applied(&mut self, list: &ChangeList, is_own_proposal: bool, wall_ms: i64) -> u64 {
+        let transactions = list.transactions();
+        self.measures.transactions += transactions;
+        self.measures.proposed += if is_own_proposal { transactions } else { 0 };
+        if let Some(stamped_ms) = list.time_ms.filter(|_| transactions != 0) {
+            self.measures
+                .propagation_time
+                .record(wall_ms.saturating_sub(stamped_ms).clamp(0, 1 << 32) as u64 * 1000);
+        }
+        transactions
+    }
+
+    pub fn note_service(&mut self, is_serving: bool, now: Moment) {
+        match self.down_since.take_if(|_| is_serving) {
+            Some(since) => self.measures.unavailable_time.record_time(now - since),
+            None => self.down_since = self.down_since.or((!is_serving).then_some(now)),
         }
     }
 

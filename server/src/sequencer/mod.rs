@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use ringkeeper_storage::command::{ArchivedBatch, Entry, ProcessId};
+use ringkeeper_storage::command::{ArchivedBatch, Directive, Entry, ProcessId};
 use ringkeeper_storage::jobs::{Done, Job};
 use ringkeeper_storage::log::GroupWrite;
 use ringkeeper_storage::membership::{ClusterId, Endpoint, Member, MemberId};
@@ -233,7 +233,11 @@ impl Sequencer {
         }
         let log = self.cluster.consensus.log_mut();
         let snapshot_time = self.checkpoints.handle_done(done, log, &self.state, now);
-        snapshot_time.inspect(|&took| self.meter.measures.snapshot_time.record_time(took));
+        match snapshot_time {
+            Some(Some(took)) => self.meter.measures.snapshot_time.record_time(took),
+            Some(None) => self.meter.measures.failed_snapshots += 1,
+            None => {}
+        }
         self.follow_cluster(now);
     }
 
@@ -286,6 +290,9 @@ impl Sequencer {
         // After the batches, so that a resume which has reached this server comes before an expiry.
         let may_delete = is_committing && proposer.is_empty();
         let expired = may_delete.then(|| expiry.take_expired(state, proposer.term, now)).flatten();
+        if let Some(Directive::Expire { sessions, .. }) = &expired {
+            self.meter.measures.expiries += sessions.len() as u64;
+        }
         let reaped = proposer.reaper.poll(may_delete, state, now, wall_ms);
         for directive in expired.into_iter().chain(reaped) {
             cluster.consensus.propose(directive, Bytes::new(), wall_ms);
@@ -314,6 +321,7 @@ impl Sequencer {
         self.follow_cluster(now);
         let mut kept_bytes = 0;
         if self.config.ensemble.is_some() {
+            self.meter.note_service(self.role(now).is_some(), now);
             let (fitness, consensus) = (self.health(now).fitness(), &self.cluster.consensus);
             self.meter.note_leader(consensus.leader(), consensus.term(), now);
             let service = self.liveness.lease.renew(self.state.applied().index, fitness, now);
@@ -339,9 +347,9 @@ impl Sequencer {
             self.cluster.adopt_membership(&self.state);
         }
         list.next_leader.inspect(|&successor| self.cluster.hand_over(successor, &self.state));
-        let transactions = list.transactions();
+        let transactions =
+            self.meter.note_applied(&list, self.cluster.led_term() == Some(entry.term), wall_ms);
         self.checkpoints.note_applied(transactions);
-        self.meter.measures.transactions += transactions;
         self.liveness.note_applied(&list, &self.state, now);
         self.registrar.note_applied(&list, now);
         if list.origin.is_some() {
@@ -496,7 +504,9 @@ impl Sequencer {
             totals: tree.totals(),
             session_count: self.state.sessions().count(),
             tree_digest: self.state.tree_digest(),
-            digest_history: self.cluster.digest_history(),
+            digest_history: self.cluster.digests.history(),
+            digest_mismatches: self.cluster.digests.mismatches,
+            snapshots_sent: self.cluster.snapshots_sent,
             membership: self.state.membership().clone(),
             leader: consensus.leader(),
             term: consensus.term(),

@@ -2,11 +2,11 @@
 
 use ringkeeper_storage::State;
 use ringkeeper_storage::changes::{Change, ChangeList};
-use ringkeeper_storage::membership::MemberId;
+use ringkeeper_storage::membership::{Member, MemberId};
 
 use crate::cluster::Cluster;
 use crate::cluster::message::PeerMessage;
-use crate::locks::Board;
+use crate::locks::{Board, Seat};
 use crate::messages::Presence;
 use crate::time::Moment;
 
@@ -71,6 +71,13 @@ impl Registrar {
         }
         let others = state.membership().members.iter().map(|it| it.id).filter(|&id| id != self.me);
         notes.clients.unreachable = others.filter(|id| !joined.contains(id)).collect();
+        let seat = |line: &Member| Seat {
+            line: line.clone(),
+            client_port: cluster.client_port_of(line.id),
+            votes: state.membership().votes(line.id),
+            is_me: line.id == self.me,
+        };
+        notes.members = state.membership().members.iter().map(seat).collect();
         (self.informed, self.news) = (joined, Vec::new());
     }
 }

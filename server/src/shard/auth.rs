@@ -33,6 +33,7 @@ impl Authenticator {
         Authenticator { rules: rules.clone(), rng }
     }
 
+    /// Returns whether it succeeded.
     pub fn authenticate(
         &self,
         connection: &mut Connection,
@@ -40,7 +41,7 @@ impl Authenticator {
         scheme: &Text<'_>,
         credential: Option<&[u8]>,
         now: Moment,
-    ) {
+    ) -> bool {
         let outcome = match (scheme.as_deref(), credential) {
             (Some(DIGEST), Some(credential)) => {
                 let (proved, is_super) = digest_identity(credential, &self.rules);
@@ -52,13 +53,14 @@ impl Authenticator {
             (Some(X509), _) => Err("it has shown no TLS certificate".into()),
             _ => Err("an auth request's scheme must be digest, ip or x509".into()),
         };
-        match outcome {
+        match &outcome {
             Ok(()) => connection.reply(xid, Zxid(0), |_| ()),
             Err(why) => {
                 connection.refuse(xid, Zxid(0), ErrorCode::AuthFailed);
                 connection.close_because(format_args!("authentication failed: {why}"), now);
             }
         }
+        outcome.is_ok()
     }
 
     pub fn certify(&self, connection: &mut Connection, subject: String, now: Moment) {
@@ -69,8 +71,14 @@ impl Authenticator {
         }
     }
 
-    /// One step of the SASL exchange.
-    pub fn sasl(&mut self, connection: &mut Connection, xid: i32, token: &[u8], now: Moment) {
+    /// One step of the SASL exchange. Returns false if that has failed.
+    pub fn sasl(
+        &mut self,
+        connection: &mut Connection,
+        xid: i32,
+        token: &[u8],
+        now: Moment,
+    ) -> bool {
         let outcome = self.answer_token(connection, token);
         let rules = &self.rules.auth;
         let error = match &outcome {
@@ -82,11 +90,12 @@ impl Authenticator {
             ReplyHeader { xid, zxid: Zxid(0), err: error.map_or(0, ErrorCode::code) }.encode(out);
             out.put_buffer(outcome.as_ref().ok().and_then(Option::as_deref).map(str::as_bytes));
         });
-        match (outcome, error) {
+        match (&outcome, error) {
             (Ok(_), _) => {}
             (Err(why), None) => connection.complain(format_args!("SASL failed: {why}")),
             (Err(why), _) => connection.close_because(format_args!("SASL failed: {why}"), now),
         }
+        outcome.is_ok()
     }
 
     /// A server without SASL answers with success and a null token, as ZooKeeper does.

@@ -356,17 +356,6 @@ impl Connection {
         }
     }
 
-    /// Logs that the connection has gone while its session was in use.
-    pub fn note_loss(&self, why: &str) {
-        if let Some(session) = self.session().filter(|session| !session.is_ending) {
-            tracing::info!(
-                "lost the connection from {self}: {why}; the session expires in {} ms unless the \
-                 client reconnects",
-                session.timeout.as_millis()
-            );
-        }
-    }
-
     pub fn complain(&mut self, why: fmt::Arguments<'_>) {
         if !std::mem::replace(&mut self.has_complained, true) {
             tracing::warn!("refused a request from {self}: {why}; more from it are not logged");

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::rc::Rc;
 
 use ringkeeper_protocol::codes::xid;
-use ringkeeper_protocol::wire::{LENGTH_PREFIX, split_frame};
+use ringkeeper_protocol::wire::{FrameError, LENGTH_PREFIX, split_frame};
 use ringkeeper_protocol::{
     DecodeError, ErrorCode, OpCode, Reader, Request, RequestHeader, Text, Write, Zxid,
 };
@@ -18,9 +18,10 @@ use super::replica::Replica;
 use super::scheduler::Scheduler;
 use super::sessions::Sessions;
 use super::virtual_children::{self, Deletion};
+use crate::load::{Sampler, Tally};
 use crate::locks::Board;
 use crate::messages::{Mode, Service, ToSequencer};
-use crate::report::shards::{Counters, LastReply};
+use crate::report::shards::{Count, Counters, LastReply};
 use crate::report::words::Question;
 use crate::time::Moment;
 
@@ -45,6 +46,7 @@ pub(super) struct Dispatcher {
     pub outbox: Outbox,
     pub scheduler: Scheduler,
     pub counters: Counters,
+    pub sampler: Sampler,
     /// Reads that were answered on arrival, whose time is taken once for them all.
     pub untimed_reads: u64,
     pub questions: Vec<(ConnectionId, Question)>,
@@ -83,6 +85,23 @@ impl Dispatcher {
         }
     }
 
+    /// Logs and counts a connection that has gone while its session was in use.
+    pub fn note_loss(&mut self, connection: &Connection, why: &str) {
+        if let Some(session) = connection.session().filter(|session| !session.is_ending) {
+            self.counters.counts.add(Count::LostConnections, 1);
+            tracing::info!(
+                "lost the connection from {connection}: {why}; the session expires in {} ms unless \
+                 the client reconnects",
+                session.timeout.as_millis()
+            );
+        }
+    }
+
+    #[inline]
+    pub fn tally(&mut self, connection: &Connection) -> Option<&mut Tally> {
+        self.sampler.tally(connection.session()?.id, connection.address, &connection.identity)
+    }
+
     /// Drops the clients that are furthest behind, while too much output is unsent.
     #[inline]
     pub fn enforce_budget(&mut self, connections: &mut Connections, now: Moment) {
@@ -117,7 +136,7 @@ impl Dispatcher {
         if connection.is_reply_too_large() {
             connection.warn_of_large_reply(format_args!("a write"));
         }
-        self.counters.timings.writes.record_time(now - write.received_at);
+        self.counters.writes.record_time(now - write.received_at);
         // Operators shut removed members down as soon as they are answered, which would cost the
         // quorum while those still count. An ensemble's next `Service` tells if they do.
         if write.opcode == OpCode::Reconfig.code() && self.sessions.service() != Service::STANDALONE
@@ -154,7 +173,7 @@ impl Dispatcher {
     fn end_input(&mut self, connection: &mut Connection, now: Moment) {
         match connection.input.bytes().len() {
             0 => {
-                connection.note_loss("the client hung up");
+                self.note_loss(connection, "the client hung up");
                 connection.close(now);
             }
             left => {
@@ -188,6 +207,8 @@ impl Dispatcher {
                     break;
                 }
                 Err(error) => {
+                    let is_oversized = matches!(error, FrameError::TooLarge { .. });
+                    self.counters.counts.add(Count::OversizedRequests, is_oversized.into());
                     connection.close_because(format_args!("{error}"), now);
                     break;
                 }
@@ -214,6 +235,9 @@ impl Dispatcher {
     fn admit(&mut self, connection: &mut Connection) -> bool {
         let admitted = self.outbox.admits();
         if !admitted {
+            self.counters
+                .counts
+                .add(Count::WaitsForTheLog, (!connection.queued.for_admission).into());
             self.scheduler.await_admission(connection);
         }
         admitted
@@ -223,7 +247,13 @@ impl Dispatcher {
         if self.sessions.service().mode == Mode::Up && !self.admit(connection) {
             return Taken::Later;
         }
-        let handshake = self.sessions.handshake(connection, frame, self.replica.zxid, now);
+        let handshake = self.sessions.handshake(
+            connection,
+            frame,
+            self.replica.zxid,
+            &mut self.counters.counts,
+            now,
+        );
         handshake.into_iter().for_each(|handshake| self.outbox.handshake(handshake));
         Taken::Yes
     }
@@ -261,8 +291,9 @@ impl Dispatcher {
                 self.outbox.add_work(self.replica.tree().ephemeral_totals(session.id).1);
             }
             let mut plain_delete = Vec::new();
-            if let Ok(Request::Write(Write::Delete { path: Some(path), version })) = decoded {
-                match virtual_children::delete(&self.replica, connection, &path, version) {
+            if let Ok(Request::Write(Write::Delete { path: Some(path), version })) = &decoded {
+                let version = *version;
+                match virtual_children::delete(&self.replica, connection, path, version) {
                     Deletion::Ordinary => {}
                     Deletion::Undecided => return Taken::Later,
                     Deletion::Of(place, early) => {
@@ -274,18 +305,34 @@ impl Dispatcher {
                     }
                 }
             }
+            self.sample(connection, &decoded);
             let frame = plain_delete.get(LENGTH_PREFIX..).unwrap_or(frame);
             self.outbox.request(connection, frame, opcode == OpCode::Reconfig.code());
             connection.push_pending(pending);
         } else if connection.pending().is_empty() {
+            self.sample(connection, &decoded);
             let who = &Rc::clone(&connection.identity);
             self.answer(Asker { connection, xid, who, now }, &pending, decoded);
             self.untimed_reads += 1;
         } else {
+            self.sample(connection, &decoded);
             pending.waiting = Some((frame.into(), Rc::clone(&connection.identity)));
             connection.push_pending(pending);
         }
         Taken::Yes
+    }
+
+    #[inline]
+    fn sample(&mut self, connection: &Connection, decoded: &Decoded<'_>) {
+        let Some(tally) = self.tally(connection) else { return };
+        let path = match decoded {
+            Ok(Request::Read(read)) => Some(&read.path),
+            Ok(Request::MultiRead(reads)) => reads.first().map(|read| &read.path),
+            Ok(Request::Write(write)) => Some(write.path()),
+            Ok(Request::Multi(writes)) => writes.first().map(Write::path),
+            _ => None,
+        };
+        tally.note_request(path.and_then(|it| it.as_deref()), &connection.identity);
     }
 
     /// Handles what ZooKeeper answers ahead of earlier requests, and says whether this was such.
@@ -310,10 +357,14 @@ impl Dispatcher {
                 connection.close_because(why, now);
             }
             Ok(Request::Auth { scheme, credential }) => {
-                self.authenticator.authenticate(connection, xid, scheme, *credential, now);
+                let is_proved =
+                    self.authenticator.authenticate(connection, xid, scheme, *credential, now);
+                self.counters.counts.add(Count::FailedAuthentications, (!is_proved).into());
             }
             Ok(Request::Sasl { token }) => {
-                self.authenticator.sasl(connection, xid, token.unwrap_or_default(), now)
+                let is_sound =
+                    self.authenticator.sasl(connection, xid, token.unwrap_or_default(), now);
+                self.counters.counts.add(Count::FailedAuthentications, (!is_sound).into());
             }
             _ => return !self.authenticator.meets_requirement(connection, xid, now),
         }
@@ -329,7 +380,7 @@ impl Dispatcher {
         let header = RequestHeader::decode(&mut reader);
         let decoded = header.and_then(|header| Request::decode(header.opcode, &mut reader));
         self.answer(Asker { connection, xid: pending.xid, who: &identity, now }, &pending, decoded);
-        self.counters.timings.reads.record_time(now - pending.received_at);
+        self.counters.reads.record_time(now - pending.received_at);
     }
 
     /// Answers the pings that were read ahead, out of their turn.
@@ -380,6 +431,7 @@ impl Dispatcher {
         let reply = LastReply { xid, opcode, zxid: self.replica.zxid, at: now, latency, bytes };
         connection.traffic.count_reply(reply);
         self.counters.traffic.count_reply(reply);
+        self.counters.counts.add(Count::ReplyBytes, LENGTH_PREFIX + bytes);
     }
 }
 

@@ -14,6 +14,7 @@ use super::sessions;
 use super::timers::Timers;
 use super::watches::DATA;
 use crate::messages::{Feed, Mode, Service, ToSequencer};
+use crate::report::shards::Count;
 use crate::time::Moment;
 
 /// A list is followed in steps of about this many events, since one change may have thousands.
@@ -136,7 +137,9 @@ impl Follower<'_> {
         cursor: &mut Cursor,
         act: impl FnOnce(&mut Dispatcher, &mut Connection),
     ) {
-        let Some(connection) = self.connections.get(id) else { return };
+        let Some(connection) = self.connections.get(id) else {
+            return self.dispatcher.counters.counts.add(Count::RepliesToNobody, 1);
+        };
         act(self.dispatcher, connection);
         self.dispatcher.follow_up(connection);
         if connection.is_paused() && cursor.answered.last() != Some(&id) {
@@ -165,6 +168,9 @@ impl Follower<'_> {
         if !due.is_empty() {
             let event = WatchEvent { kind, path: node.path().as_str().into() };
             event.encode_frame(self.dispatcher.replica.zxid, &mut frame);
+            // The codes of these four events run from 1.
+            self.dispatcher.counters.watches_fired[kind.code() as usize - 1]
+                .record(due.len() as u64);
         }
         for &id in &due {
             if let Some(connection) = self.connections.get(id)
@@ -173,6 +179,7 @@ impl Follower<'_> {
             {
                 connection.output.bytes().extend_from_slice(&frame);
                 connection.count_sent();
+                self.dispatcher.counters.counts.add(Count::EventBytes, frame.len());
                 self.dispatcher.follow_up(connection);
                 self.dispatcher.enforce_budget(self.connections, self.now);
             }

@@ -33,16 +33,17 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use ringkeeper_protocol::Zxid;
+use ringkeeper_protocol::{OpCode, Zxid};
 use ringkeeper_storage::command::{ConnectionId, Origin, ProcessId, ShardId};
 use ringkeeper_storage::{State, Tree};
 
 pub use connection::slot_of;
 
 use crate::config::Config;
+use crate::load::Sampler;
 use crate::locks::Board;
 use crate::messages::{Feed, Release, ToSequencer};
-use crate::report::shards::{Arrival, Counters, Inquiry, ShardReport, Traffic};
+use crate::report::shards::{Arrival, Count, Counters, Inquiry, ShardReport, Traffic};
 use crate::report::words::Question;
 use crate::time::Moment;
 use connection::{Connection, Connections, Phase};
@@ -107,6 +108,7 @@ impl Shard {
             outbox: outbox::Outbox::new(origin, rules.switches, outstanding_limit),
             scheduler: scheduler::Scheduler::new(config.cores),
             counters: Counters::default(),
+            sampler: Sampler::default(),
             untimed_reads: 0,
             questions: Vec::new(),
             board: start.board,
@@ -134,12 +136,17 @@ impl Shard {
 
     pub fn note_arrival(&mut self, id: ConnectionId, arrival: Arrival) {
         let Some(connection) = self.connections.get(id) else { return };
-        let counts = &mut self.dispatcher.counters.arrivals;
+        let counts = &mut self.dispatcher.counters.counts;
         match arrival {
             Arrival::Secure => connection.is_secure = true,
-            Arrival::FailedHandshake => counts.failed_handshakes += 1,
-            Arrival::Plain if connection.address.ip().is_loopback() => counts.plain_local += 1,
-            Arrival::Plain => counts.plain_remote += 1,
+            Arrival::FailedHandshake => {
+                counts.add(Count::FailedTlsHandshakes, 1);
+                counts.add(Count::FailedAuthentications, 1);
+            }
+            Arrival::Plain if connection.address.ip().is_loopback() => {
+                counts.add(Count::PlainLocalConnections, 1)
+            }
+            Arrival::Plain => counts.add(Count::PlainRemoteConnections, 1),
         }
     }
 
@@ -156,6 +163,11 @@ impl Shard {
     /// Takes bytes from a connection whose interest is to read or to finish.
     pub fn receive(&mut self, id: ConnectionId, bytes: &[u8], now: Moment) {
         let Some(connection) = self.connections.get(id) else { return };
+        self.dispatcher.counters.counts.add(Count::BytesReceived, bytes.len());
+        self.dispatcher
+            .tally(connection)
+            .into_iter()
+            .for_each(|it| it.bytes_in += bytes.len() as u64);
         if connection.is_paused() {
             self.dispatcher.scheduler.read_ahead_bytes += bytes.len();
         }
@@ -173,8 +185,8 @@ impl Shard {
 
     /// Forgets a connection whose socket is closed. Its session lives on.
     pub fn remove(&mut self, id: ConnectionId, now: Moment) {
-        self.change(id, |_, connection| {
-            connection.note_loss("it was reset, or the network failed");
+        self.change(id, |parts, connection| {
+            parts.note_loss(connection, "it was reset, or the network failed");
             connection.abandon(now);
         });
         self.connections.remove(id);
@@ -236,7 +248,7 @@ impl Shard {
     /// together, so one reading of the clock serves for them all.
     pub fn time_reads(&mut self, turn: Duration) {
         let count = std::mem::take(&mut self.dispatcher.untimed_reads);
-        self.dispatcher.counters.timings.reads.record_many(turn.as_micros() as u64, count);
+        self.dispatcher.counters.reads.record_many(turn.as_micros() as u64, count);
     }
 
     pub fn has_messages(&self) -> bool {
@@ -271,6 +283,7 @@ impl Shard {
     pub fn sent(&mut self, id: ConnectionId, count: usize, now: Moment) {
         let Some(connection) = self.connections.get(id) else { return };
         connection.output.consume(count);
+        self.dispatcher.tally(connection).into_iter().for_each(|it| it.bytes_out += count as u64);
         if connection.is_paused() {
             // Its pings may not be read, but a client that takes its replies is alive.
             self.dispatcher.receive(connection, &[], now);
@@ -329,7 +342,7 @@ impl Shard {
     pub fn inspect(&mut self, inquiry: Inquiry) -> ShardReport {
         let (watches, counters) = (&self.dispatcher.replica.watches, &mut self.dispatcher.counters);
         let mut report = ShardReport {
-            counters: *counters,
+            counters: counters.clone(),
             listed_watches: watches.listed_counts(),
             connection_count: self.connections.len(),
             watch_count: watches.total(),
@@ -338,6 +351,8 @@ impl Shard {
         for connection in self.connections.iter() {
             let is_local = connection.session().is_some_and(|it| it.generation.is_none());
             report.outstanding += connection.pending().len();
+            let syncs = connection.pending().iter().filter(|it| it.opcode == OpCode::Sync.code());
+            report.pending_syncs += syncs.count();
             report.local_sessions += usize::from(is_local);
             match inquiry {
                 Inquiry::Connections | Inquiry::Sessions => {

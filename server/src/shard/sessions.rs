@@ -16,6 +16,7 @@ use sha2::{Digest, Sha256};
 use super::connection::{Connection, Phase, Session};
 use crate::config::Config;
 use crate::messages::{Mode, Service};
+use crate::report::shards::{Count, Counts};
 use crate::time::Moment;
 
 /// The sessions that are connected to this shard, and the lease under which they stay so.
@@ -86,6 +87,7 @@ impl Sessions {
         connection: &mut Connection,
         frame: &[u8],
         zxid: Zxid,
+        counts: &mut Counts,
         now: Moment,
     ) -> Option<Handshake> {
         let request = ConnectRequest::decode(&mut Reader::new(frame));
@@ -93,6 +95,8 @@ impl Sessions {
             connection.close_because(format_args!("its handshake is malformed: {error}"), now)
         };
         let request = request.inspect_err(refuse).ok()?;
+        counts.add(Count::Handshakes, 1);
+        counts.add(Count::Resumptions, (request.session != SessionId::NONE).into());
         let mut reply = ConnectResponse {
             timeout_ms: request
                 .timeout_ms
@@ -105,6 +109,7 @@ impl Sessions {
             self.open_local(connection, &request, reply, zxid, now);
             return None;
         } else if self.service.mode != Mode::Up {
+            counts.add(Count::HandshakesWhileDown, 1);
             tracing::debug!("refused {connection}: this member has no quorum");
             connection.close(now);
             return None;

@@ -6,6 +6,7 @@ use ringkeeper_protocol::OpCode;
 
 use super::connection::{Connection, Connections, Phase, Session};
 use super::dispatcher::Dispatcher;
+use crate::report::shards::Count;
 use crate::time::{Moment, millis};
 
 const SWEEP_INTERVAL: Duration = millis(100);
@@ -47,6 +48,7 @@ impl Timers {
             return;
         }
         (self.next_sweep, self.is_heartbeat_due) = (now + SWEEP_INTERVAL, true);
+        parts.sampler.poll(&parts.board.load, parts.outbox.origin().shard.index(), now);
         let mut read_ahead_bytes = 0;
         for connection in connections.iter() {
             sweep(connection, parts, now);
@@ -87,6 +89,7 @@ fn sweep(connection: &mut Connection, parts: &mut Dispatcher, now: Moment) {
         Phase::AwaitingHandshake | Phase::Word
             if now - connection.opened_at > HANDSHAKE_TIMEOUT =>
         {
+            parts.counters.counts.add(Count::HandshakesNeverSent, 1);
             connection.close_because(format_args!("no handshake arrived in 10 s"), now);
         }
         Phase::Connecting { since, .. } if now - *since > HANDSHAKE_TIMEOUT => {

@@ -1,12 +1,13 @@
-//! Requests for the paths below an ephemeral node that `docs/locks.md` gives a meaning.
+//! Requests for the paths below an ephemeral node, or below `/zookeeper/config`, that have a meaning.
 
 use ringkeeper_protocol::ErrorCode::{NoAuth, NoNode};
 use ringkeeper_protocol::acl::perms;
 use ringkeeper_protocol::codes::ANY_VERSION;
 use ringkeeper_protocol::contender::Contender;
-use ringkeeper_protocol::virtual_child::{self, GRANTED, PROBE, SESSION};
+use ringkeeper_protocol::virtual_child::{self, GRANTED, LOAD, MEMBERS, PROBE, SESSION};
 use ringkeeper_protocol::{EventType, OpCode, Put, Read, Stat, path};
 use ringkeeper_storage::Tree;
+use ringkeeper_storage::access::SUPER;
 use ringkeeper_storage::tree::NodeRef;
 
 use super::connection::{Asker, Connection, Served};
@@ -38,7 +39,9 @@ impl<'a> Granted<'a> {
 pub(super) fn concerns(read: &Read<'_>) -> bool {
     match (read.opcode, &read.path) {
         (OpCode::Exists, Some(path)) => path.ends_with(GRANTED),
-        (OpCode::GetData, Some(path)) => path.ends_with(SESSION),
+        (OpCode::GetData, Some(path)) => {
+            path.ends_with(SESSION) || [MEMBERS, LOAD].contains(&&**path)
+        }
         _ => false,
     }
 }
@@ -52,6 +55,9 @@ pub(super) fn read(
     may_grant: bool,
 ) -> Option<Served> {
     let (path, zxid) = (read.path.as_deref()?, replica.zxid);
+    if [MEMBERS, LOAD].contains(&path) {
+        return Some(describe_server(replica, board, asker, path));
+    }
     let Asker { connection, xid, who, now } = asker;
     if read.opcode == OpCode::GetData {
         let node = replica.tree().get(virtual_child::parent(path, SESSION)?)?;
@@ -92,6 +98,29 @@ pub(super) fn read(
         (!has_turn).then(|| replica.await_turn(place));
     }
     Some(has_turn.then(|| connection.reply(xid, zxid, |out| stat.encode(out))).ok_or(NoNode))
+}
+
+/// Anyone may know the members. The load is for an administrator, who sees the paths that it could
+/// list, and only the super user learns as whom other clients have authenticated.
+#[cold]
+fn describe_server(replica: &Replica, board: &Board, asker: Asker<'_>, path: &str) -> Served {
+    let Asker { connection, xid, who, now } = asker;
+    let may = |path: &str, permission| {
+        replica.tree().get(path).is_none_or(|it| replica.allows(it.acl(), who, permission))
+    };
+    let is_administrator = (0..perms::ALL.count_ones()).all(|bit| may(path::ROOT, 1 << bit));
+    let may_know_of =
+        |it: &str| it.starts_with('/') && path::ancestors(it).all(|above| may(above, perms::READ));
+    let description = match path {
+        MEMBERS => board.describe_members(),
+        _ if is_administrator => board.load.describe(who.holds(SUPER), may_know_of, now),
+        _ => return Err(NoAuth),
+    };
+    connection.reply(xid, replica.zxid, |out| {
+        out.put_str(&description.to_string());
+        Stat::default().encode(out);
+    });
+    Ok(())
 }
 
 /// What a delete of `N/granted` comes to.

@@ -141,7 +141,7 @@ fn only_a_member_that_can_commit_is_ready() {
 
 #[test]
 fn a_member_that_only_the_files_list_says_what_it_awaits() {
-    let mut ensemble = setup().set("reconfigEnabled", true).set("skipACL", "yes").ensemble(3);
+    let mut ensemble = setup().ensemble(3);
     let added = ensemble.add("participant");
     ensemble[added].spawn();
     let gauges = |server: &Server| {
@@ -152,7 +152,7 @@ fn a_member_that_only_the_files_list_says_what_it_awaits() {
     let waiter = &ensemble[added];
     wait_until("it to have started", || ask(waiter, "/started", &[]).status == 200);
     let ready = ask(waiter, "/ready", &[]);
-    assert!(ready.status == 503 && ready.text().contains("reconfig"), "{}", ready.text());
+    assert!(ready.status == 503 && ready.text().contains("their files"), "{}", ready.text());
     assert_eq!((waiter.four_letter_word("ruok"), waiter.mode()), ("imok".into(), None));
     assert_eq!(ask(waiter, "/commands/ruok", &[]).json()["error"], json!(null));
     assert_eq!(gauges(waiter)[..2], [0.0, 1.0]);
@@ -169,21 +169,15 @@ fn a_member_that_only_the_files_list_says_what_it_awaits() {
         assert!(answer["disagreement"].as_str().unwrap().contains("server 4"), "{answer}");
     }
 
-    let line = ensemble.server_line(added);
-    let joining = op::text(&line);
-    ensemble[0].client().ok(&Request::Reconfig {
-        joining,
-        leaving: None,
-        new_members: None,
-        from_config: -1,
-    });
+    ensemble.route(1, added, address);
+    ensemble[1].restart();
     wait_until("both to agree", || {
         [0, added].iter().all(|&it| gauges(&ensemble[it]) == [1.0, 0.0, 0.0])
     });
 }
 
 #[test]
-fn metrics_count_what_happened_and_feed_every_alert() {
+fn metrics_count_what_happened_and_feed_every_alert_and_panel() {
     let setup = setup().set("metricsProvider.className", PROMETHEUS);
     let ensemble = setup.set("metricsProvider.httpPort", 0).ensemble(3);
     let server = &ensemble[ensemble.leader()];
@@ -215,10 +209,15 @@ fn metrics_count_what_happened_and_feed_every_alert() {
     }
 
     let rules = include_str!("../../../deploy/prometheus/alerts.yml");
-    let name = Regex::new(r"\b([a-z_]+)\{job").unwrap();
-    for used in name.captures_iter(rules).map(|found| found.extract::<1>().1[0]) {
-        let exists = found.keys().any(|sample| sample.split('{').next() == Some(used));
-        assert!(exists || used == "up", "an alert uses {used}");
+    let dashboard = include_str!("../../../deploy/grafana/ringkeeper.json");
+    serde_json::from_str::<serde_json::Value>(dashboard).unwrap();
+    let name = Regex::new(r"\b([a-z_]+)(?:\{job|, job\))").unwrap();
+    for file in [rules, dashboard] {
+        assert!(name.captures_iter(file).count() >= file.matches("expr").count());
+        for used in name.captures_iter(file).map(|found| found.extract::<1>().1[0]) {
+            let exists = found.keys().any(|sample| sample.split('{').next() == Some(used));
+            assert!(exists || used == "up", "a query uses {used}");
+        }
     }
 }
 

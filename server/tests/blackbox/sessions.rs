@@ -173,6 +173,15 @@ fn connections_from_one_address_are_limited(setup: Setup) {
 }
 
 #[test]
+fn an_expired_session_gives_up_its_place_before_its_client_hangs_up() {
+    let server = crate::support::setup().set("maxClientCnxns", 1).standalone();
+    let connect = |timeout| Client::with_timeout(server.address(), Duration::from_millis(timeout));
+    let mut silent = wait_for("a free place", || connect(300).ok());
+    silent.receive().unwrap_err();
+    connect(60_000).unwrap().ok(&Request::Ping);
+}
+
+#[test]
 fn connections_in_all_are_limited() {
     connections_are_limited_by("maxCnxns", crate::support::setup().set("cores", 4));
 }

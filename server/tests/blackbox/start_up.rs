@@ -64,15 +64,21 @@ fn a_misspelt_key_gets_a_warning_with_the_right_one() {
 }
 
 #[test]
+fn a_bad_value_that_zookeeper_passes_over_gets_a_warning() {
+    let odd =
+        [("snapCount", "-4"), ("extendedTypesEnabled", "perhaps"), ("jute.maxbuffer", "1 MB")];
+    let server = odd.iter().fold(setup(), |setup, (key, value)| setup.set(key, value)).standalone();
+    odd.iter().for_each(|(key, _)| drop(server.wait_for_log(&["WARN", key, "line ", "using"])));
+}
+
+#[test]
 fn a_bad_value_is_refused_with_its_key_and_line() {
     for (key, value) in [
         ("tickTime", "soon"),
         ("tickTime", "0"),
         ("clientPort", "70000"),
         ("cores", "0"),
-        ("snapCount", "-4"),
-        ("extendedTypesEnabled", "perhaps"),
-        ("jute.maxbuffer", "1 MB"),
+        ("enforceQuota", "perhaps"),
     ] {
         let mut server = setup().stopped();
         server.unset(key);

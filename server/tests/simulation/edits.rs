@@ -86,7 +86,8 @@ impl World {
         let leader = self.leader().and_then(|index| self.state_of(index));
         leader.map(|state| state.membership()).is_some_and(|it| {
             let are_all_voting = participants(&it.members).eq(it.voters.iter().copied());
-            are_all_voting && it.outgoing.is_empty() && it.voters.len() >= 3
+            let have_data = it.voters.iter().all(|id| self.servers[id.0 as usize].is_recovered);
+            are_all_voting && have_data && it.outgoing.is_empty() && it.voters.len() >= 3
         })
     }
 }

@@ -27,6 +27,7 @@ const LONGEST_TURN: Time = 200 * MS;
 
 /// All that a crash takes away.
 pub struct Process {
+    pub has_quorum_port: bool,
     threads: Vec<Thread>,
     pub bus: Arc<Bus>,
     pub kernel: Shared,
@@ -68,7 +69,12 @@ impl Process {
             let core = Core::new(io, bus.clone(), shard, first.take());
             Thread { core, is_woken, due_at: now, stuck_until: 0 }
         };
-        Process { threads: flags.into_iter().enumerate().map(thread).collect(), bus, kernel }
+        Process {
+            threads: flags.into_iter().enumerate().map(thread).collect(),
+            bus,
+            kernel,
+            has_quorum_port: config.ensemble.is_some(),
+        }
     }
 
     pub fn sequencer(&self) -> &Sequencer {
@@ -88,7 +94,7 @@ impl Process {
     pub fn has_caught_up(&self, now: Time) -> bool {
         let sequencer = self.sequencer();
         self.role(now).is_some()
-            || (sequencer.awaits_roll(self.moment(now)) && sequencer.cluster().is_some())
+            || (sequencer.awaits_roll(self.moment(now)) && sequencer.state().applied().index > 1)
     }
 
     pub fn slow_down(&mut self, until: Time, rng: &mut Rng) {

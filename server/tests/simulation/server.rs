@@ -15,7 +15,7 @@ use ringkeeper_storage::zookeeper::takeover::Refusal;
 use crate::edits::SERVERS;
 use crate::faults::Profile;
 use crate::kernel::Kernel;
-use crate::network::Packet;
+use crate::network::{Packet, Party};
 use crate::process::{Process, WALL_CLOCK_START_MS};
 use crate::slips::delete_newest_segment;
 use crate::world::{Event, MS, Outside, SECOND, Time};
@@ -216,7 +216,11 @@ impl Server {
     }
 
     pub fn receive(&mut self, wire: usize, packet: Packet, outside: &mut Outside) {
+        let is_peer = matches!(outside.network.wires[wire ^ 1].to, Party::Server(_));
         match (&self.process, &packet) {
+            (Some(process), Packet::Open) if is_peer && !process.has_quorum_port => {
+                outside.send(wire ^ 1, Packet::End)
+            }
             (Some(process), _) => Kernel::receive(&process.kernel, wire ^ 1, packet, outside),
             (None, Packet::Open) => outside.send(wire ^ 1, Packet::End),
             (None, _) => {}

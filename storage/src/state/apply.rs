@@ -60,6 +60,7 @@ impl State {
             return Ok(list);
         }
         let stamp: Stamp = archive::decode(&entry.stamp)?;
+        list.time_ms = Some(stamp.time_ms);
         let mut applier = Applier { state: self, stamp: &stamp, audience, list };
         applier.directive()?;
         if !entry.batch.is_empty() {

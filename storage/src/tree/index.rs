@@ -45,6 +45,11 @@ impl Index {
         self.parts[part_of(hash)].find(hash, |node| node.path() == path)
     }
 
+    /// In no order.
+    pub fn nodes(&self) -> impl Iterator<Item = &NodeRef> {
+        self.parts.iter().flat_map(|part| part.iter())
+    }
+
     pub fn get_mut(&mut self, path: &str) -> Option<&mut NodeRef> {
         let hash = self.hasher.hash_one(path);
         Arc::make_mut(&mut self.parts[part_of(hash)]).find_mut(hash, |node| node.path() == path)

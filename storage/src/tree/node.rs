@@ -197,8 +197,12 @@ impl Node {
     }
 
     pub fn set_data(&mut self, data: Option<&[u8]>) {
-        self.data_digest = data.map_or(0, |data| xxh3_64(data) as u32);
-        self.data = data.map(Data::from);
+        self.share_data(data.map(Data::from));
+    }
+
+    pub(crate) fn share_data(&mut self, data: Option<Data>) {
+        self.data_digest = data.as_ref().map_or(0, |data| xxh3_64(data) as u32);
+        self.data = data;
     }
 
     pub fn children(&self) -> Option<&Children> {

@@ -1,9 +1,12 @@
 //! A tree in the making. A fuzzy snapshot is a mixture of moments, so until the log has been
-//! replayed over it a node may lack its parent or its ACL. Nodes are linked only at the end.
+//! replayed over it a node may lack its parent or its ACL.
+//!
+//! Most nodes are linked, checked and summed once, as they are read and while they are in the
+//! processor's cache. The doubtful ones, and those that the log touches, wait until the end.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashSet;
 use ringkeeper_protocol::acl::perms;
 use ringkeeper_protocol::{SessionId, Zxid, path};
 use sha2::{Digest, Sha256};
@@ -11,46 +14,68 @@ use triomphe::Arc;
 
 use super::log_file::{Change, Transaction};
 use super::{owner_of, password_of};
-use crate::access::{AclEntry, AclList, AclTable, DIGEST, IP, SASL, X509};
+use crate::access::{AclEntry, AclList, DIGEST, IP, SASL, X509};
 use crate::state::nodes::Nodes;
 use crate::state::{Session, Sessions};
-use crate::tree::{Counters, Kind, Node, NodePath, NodeRef};
+use crate::tree::{Counters, Kind, Node, NodePath};
 
 /// The nodes and sessions that an import has read so far.
 pub(super) struct Draft {
-    nodes: HashMap<NodePath, NodeRef>,
-    ephemerals: HashMap<SessionId, HashSet<NodePath>>,
+    nodes: Nodes,
+    /// The nodes that are yet to be checked, and that their parents may not list.
+    loose: HashSet<NodePath>,
+    /// ZooKeeper's digest of all the others.
+    settled_digest: u64,
+    /// The latest change that any node of the snapshot shows.
+    latest_zxid: Zxid,
     /// Each with its timeout.
     pub sessions: BTreeMap<SessionId, i32>,
-    acls: AclTable,
     /// Has no entries, which no real ACL can.
     pub unknown_acl: Arc<AclList>,
 }
 
+fn foreign_schemes(node: &Node) -> impl Iterator<Item = &String> {
+    let schemes = node.acl().entries.iter().map(|entry| &entry.scheme);
+    schemes.filter(|one| !["world", DIGEST, IP, SASL, X509].contains(&one.as_str()))
+}
+
+fn may_adopt(parent: &Node, child: &str) -> bool {
+    let is_path = child.starts_with('/') && !child.ends_with('/') && !child.contains("//");
+    is_path && parent.owner().is_none()
+}
+
+fn parent_of(path: &str) -> Option<&str> {
+    path::ancestors(path).next()
+}
+
+fn lists(parent: &Node, child: &str) -> bool {
+    parent.children().is_some_and(|children| children.paths.contains(child))
+}
+
 impl Draft {
     pub fn bare() -> Self {
-        let (mut acls, (nodes, ephemerals, sessions)) = (AclTable::new(), Default::default());
-        Draft { nodes, ephemerals, sessions, unknown_acl: acls.intern(Vec::new()), acls }
+        let (loose, settled_digest, latest_zxid, sessions) = Default::default();
+        let mut nodes = Nodes::bare();
+        let unknown_acl = nodes.acls.intern(Vec::new());
+        Draft { nodes, loose, settled_digest, latest_zxid, sessions, unknown_acl }
     }
 
     /// Adds the built-in nodes that are missing: all for a log with no snapshot, or 3.4's config.
     pub fn add_built_in(&mut self) {
         let fresh = Nodes::built_in("");
         for model in path::BUILT_IN.into_iter().filter_map(|name| fresh.tree.get(name)) {
-            let acl = self.acl(model.acl().entries.clone());
-            let mut node = Node::new(model.path().clone(), acl, Kind::Persistent, Zxid(0), 0);
-            node.set_data(Some(b""));
-            node.edit_counters(|counters| *counters = model.counters());
-            self.nodes.entry(node.path().clone()).or_insert(node.into());
+            if self.nodes.tree.get(model.path()).is_none() {
+                let acl = self.acl(model.acl().entries.clone());
+                let mut node = Node::new(model.path().clone(), acl, Kind::Persistent, Zxid(0), 0);
+                node.set_data(Some(b""));
+                node.edit_counters(|counters| *counters = model.counters());
+                self.put(node);
+            }
         }
     }
 
-    pub fn node_count(&self) -> usize {
-        self.nodes.len()
-    }
-
     pub fn config(&self) -> String {
-        let data = self.nodes.get(path::CONFIG).and_then(|node| node.data());
+        let data = self.nodes.tree.get(path::CONFIG).and_then(|node| node.data());
         String::from_utf8_lossy(data.map_or(&[], |data| data)).into_owned()
     }
 
@@ -59,30 +84,69 @@ impl Draft {
         if entries.is_empty() {
             entries.push(AclEntry::anyone(perms::ALL));
         }
-        self.acls.intern(entries)
+        self.nodes.acls.intern(entries)
     }
 
-    pub fn put(&mut self, node: Node) {
-        self.remove(node.path());
-        if let Some(owner) = node.owner() {
-            self.ephemerals.entry(owner).or_default().insert(node.path().clone());
+    /// Stores a node of the snapshot. Returns false if there already was one at its path.
+    fn settle(&mut self, Branch { mut node, mut children, is_adopted }: Branch) -> bool {
+        // Children go into their parents' ordered sets much faster in order.
+        children.sort_unstable();
+        children.into_iter().for_each(|child| node.add_child(child));
+        // An ensemble writes its config outside the log.
+        if node.path() != path::CONFIG {
+            self.latest_zxid = self.latest_zxid.max(node.mzxid()).max(node.counters().pzxid);
         }
-        self.nodes.insert(node.path().clone(), node.into());
+        let is_plain = !node.acl().entries.is_empty()
+            && foreign_schemes(&node).next().is_none()
+            && !path::BUILT_IN.contains(&node.path().as_str());
+        if is_adopted && is_plain {
+            self.settled_digest = self.settled_digest.wrapping_add(digest_of(&node, false));
+        } else {
+            self.loose.insert(node.path().clone());
+        }
+        self.nodes.put(node.into()).is_none()
+    }
+
+    /// Must precede any change to the node at `path`. Returns it, if there is one.
+    fn loosen(&mut self, path: &str) -> Option<&Node> {
+        let node = self.nodes.tree.get(path)?;
+        if self.loose.insert(node.path().clone()) {
+            self.settled_digest = self.settled_digest.wrapping_sub(digest_of(node, false));
+        }
+        Some(node)
+    }
+
+    fn put(&mut self, node: Node) {
+        self.remove(node.path());
+        self.loose.insert(node.path().clone());
+        self.nodes.put(node.into());
     }
 
     fn remove(&mut self, path: &str) {
-        let owner = self.nodes.remove(path).and_then(|old| old.owner());
-        if let Some(owned) = owner.and_then(|owner| self.ephemerals.get_mut(&owner)) {
-            owned.remove(path);
+        self.loosen(path);
+        let Some(old) = self.nodes.remove(path) else { return };
+        self.loose.remove(old.path());
+        for child in old.children().into_iter().flat_map(|children| &children.paths) {
+            self.loosen(child);
+        }
+        let is_listed =
+            |parent: &&str| self.nodes.tree.get(parent).is_some_and(|it| lists(it, path));
+        if let Some(parent) = parent_of(path).filter(is_listed) {
+            self.nodes.edit(parent, |parent| parent.remove_child(old.path()));
         }
     }
 
-    fn get_mut(&mut self, path: &str) -> Option<&mut Node> {
-        self.nodes.get_mut(path::canonical(path)).map(NodeRef::make_mut)
+    fn edit(&mut self, path: &str, change: impl FnOnce(&mut Node)) {
+        if let Some(mut node) = self.loosen(path).cloned() {
+            change(&mut node);
+            self.nodes.put(node.into());
+        }
     }
 
-    fn parent_mut(&mut self, path: &str) -> Option<&mut Node> {
-        self.get_mut(path::parent(path)?)
+    fn edit_counters(&mut self, path: Option<&str>, change: impl FnOnce(&mut Counters)) {
+        if let Some(path) = path.filter(|path| self.loosen(path).is_some()) {
+            self.nodes.edit(path, |node| node.edit_counters(change));
+        }
     }
 
     /// The snapshot may already hold this transaction and later ones. Every change assigns, so
@@ -96,18 +160,16 @@ impl Draft {
                     self.create(node, counter);
                 }
                 Change::Delete(path) => self.delete(&path, zxid),
-                Change::SetData { path, data, version } => {
-                    if let Some(node) = self.get_mut(&path) {
-                        node.set_data(data);
-                        node.set_modified(version, zxid, time_ms);
-                    }
-                }
+                Change::SetData { path, data, version } => self.edit(&path, |node| {
+                    node.set_data(data);
+                    node.set_modified(version, zxid, time_ms);
+                }),
                 Change::SetAcl { path, acl, version } => {
                     let acl = self.acl(acl);
-                    if let Some(node) = self.get_mut(&path) {
+                    self.edit(&path, |node| {
                         node.set_acl(acl);
                         node.edit_counters(|counters| counters.aversion = version);
-                    }
+                    });
                 }
                 Change::OpenSession(id, timeout_ms) => drop(self.sessions.insert(id, timeout_ms)),
                 Change::CloseSession(id, listed) => {
@@ -119,51 +181,52 @@ impl Draft {
     }
 
     fn create(&mut self, node: Node, counter: Option<i32>) {
-        if let Some(parent) = self.parent_mut(node.path()) {
-            parent.edit_counters(|Counters { pzxid, created_children, .. }| {
+        self.edit_counters(
+            parent_of(node.path()),
+            |Counters { pzxid, created_children, .. }| {
                 let is_new = node.czxid() > *pzxid;
                 let counter = counter.unwrap_or(created_children.saturating_add(is_new.into()));
                 if counter > *created_children {
                     (*created_children, *pzxid) = (counter, node.czxid());
                 }
-            });
-        }
+            },
+        );
         self.put(node);
     }
 
     fn delete(&mut self, path: &str, zxid: Zxid) {
-        if let Some(parent) = self.parent_mut(path) {
-            parent.edit_counters(|counters| counters.pzxid = counters.pzxid.max(zxid));
-        }
+        self.edit_counters(parent_of(path), |counters| counters.pzxid = counters.pzxid.max(zxid));
         self.remove(path);
     }
 
     fn close(&mut self, session: SessionId, zxid: Zxid) {
         self.sessions.remove(&session);
-        let owned = self.ephemerals.remove(&session).unwrap_or_default();
+        let owned: Vec<_> = self.nodes.tree.ephemerals_of(session).cloned().collect();
         owned.iter().for_each(|path| self.delete(path, zxid));
     }
 
-    /// The latest change that any node shows. An ensemble writes its config outside the log.
     pub fn latest_zxid(&self) -> Zxid {
-        let logged = self.nodes.values().filter(|node| node.path() != path::CONFIG);
-        logged.map(|node| node.mzxid().max(node.counters().pzxid)).max().unwrap_or_default()
+        self.latest_zxid
     }
 
-    /// ZooKeeper's digest of the tree. It hashes paths in the JVM's default encoding, which under
-    /// the C locale turns all but ASCII into question marks.
-    pub fn digest(&self, is_ascii: bool) -> u64 {
-        let counted = self.nodes.values().filter(|node| !node.path().starts_with("/zookeeper/"));
-        counted.fold(0, |sum, node| sum.wrapping_add(digest_of(node, is_ascii).into()))
+    /// ZooKeeper's digest of the tree.
+    pub fn digest(&self) -> u64 {
+        let loose = self.loose.iter().filter_map(|path| self.nodes.tree.get(path));
+        loose.fold(self.settled_digest, |sum, node| sum.wrapping_add(digest_of(node, false)))
+    }
+
+    /// The same under the C locale, where the JVM hashes all but ASCII as question marks.
+    pub fn ascii_digest(&self) -> u64 {
+        let nodes = self.nodes.tree.index().nodes();
+        nodes.fold(0, |sum, node| sum.wrapping_add(digest_of(node, true)))
     }
 
     /// Deletes the ephemerals whose sessions are gone, as ZooKeeper does when it starts.
     pub fn drop_orphans(&mut self, zxid: Zxid) {
-        let before = self.nodes.len();
-        let owners = self.ephemerals.keys().copied();
+        let (before, owners) = (self.nodes.tree.totals().nodes, self.nodes.tree.owners());
         let gone: Vec<_> = owners.filter(|owner| !self.sessions.contains_key(owner)).collect();
         gone.into_iter().for_each(|owner| self.close(owner, zxid));
-        if let count @ 1.. = before - self.nodes.len() {
+        if let count @ 1.. = before - self.nodes.tree.totals().nodes {
             tracing::warn!("left out {count} ephemerals whose sessions had ended");
         }
     }
@@ -171,30 +234,26 @@ impl Draft {
     /// Returns what is wrong, if the nodes do not make a tree.
     pub fn finish(mut self) -> Result<(Nodes, Sessions), String> {
         self.reset_config();
-        let mut paths: Vec<_> = self.nodes.keys().cloned().collect();
-        // Children go into their parents' ordered sets much faster in order.
-        paths.sort_unstable();
-        for path in paths.into_iter().filter(|path| path != path::ROOT) {
-            let is_path = path.starts_with('/') && !path.ends_with('/') && !path.contains("//");
-            let parent = self.parent_mut(&path).filter(|parent| parent.owner().is_none());
-            let lost = || format!("{path:?} has no parent that can have children");
-            parent.filter(|_| is_path).ok_or_else(lost)?.add_child(path);
-        }
-        let (mut nodes, mut foreign) = (Nodes::bare(), BTreeSet::new());
-        for node in self.nodes.into_values() {
+        let (mut nodes, mut foreign) = (self.nodes, BTreeSet::new());
+        let mut loose = Vec::from_iter(self.loose);
+        loose.sort_unstable();
+        for path in loose {
+            let node = nodes.tree.get(&path).expect("a removed node is not loose");
             if node.acl().entries.is_empty() {
-                return Err(format!("the ACL of {:?} is missing", node.path()));
+                return Err(format!("the ACL of {path:?} is missing"));
             }
-            if node.kind() != Kind::Persistent && path::BUILT_IN.contains(&node.path().as_str()) {
-                return Err(format!("the built-in node {:?} is not persistent", node.path()));
+            if node.kind() != Kind::Persistent && path::BUILT_IN.contains(&path.as_str()) {
+                return Err(format!("the built-in node {path:?} is not persistent"));
             }
-            let schemes = node.acl().entries.iter().map(|entry| &entry.scheme);
-            foreign.extend(
-                schemes
-                    .filter(|one| !["world", DIGEST, IP, SASL, X509].contains(&&***one))
-                    .cloned(),
-            );
-            nodes.put(node);
+            foreign.extend(foreign_schemes(node).cloned());
+            match parent_of(&path).and_then(|parent| nodes.tree.get(parent)) {
+                _ if path == path::ROOT => {}
+                Some(parent) if lists(parent, &path) => {}
+                Some(parent) if may_adopt(parent, &path) => {
+                    nodes.edit(&parent.path().clone(), |parent| parent.add_child(path));
+                }
+                _ => return Err(format!("{path:?} has no parent that can have children")),
+            }
         }
         if !foreign.is_empty() {
             tracing::warn!(
@@ -202,19 +261,51 @@ impl Draft {
                  here; they are kept, so grant those nodes to other identities too"
             );
         }
-        nodes.acls = self.acls;
         nodes.recount_quotas();
         Ok((nodes, sessions_of(self.sessions)))
     }
 
     /// Members write their own config nodes, which must not make their imports differ.
     fn reset_config(&mut self) {
-        let old = self.nodes.remove(path::CONFIG);
+        let old = self.nodes.tree.get(path::CONFIG).map(|old| old.counters());
+        self.remove(path::CONFIG);
         self.add_built_in();
-        if let (Some(old), Some(config)) = (old, self.get_mut(path::CONFIG)) {
-            config
-                .edit_counters(|new| *new = Counters { aversion: new.aversion, ..old.counters() });
+        if let Some(old) = old {
+            self.edit_counters(Some(path::CONFIG), |new| {
+                *new = Counters { aversion: new.aversion, ..old };
+            });
         }
+    }
+}
+
+/// A node of the snapshot whose children may be yet to come.
+struct Branch {
+    node: Node,
+    children: Vec<NodePath>,
+    /// Whether it is among the children of the branch above.
+    is_adopted: bool,
+}
+
+/// The nodes from the root down to the last one read. ZooKeeper writes each before its children.
+/// Any other order gives the same tree, only more slowly.
+#[derive(Default)]
+pub(super) struct Descent(Vec<Branch>);
+
+impl Descent {
+    /// Takes the snapshot's next node, or its end. Returns false if a path has come twice.
+    pub fn advance(&mut self, next: Option<Node>, draft: &mut Draft) -> bool {
+        let parent = next.as_ref().and_then(|node| parent_of(node.path()));
+        while let Some(complete) = self.0.pop_if(|it| Some(it.node.path().as_str()) != parent) {
+            if !draft.settle(complete) {
+                return false;
+            }
+        }
+        if let Some(node) = next {
+            let parent = self.0.last_mut().filter(|parent| may_adopt(&parent.node, node.path()));
+            let is_adopted = parent.map(|it| it.children.push(node.path().clone())).is_some();
+            self.0.push(Branch { node, children: Vec::new(), is_adopted });
+        }
+        true
     }
 }
 
@@ -231,7 +322,10 @@ fn sessions_of(timeouts: BTreeMap<SessionId, i32>) -> Sessions {
     sessions
 }
 
-fn digest_of(node: &Node, is_ascii: bool) -> u32 {
+fn digest_of(node: &Node, is_ascii: bool) -> u64 {
+    if node.path().starts_with("/zookeeper/") {
+        return 0;
+    }
     let mut crc = crc32fast::Hasher::new();
     match node.path().as_str() {
         path::ROOT => {}
@@ -245,5 +339,5 @@ fn digest_of(node: &Node, is_ascii: bool) -> u32 {
     let ints = [node.version(), created_children, aversion];
     crc.update(ints.map(i32::to_be_bytes).as_flattened());
     crc.update(&owner_of(node).to_be_bytes());
-    crc.finalize()
+    crc.finalize().into()
 }

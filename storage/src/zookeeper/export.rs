@@ -2,9 +2,9 @@
 
 use std::io;
 
-use adler2::Adler32;
 use hashbrown::HashMap;
 use ringkeeper_protocol::{Put, path};
+use simd_adler32::Adler32;
 
 use super::{FILE_VERSION, SNAPSHOT_MAGIC, owner_of};
 use crate::access::AclList;
@@ -47,7 +47,7 @@ struct Output<'a> {
 impl Output<'_> {
     fn flush(&mut self) -> io::Result<()> {
         self.file.write_at(&self.pending, self.offset)?;
-        self.checksum.write_slice(&self.pending);
+        self.checksum.write(&self.pending);
         self.offset += self.pending.len() as u64;
         self.pending.clear();
         Ok(())
@@ -82,7 +82,7 @@ fn write(state: &State, mut output: Output<'_>) -> io::Result<()> {
     }
     output.pending.put_str(path::ROOT);
     output.flush()?;
-    output.pending.put_long(output.checksum.checksum().into());
+    output.pending.put_long(output.checksum.finish().into());
     output.pending.put_str(path::ROOT);
     output.flush()
 }

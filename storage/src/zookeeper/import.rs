@@ -231,10 +231,10 @@ impl<'a> Replay<'a> {
         if self.fuzzy_until > last {
             return Err(ImportError::LogsEndEarly { path, needed: self.fuzzy_until, last });
         }
-        let mut digest = self.draft.digest(false);
+        let mut digest = self.draft.digest();
         let expected = self.expected.filter(|_| checks_digest);
         if let Some((expected, path)) = expected.filter(|(expected, _)| *expected != digest) {
-            if self.draft.digest(true) != expected {
+            if self.draft.ascii_digest() != expected {
                 return Err(ImportError::Digest { path: path.into(), expected, found: digest });
             }
             digest = expected;

@@ -3,8 +3,8 @@
 use std::io::{BufReader, Read};
 use std::path::Path;
 
-use adler2::adler32_slice;
 use ringkeeper_protocol::{Acl, DecodeError, Reader, SessionId, Zxid};
+use simd_adler32::adler32;
 
 use super::{DIGEST_VERSION, ImportError, MAX_RECORD_BYTES, TTL_MASK};
 use crate::access::AclEntry;
@@ -161,7 +161,7 @@ fn claimed_length(record: &[u8]) -> Option<usize> {
 }
 
 fn has_checksum(record: &[u8], payload: &[u8]) -> bool {
-    record.starts_with(&[0; 4]) && record[4..].starts_with(&adler32_slice(payload).to_be_bytes())
+    record.starts_with(&[0; 4]) && record[4..].starts_with(&adler32(&payload).to_be_bytes())
 }
 
 /// The payload of the record that `bytes` start with, if that is whole.

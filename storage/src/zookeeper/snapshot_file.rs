@@ -3,13 +3,13 @@
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::path::Path;
 
-use adler2::Adler32;
 use flate2::bufread::MultiGzDecoder;
 use hashbrown::HashMap;
 use ringkeeper_protocol::{SessionId, Zxid, path};
+use simd_adler32::Adler32;
 use triomphe::Arc;
 
-use super::draft::Draft;
+use super::draft::{Descent, Draft};
 use super::snappy::SnappyReader;
 use super::{
     DIGEST_VERSION, FILE_VERSION, ImportError, MAX_RECORD_BYTES, OPEN_ACL_KEY, SNAPSHOT_MAGIC,
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::access::{AclEntry, AclList};
 use crate::disk::Disk;
-use crate::tree::{Counters, Node};
+use crate::tree::{Counters, Data, Node, NodePath};
 
 const BUFFER_BYTES: usize = 64 << 10;
 const PROGRESS_NODES: usize = 250_000;
@@ -35,12 +35,15 @@ pub(super) fn load(disk: &dyn Disk, path: &Path) -> Result<(Draft, Option<Digest
         Some("snappy") => Box::new(SnappyReader::new(file)),
         _ => Box::new(file),
     };
-    let input = BufReader::with_capacity(BUFFER_BYTES, plain);
-    let mut fields = Fields { input, checksum: Adler32::new(), offset: 0, bytes: Vec::new() };
-    fields.snapshot().map_err(|error| match error.kind() {
-        _ if error.raw_os_error().is_some() => ImportError::io(path)(error),
-        ErrorKind::UnexpectedEof => ImportError::damaged(path, fields.offset, "it is cut short"),
-        _ => ImportError::damaged(path, fields.offset, error),
+    let (bytes, at, checksum, dropped) = Default::default();
+    let mut fields = Fields { input: plain, bytes, at, checksum, dropped };
+    fields.snapshot().map_err(|error| {
+        let offset = fields.dropped + fields.at as u64;
+        match error.kind() {
+            _ if error.raw_os_error().is_some() => ImportError::io(path)(error),
+            ErrorKind::UnexpectedEof => ImportError::damaged(path, offset, "it is cut short"),
+            _ => ImportError::damaged(path, offset, error),
+        }
     })
 }
 
@@ -50,20 +53,39 @@ fn require(holds: bool, otherwise: &str) -> io::Result<()> {
 
 /// The file's next values, and the checksum of those before.
 struct Fields {
-    input: BufReader<Box<dyn Read>>,
-    checksum: Adler32,
-    offset: u64,
-    /// The last field of variable length.
+    input: Box<dyn Read>,
+    /// Read from the input, and used as far as `at`.
     bytes: Vec<u8>,
+    at: usize,
+    /// Of the `dropped` bytes that came before those.
+    checksum: Adler32,
+    dropped: u64,
 }
 
 impl Fields {
+    /// Reads on until `wanted` bytes are at hand or the file ends. Memory grows only as they arrive.
+    #[cold]
+    fn refill(&mut self, wanted: usize) -> io::Result<()> {
+        self.checksum.write(&self.bytes[..self.at]);
+        self.dropped += self.at as u64;
+        self.bytes.drain(..std::mem::take(&mut self.at));
+        let more = wanted.max(BUFFER_BYTES).saturating_sub(self.bytes.len());
+        self.input.by_ref().take(more as u64).read_to_end(&mut self.bytes).map(drop)
+    }
+
+    #[inline]
+    fn take(&mut self, length: usize) -> io::Result<&[u8]> {
+        if self.bytes.len() - self.at < length {
+            self.refill(length)?;
+        }
+        let taken = self.bytes.get(self.at..self.at + length).ok_or(ErrorKind::UnexpectedEof)?;
+        self.at += length;
+        Ok(taken)
+    }
+
+    #[inline]
     fn array<const N: usize>(&mut self) -> io::Result<[u8; N]> {
-        let mut bytes = [0; N];
-        self.input.read_exact(&mut bytes)?;
-        self.checksum.write_slice(&bytes);
-        self.offset += N as u64;
-        Ok(bytes)
+        self.take(N).map(|bytes| bytes.try_into().expect("that many were taken"))
     }
 
     fn int(&mut self) -> io::Result<i32> {
@@ -74,20 +96,13 @@ impl Fields {
         self.array().map(i64::from_be_bytes)
     }
 
-    /// The buffer grows only as bytes really arrive.
     fn buffer(&mut self) -> io::Result<Option<&[u8]>> {
         let length = match self.int()? {
             -1 => return Ok(None),
             length => length as usize,
         };
         require(length <= MAX_RECORD_BYTES, "a field's length is negative or over 128 MiB")?;
-        self.bytes.clear();
-        if self.input.by_ref().take(length as u64).read_to_end(&mut self.bytes)? < length {
-            return Err(ErrorKind::UnexpectedEof.into());
-        }
-        self.checksum.write_slice(&self.bytes);
-        self.offset += length as u64;
-        Ok(Some(&self.bytes))
+        self.take(length).map(Some)
     }
 
     fn text(&mut self) -> io::Result<String> {
@@ -95,7 +110,8 @@ impl Fields {
     }
 
     fn seal(&mut self) -> io::Result<()> {
-        let expected = i64::from(self.checksum.checksum());
+        self.refill(0)?;
+        let expected = i64::from(self.checksum.finish());
         require(self.long()? == expected && self.text()? == path::ROOT, "its checksum is wrong")
     }
 
@@ -111,10 +127,15 @@ impl Fields {
         for _ in 0..self.int()? {
             acls.insert(self.long()?, draft.acl(self.acl()?));
         }
-        while let Some(node) = self.node(&draft, &acls)? {
-            draft.put(node);
-            if draft.node_count().is_multiple_of(PROGRESS_NODES) {
-                tracing::info!("read {} nodes", draft.node_count());
+        let mut descent = Descent::default();
+        for count in 1_usize.. {
+            let node = self.node(&draft, &acls)?;
+            let is_end = node.is_none();
+            require(descent.advance(node, &mut draft), "it holds a node twice")?;
+            if is_end {
+                break;
+            } else if count.is_multiple_of(PROGRESS_NODES) {
+                tracing::info!("read {count} nodes");
             }
         }
         self.seal()?;
@@ -132,11 +153,11 @@ impl Fields {
         draft: &Draft,
         acls: &HashMap<i64, Arc<AclList>>,
     ) -> io::Result<Option<Node>> {
-        let name = self.text()?;
-        if name == path::ROOT {
-            return Ok(None);
-        }
-        let data = self.buffer()?.map(<[u8]>::to_vec);
+        let name = match &*String::from_utf8_lossy(self.buffer()?.unwrap_or_default()) {
+            path::ROOT => return Ok(None),
+            name => NodePath::from(path::canonical(name)),
+        };
+        let data = self.buffer()?.map(Data::from);
         // The table was written first, so it may lack an ACL that a later transaction brings.
         let acl = acls.get(&self.long()?).unwrap_or(&draft.unknown_acl).clone();
         let (czxid, mzxid) = (Zxid(self.long()?), Zxid(self.long()?));
@@ -144,21 +165,19 @@ impl Fields {
         let (version, created_children, aversion) = (self.int()?, self.int()?, self.int()?);
         let kind = kind_of(self.long()?, |id| draft.sessions.contains_key(&id));
         let pzxid = Zxid(self.long()?);
-        let mut node = Node::new(path::canonical(&name).into(), acl, kind, czxid, ctime);
+        let mut node = Node::new(name, acl, kind, czxid, ctime);
         node.set_modified(version, mzxid, mtime);
         node.edit_counters(|counters| *counters = Counters { pzxid, aversion, created_children });
-        node.set_data(data.as_deref());
+        node.share_data(data);
         Ok(Some(node))
     }
 
     /// Either block can be switched off, and only their lengths tell them apart.
     fn trailer(&mut self) -> io::Result<Option<DigestAt>> {
-        let mut rest = Vec::new();
-        self.input.by_ref().take(BUFFER_BYTES as u64).read_to_end(&mut rest)?;
-        let has_digest = rest.len() >= DIGEST_BLOCK_BYTES;
-        let left = rest.len() - if has_digest { DIGEST_BLOCK_BYTES } else { 0 };
+        self.refill(0)?;
+        let has_digest = self.bytes.len() >= DIGEST_BLOCK_BYTES;
+        let left = self.bytes.len() - if has_digest { DIGEST_BLOCK_BYTES } else { 0 };
         require(left == 0 || left == ZXID_BLOCK_BYTES, "its last block is cut short or unknown")?;
-        self.input = BufReader::new(Box::new(io::Cursor::new(rest)));
         let mut digest = None;
         if has_digest {
             let (zxid, version, value) = (self.long()?, self.int()?, self.long()?);

@@ -12,7 +12,7 @@ use crate::files::{Files, SUBDIRECTORY};
 use crate::log::Summary;
 use crate::membership::DiskId;
 use crate::snapshot::{self, Encoder};
-use crate::{StoreError, store};
+use crate::{State, StoreError, store};
 
 /// Why a server must not start beside ZooKeeper's files.
 #[derive(Debug, thiserror::Error)]
@@ -67,16 +67,18 @@ impl<'a> Predecessor<'a> {
     }
 
     /// For a standalone server: imports on the very first start, and later checks. The result
-    /// appears all at once, so an import that is cut short is simply done again.
-    pub fn take_over_alone(&self) -> Result<(), Refusal> {
+    /// appears all at once, so an import that is cut short is simply done again. Returns the
+    /// base that it has just stored.
+    pub fn take_over_alone(&self) -> Result<Option<State>, Refusal> {
+        let mut base = None;
         if !store::is_blank(self.files)? {
             self.check()?;
         } else if self.stop_file().read()?.is_some() {
             return Err(Refusal::Superseded { path: self.stop_file().path() });
         } else if !self.source()?.is_empty() {
-            snapshot::save(self.files, Encoder::new(&self.import()?.base))?;
+            snapshot::save(self.files, Encoder::new(base.insert(self.import()?.base)))?;
         }
-        self.record_progress()
+        self.record_progress().map(|()| base)
     }
 
     /// For a member: returns ZooKeeper's data for as long as a cluster may yet begin with it, and

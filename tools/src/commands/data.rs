@@ -30,6 +30,17 @@ pub const COMMANDS: &[Command] = &[
         run: outside_the_shell,
     },
     Command {
+        usage: "return-to-zookeeper DIR [--log-dir DIR] [--discard-changes]",
+        options: "log-dir: discard-changes",
+        operands: 1..=1,
+        about: "Let ZooKeeper start again on a stopped member's old files\n\
+                DIR is its dataDir, and --log-dir its dataLogDir, if it has one. Ringkeeper's own directories\n\
+                are renamed. Once the cluster has served, this needs --discard-changes, since ZooKeeper's files\n\
+                lack every write since; export-zookeeper keeps those.",
+        examples: &["rkcli return-to-zookeeper /var/lib/zookeeper"],
+        run: outside_the_shell,
+    },
+    Command {
         usage: "backup FILE",
         options: "",
         operands: 1..=1,

@@ -9,10 +9,13 @@ pub mod help;
 mod lock_programs;
 mod locks;
 pub mod manual;
+mod members;
+mod orders;
 mod quota;
 mod read;
 mod session;
 mod status;
+mod usage;
 mod watch;
 mod write;
 
@@ -52,7 +55,14 @@ const GROUPS: [(&str, &[&[Command]]); 7] = [
     ("Access and quotas", &[access::COMMANDS, quota::COMMANDS]),
     (
         "Operating",
-        &[locks::COMMANDS, lock_programs::COMMANDS, status::COMMANDS, ensemble::COMMANDS],
+        &[
+            locks::COMMANDS,
+            lock_programs::COMMANDS,
+            status::COMMANDS,
+            usage::COMMANDS,
+            orders::COMMANDS,
+            ensemble::COMMANDS,
+        ],
     ),
     ("Moving and checking data", &[data::COMMANDS]),
     ("The shell", &[session::COMMANDS, help::COMMANDS]),

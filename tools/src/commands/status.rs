@@ -1,18 +1,14 @@
 //! One table of every member's health, from their answers to `srvr`.
 
-use std::net::SocketAddr;
 use std::time::Instant;
 
 use futures_util::future::join_all;
-use ringkeeper_recipes::Keeper;
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
-use super::ensemble::Member;
+use super::members::{self, Seat};
 use super::{Command, format};
-use crate::connect::{self, SILENCE_LIMIT};
+use crate::connect;
 use crate::failure::{Failure, Outcome};
-use crate::options::Options;
 use crate::output::Reply;
 use crate::shell::Shell;
 
@@ -21,29 +17,32 @@ pub const COMMANDS: &[Command] = &[Command {
     options: "",
     operands: 0..=0,
     about: "Show each member's role, zxid, lag and latency\n\
-            It asks the servers of -server and of the membership, and fails if any is not serving.",
+            It finds the members from any server of -server. It fails if one is not serving, or if the\n\
+            cluster could not lose as many as it should be able to.",
     examples: &["status", "rkcli -server zk1:2181,zk2:2181,zk3:2181 status"],
     run: |shell, _| Box::pin(status(shell)),
 }];
 
 /// One member's answer, or why it gave none.
 struct Report {
-    id: Option<String>,
-    address: String,
+    seat: Seat,
     answer: Result<String, String>,
     round_trip_ms: f64,
 }
 
 impl Report {
-    async fn ask((id, address): (Option<String>, String)) -> Self {
+    async fn ask(seat: Seat) -> Self {
         let start = Instant::now();
-        let answer = connect::srvr(&address).await;
-        Self {
-            id,
-            address,
-            answer,
-            round_trip_ms: (start.elapsed().as_secs_f64() * 1e5).round() / 100.0,
-        }
+        let answer = match &seat.address {
+            Some(address) => connect::srvr(address).await,
+            None => Err("the other members do not reach it".into()),
+        };
+        Self { seat, answer, round_trip_ms: (start.elapsed().as_secs_f64() * 1e5).round() / 100.0 }
+    }
+
+    fn name(&self) -> String {
+        let by_id = || format!("server {}", self.seat.id.as_deref().unwrap_or_default());
+        self.seat.address.clone().unwrap_or_else(by_id)
     }
 
     fn field(&self, name: &str) -> Option<&str> {
@@ -56,6 +55,7 @@ impl Report {
 
     fn problem(&self) -> Option<&str> {
         match (&self.answer, self.field("Mode")) {
+            (Err(_), _) if self.seat.is_vouched_for => None,
             (Err(reason), _) => Some(reason),
             (_, None) => Some("running, but not serving"),
             (_, Some("read-only")) => Some("has lost its quorum"),
@@ -68,10 +68,15 @@ impl Report {
         let latency = self
             .field("Latency min/avg/max")
             .map(|all| all.split('/').map(|one| one.parse::<f64>().ok()));
+        let silence = match self.answer {
+            Ok(_) => "not-serving",
+            Err(_) if self.seat.is_vouched_for => "out-of-reach",
+            Err(_) => "down",
+        };
         json!({
-            "id": self.id,
-            "server": self.address,
-            "role": self.field("Mode").unwrap_or(if self.answer.is_ok() { "not-serving" } else { "down" }),
+            "id": self.seat.id,
+            "server": self.seat.address,
+            "role": self.field("Mode").unwrap_or(silence),
             "zxid": self.field("Zxid"),
             "lag": self.zxid().zip(leader_zxid).and_then(|(own, leader)| lag(own, leader)),
             "latencyMs": latency.map(Vec::from_iter),
@@ -92,41 +97,16 @@ fn lag(own: u64, leader: u64) -> Option<u64> {
     }
 }
 
-/// Empty without a quorum, which is when the table is needed most; so no failure here is an error.
-async fn membership(options: &Options, servers: &str) -> Outcome<Vec<Member>> {
-    let connector = connect::connector(options)?;
-    let read = async {
-        let keeper = Keeper::connect_with(connector, servers).await.ok()?;
-        let config = keeper.client().await.ok()?.get_config().await;
-        keeper.close().await;
-        Some(Member::all(&String::from_utf8_lossy(&config.ok()?.0)))
-    };
-    Ok(timeout(SILENCE_LIMIT, read).await.ok().flatten().unwrap_or_default())
-}
-
-async fn resolve(address: &str) -> Vec<SocketAddr> {
-    let found = timeout(SILENCE_LIMIT, tokio::net::lookup_host(address)).await;
-    found.ok().and_then(Result::ok).map(Vec::from_iter).unwrap_or_default()
-}
-
-/// The members with their ids, then the named servers that are none of those under another name.
-async fn targets(members: &[Member], named: Vec<String>) -> Vec<(Option<String>, String)> {
-    let mut targets: Vec<_> = members
-        .iter()
-        .filter_map(|member| Some((Some(member.id.clone()), member.client_address()?)))
-        .collect();
-    let mut known = join_all(targets.iter().map(|(_, address)| resolve(address))).await.concat();
-    for (address, resolved) in
-        named.iter().zip(join_all(named.iter().map(|address| resolve(address))).await)
-    {
-        if !resolved.iter().any(|one| known.contains(one))
-            && targets.iter().all(|(_, other)| other != address)
-        {
-            known.extend(resolved);
-            targets.push((None, address.clone()));
-        }
-    }
-    targets
+/// Says so if fewer members could be lost than the participants should allow.
+fn lack_of_margin(reports: &[Report]) -> Option<Failure> {
+    let count = |test: fn(&Report) -> bool| reports.iter().filter(|it| test(it)).count();
+    let due = count(|it| it.seat.is_participant).checked_sub(1)? / 2;
+    let (voters, sound) =
+        (count(|it| it.seat.votes), count(|it| it.seat.votes && it.problem().is_none()));
+    let spare = sound.saturating_sub(voters / 2 + 1);
+    let why =
+        format!("The cluster should be able to lose {due} of its members, and can lose {spare}.");
+    (spare < due).then(|| Failure::new(why))
 }
 
 fn row(report: &Report, json: &Value) -> [String; 9] {
@@ -141,12 +121,10 @@ fn row(report: &Report, json: &Value) -> [String; 9] {
 }
 
 async fn status(shell: &mut Shell) -> Outcome<Reply> {
-    let servers = connect::without_spaces(&shell.options.servers);
-    let members = membership(&shell.options, &servers).await?;
-    let reports = join_all(
-        targets(&members, connect::addresses(&servers)).await.into_iter().map(Report::ask),
-    )
-    .await;
+    let seats = members::survey(&shell.options).await?;
+    let (known, unknown): (Vec<_>, _) =
+        seats.into_iter().partition(|it| it.address.is_some() || it.is_missed);
+    let reports = join_all(known.into_iter().map(Report::ask)).await;
     let leaders = reports
         .iter()
         .filter(|report| matches!(report.field("Mode"), Some("leader" | "standalone")));
@@ -165,17 +143,18 @@ async fn status(shell: &mut Shell) -> Outcome<Reply> {
     ];
     let table =
         format::table(heading, reports.iter().zip(&values).map(|(report, json)| row(report, json)));
-    if members.len() > reports.len() {
+    if !unknown.is_empty() || reports.iter().any(|it| it.answer.is_err() && it.problem().is_none())
+    {
         shell.output.note(
-            "Some members do not publish a client port; name them all with -server to see them.",
+            "Some members publish no client address that works from here; name them all with -server to see them.",
         );
     }
     let problems = reports.iter().filter_map(|report| {
-        Some(Failure::new(format!("{}: {}", report.address, report.problem()?)))
+        Some(Failure::new(format!("{}: {}", report.name(), report.problem()?)))
     });
     shell.fail_after(
         Reply::new(json!({ "members": values })).lines(table),
-        problems.reduce(Failure::and),
+        problems.chain(lack_of_margin(&reports)).reduce(Failure::and),
     )
 }
 

@@ -1,9 +1,10 @@
-//! The programs that move and check a server's data. None changes a file that it was given.
+//! The programs that move and check a server's data. None overwrites a file.
 
 mod backup;
 mod check;
 mod log;
 mod places;
+mod retreat;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -39,6 +40,7 @@ pub fn main(options: &Options, words: &[OsString]) -> Outcome<u8> {
         _ if arguments.has("help") => help::describe(command),
         "import-zookeeper" => import(&arguments)?,
         "export-zookeeper" => export(&arguments)?,
+        "return-to-zookeeper" => retreat::main(&arguments)?,
         "backup" => backup::main(options, path(&arguments, 0))?,
         "restore" => restore(&arguments)?,
         "verify" => return check::verify(&arguments, output),
@@ -109,7 +111,8 @@ fn import(arguments: &Arguments) -> Outcome<Reply> {
         .field("transactions", transactions.into())
         .field("digest", digest.to_string().into())
         .field("digestChecked", is_digest_checked.into());
-    Ok(with_state_digest(reply, &base))
+    // The process is about to end, which is quicker than freeing each node.
+    Ok(with_state_digest(reply, &std::mem::ManuallyDrop::new(base)))
 }
 
 fn export(arguments: &Arguments) -> Outcome<Reply> {

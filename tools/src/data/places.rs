@@ -48,7 +48,10 @@ pub struct Stopped {
 
 impl Stopped {
     pub fn lock(dirs: [&Path; 2]) -> Outcome<Self> {
-        let files = files_in(dirs)?;
+        Stopped::hold(files_in(dirs)?)
+    }
+
+    pub fn hold(files: Files) -> Outcome<Self> {
         let dir = &files.snapshot_dir;
         let lock = File::open(dir).doing("open", dir)?;
         match lock.try_lock_shared() {

@@ -7,6 +7,7 @@ mod ensemble;
 mod invocation;
 mod job;
 mod lock;
+mod operations;
 mod standby;
 mod stuck_locks;
 mod terminal;

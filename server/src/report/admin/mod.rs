@@ -21,7 +21,6 @@ use hyper::{Method, StatusCode};
 use serde_json::json;
 
 use crate::report::Inspector;
-use crate::report::shards::Inquiry;
 use crate::report::status::Status;
 pub use reach::ClientPorts;
 use reply::{Refusal, Reply};
@@ -89,9 +88,7 @@ impl Admin {
         match (path, call.port) {
             ("/metrics", _) => Ok(prometheus::scrape(&self.server, &self.window)),
             ("/ready", _) => Ok(self.probe("ready", |it| it.why_not_ready.is_none())),
-            ("/started", _) => {
-                Ok(self.probe("started", |it| it.why_not_ready.is_none() || it.awaits_roll))
-            }
+            ("/started", _) => Ok(self.probe("started", Status::has_started)),
             (_, Port::Metrics) => Err(Refusal::new(StatusCode::NOT_FOUND, "Ask for /metrics")),
             _ => match self.command_name(path) {
                 Some("") => Ok(commands::index(&self.server.config.http.command_path)),
@@ -111,7 +108,7 @@ impl Admin {
     }
 
     fn probe(&self, name: &str, test: fn(&Status) -> bool) -> Reply {
-        let status = self.server.facts(Inquiry::Totals).status;
+        let status = self.server.status();
         let (passes, reason) = (test(&status), status.why_not_ready);
         let code = if passes { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
         let answer = json!({ name: passes, "reason": reason, "disagreement": status.disagreement });

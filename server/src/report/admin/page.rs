@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 use super::reply::{self, Refusal, Reply};
 use super::{Call, access, locks, nodes};
 use crate::VERSION;
-use crate::histogram::Histogram;
 use crate::report::figures::operation_name;
 use crate::report::shards::Inquiry;
 use crate::report::status::Role;
@@ -52,8 +51,7 @@ fn admit(server: &Inspector, call: &Call) -> Result<Viewer, Refusal> {
 }
 
 fn summary(facts: &Facts<'_>) -> Value {
-    let (status, timings) = (&facts.status, facts.timings());
-    let counts = |histogram: Histogram| Value::from_iter(histogram.counts);
+    let status = &facts.status;
     let members = status.membership.members.iter().map(|one| member(facts, one));
     json!({
         "version": VERSION,
@@ -71,9 +69,9 @@ fn summary(facts: &Facts<'_>) -> Value {
         "connections": facts.sum(|shard| shard.connection_count),
         "watches": facts.sum(|shard| shard.watch_count),
         "members": Value::from_iter(members),
-        "reads": counts(timings.reads),
-        "writes": counts(timings.writes),
-        "flushes": counts(status.measures.flush_time),
+        "reads": facts.merged(|it| &it.reads).buckets(),
+        "writes": facts.merged(|it| &it.writes).buckets(),
+        "flushes": status.measures.flush_time.buckets(),
     })
 }
 

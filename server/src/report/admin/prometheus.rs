@@ -10,6 +10,7 @@ use ringkeeper_storage::files::Files;
 use super::reply::{self, Reply};
 use crate::VERSION;
 use crate::histogram::Histogram;
+use crate::report::distributions::{Distribution, distributions};
 use crate::report::figures::{Figure, figures};
 use crate::report::shards::Inquiry;
 use crate::report::status::Role;
@@ -29,33 +30,27 @@ const LONG_SECONDS: Scale = Scale(0..=25, 1e3);
 const COUNTS: Scale = Scale(0..=14, 1.0);
 const BYTES: Scale = Scale(12..=26, 1.0);
 
-/// ZooKeeper's summaries, in milliseconds.
-const SUMMARIES: [(&str, &str); 5] = [
-    ("readlatency", "The time of a read, in ms"),
-    ("updatelatency", "The time of a write, in ms"),
-    ("fsynctime", "The time of a write and flush of the log, in ms"),
-    ("election_time", "The time without a leader, in ms"),
-    ("snapshottime", "The time of writing a snapshot, in ms"),
-];
-
-/// One histogram for each summary.
-type Times = [Histogram; SUMMARIES.len()];
-
-/// The histograms behind the summaries, as two earlier scrapes found them.
+/// The distributions as two earlier scrapes found them.
 #[derive(Default)]
-pub struct Window(Mutex<([Times; 2], Moment)>);
+pub struct Window(Mutex<([Vec<Histogram>; 2], Moment)>);
 
 impl Window {
-    /// Returns the totals, and what they were when the window began.
-    fn advance(&self, facts: &Facts<'_>) -> (Times, Times) {
-        let (timings, measures) = (facts.timings(), &facts.status.measures);
-        let (elections, snapshots) = (measures.election_time, measures.snapshot_time);
-        let totals = [timings.reads, timings.writes, measures.flush_time, elections, snapshots];
+    /// Returns the distributions, each with what it has gained since the window began.
+    fn advance(&self, server: &Inspector) -> Vec<(Distribution, Histogram)> {
+        // Gathered under the lock, so that no scrape is older than what it is compared with.
         let ([older, newer], newer_at) = &mut *self.0.lock().expect("no holder panics");
+        let facts = server.facts(Inquiry::Totals);
+        let all = distributions(&facts);
         if facts.now - *newer_at >= WINDOW {
-            (*older, *newer, *newer_at) = (*newer, totals, facts.now);
+            *older = std::mem::replace(newer, all.iter().map(|it| it.histogram.clone()).collect());
+            *newer_at = facts.now;
         }
-        (totals, *older)
+        let starts = older.iter().cloned().chain(std::iter::repeat_with(Histogram::default));
+        let gain = |(it, start): (Distribution, _)| {
+            let gained = it.histogram.clone().since(&start);
+            (it, gained)
+        };
+        all.into_iter().zip(starts).map(gain).collect()
     }
 }
 
@@ -100,7 +95,7 @@ impl Text {
         &mut self,
         name: &str,
         Scale(buckets, unit): Scale,
-        series: &[(&str, Histogram)],
+        series: &[(&str, &Histogram)],
         help: &str,
     ) -> Result {
         self.family("histogram", name, help)?;
@@ -109,9 +104,10 @@ impl Text {
                 "" => Default::default(),
                 label => (format!("{label},"), format!("{{{label}}}")),
             };
+            let counts = histogram.buckets();
             for bucket in buckets.clone() {
                 let bound = (1u64 << bucket) as f64 / unit;
-                let count: u64 = histogram.counts[..=bucket].iter().sum();
+                let count: u64 = counts[..=bucket].iter().sum();
                 writeln!(self.0, "{name}_bucket{{{before}le=\"{bound}\"}} {count}")?;
             }
             let (count, sum) = (histogram.count(), histogram.sum as f64 / unit);
@@ -123,23 +119,19 @@ impl Text {
 }
 
 fn of_zookeeper(out: &mut Text, facts: &Facts<'_>, window: &Window) -> Result {
-    for Figure { name, meaning, value } in figures(facts) {
+    for Figure { name, meaning, value, is_counter } in figures(facts) {
         // A sample is a double, which would round the digest.
         if value.is_number() && name != "digest" {
-            out.single("gauge", name, value, meaning)?;
+            out.single(if is_counter { "counter" } else { "gauge" }, name, value, meaning)?;
         }
     }
-    let measures = &facts.status.measures;
-    out.single("counter", "commit_count", measures.transactions, "Transactions applied")?;
-    out.single("counter", "looking_count", measures.election_time.count(), "Elections seen")?;
-    let (totals, starts) = window.advance(facts);
-    for (((name, help), total), start) in SUMMARIES.into_iter().zip(totals).zip(starts) {
-        out.family("summary", name, help)?;
+    for (Distribution { name, meaning, histogram, unit }, recent) in window.advance(facts.server) {
+        out.family("summary", name, meaning)?;
         for share in [0.5, 0.9, 0.99] {
-            let ms = total.since(start).quantile(share) / 1e3;
-            writeln!(out.0, "{name}{{quantile=\"{share}\"}} {ms}")?;
+            writeln!(out.0, "{name}{{quantile=\"{share}\"}} {}", recent.quantile(share) / unit)?;
         }
-        writeln!(out.0, "{name}_sum {}\n{name}_count {}", total.sum as f64 / 1e3, total.count())?;
+        let (sum, count) = (histogram.sum as f64 / unit, histogram.count());
+        writeln!(out.0, "{name}_sum {sum}\n{name}_count {count}")?;
     }
     Ok(())
 }
@@ -170,27 +162,28 @@ fn of_state(out: &mut Text, facts: &Facts<'_>) -> Result {
 }
 
 fn histograms(out: &mut Text, facts: &Facts<'_>) -> Result {
-    let (timings, measures) = (facts.timings(), &facts.status.measures);
-    let requests = [("kind=\"read\"", timings.reads), ("kind=\"write\"", timings.writes)];
+    let (reads, writes) = (facts.merged(|it| &it.reads), facts.merged(|it| &it.writes));
+    let (requests, measures) =
+        ([("kind=\"read\"", &reads), ("kind=\"write\"", &writes)], &facts.status.measures);
     let help = "From reading a request until its reply is ready to send";
     out.histogram("ringkeeper_request_duration_seconds", SECONDS, &requests, help)?;
     for (name, histogram, help) in [
-        ("flush", measures.flush_time, "Writing and flushing one group of the log"),
-        ("commit", measures.commit_time, "From submitting a batch of writes until it is applied"),
-        ("election", measures.election_time, "From losing a leader until the next is known"),
-        ("snapshot", measures.snapshot_time, "Writing a snapshot, and purging behind it"),
+        ("flush", &measures.flush_time, "Writing and flushing one group of the log"),
+        ("commit", &measures.commit_time, "From submitting a batch of writes until it is applied"),
+        ("election", &measures.election_time, "From losing a leader until the next is known"),
+        ("snapshot", &measures.snapshot_time, "Writing a snapshot, and purging behind it"),
     ] {
         let name = format!("ringkeeper_{name}_duration_seconds");
         out.histogram(&name, SECONDS, &[("", histogram)], help)?;
     }
     let help = "Entries, each a batch of writes, that share a flush";
-    out.histogram("ringkeeper_group_entries", COUNTS, &[("", measures.group_entries)], help)?;
+    out.histogram("ringkeeper_group_entries", COUNTS, &[("", &measures.group_entries)], help)?;
     let help = "Bytes that share a flush";
-    out.histogram("ringkeeper_group_bytes", BYTES, &[("", measures.group_bytes)], help)?;
+    out.histogram("ringkeeper_group_bytes", BYTES, &[("", &measures.group_bytes)], help)?;
     let queues = [
-        ("queue=\"uncommitted_batches\"", measures.uncommitted_batches),
-        ("queue=\"unapplied_entries\"", measures.unapplied_entries),
-        ("queue=\"unpublished_changes\"", measures.unpublished_changes),
+        ("queue=\"uncommitted_batches\"", &measures.uncommitted_batches),
+        ("queue=\"unapplied_entries\"", &measures.unapplied_entries),
+        ("queue=\"unpublished_changes\"", &measures.unpublished_changes),
     ];
     out.histogram("ringkeeper_queue_depth", COUNTS, &queues, "A queue's length as a flush ends")
 }
@@ -198,8 +191,8 @@ fn histograms(out: &mut Text, facts: &Facts<'_>) -> Result {
 fn of_locks(out: &mut Text, facts: &Facts<'_>) -> Result {
     let locks = facts.server.board.notes().holds.figures(facts.now);
     for (name, histogram, help) in [
-        ("wait", locks.waits, "From joining a lock's queue until it is granted"),
-        ("hold", locks.holds, "From the grant of a lock until its release"),
+        ("wait", &locks.waits, "From joining a lock's queue until it is granted"),
+        ("hold", &locks.holds, "From the grant of a lock until its release"),
     ] {
         let name = format!("ringkeeper_lock_{name}_duration_seconds");
         out.histogram(&name, LONG_SECONDS, &[("", histogram)], help)?;

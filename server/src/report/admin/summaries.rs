@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::Call;
 use super::reply::Refusal;
-use crate::report::figures::{as_json, figures, settings};
-use crate::report::shards::Inquiry;
+use crate::report::figures::{self, as_json, settings};
+use crate::report::shards::{Count, Inquiry};
 use crate::report::status::Role;
 use crate::report::{Facts, Inspector, full_version};
 use crate::time::Moment;
@@ -42,8 +42,7 @@ pub fn read_only(facts: &Facts<'_>) -> Value {
 }
 
 pub fn monitor(server: &Inspector, _: &Call) -> Result<Value, Refusal> {
-    let all = figures(&server.facts(Inquiry::Totals));
-    Ok(all.into_iter().map(|figure| (figure.name, figure.value)).collect())
+    Ok(figures::monitor(&server.facts(Inquiry::Totals)).into_iter().collect())
 }
 
 pub fn watches(facts: &Facts<'_>) -> Value {
@@ -79,13 +78,13 @@ pub fn server(facts: &Facts<'_>) -> Value {
             "packets_received": traffic.received,
             "outstanding_requests": facts.sum(|shard| shard.outstanding),
             "num_alive_client_connections": facts.sum(|shard| shard.connection_count),
-            "min_latency": traffic.min_latency.as_millis(),
+            "min_latency": traffic.latency_range_ms()[0],
             "avg_latency": traffic.average_latency_ms(),
-            "max_latency": traffic.max_latency.as_millis(),
+            "max_latency": traffic.latency_range_ms()[1],
             "client_response_stats": replies,
-            "auth_failed_count": facts.sum(|shard| shard.counters.arrivals.failed_handshakes),
-            "non_mtlslocal_conn_count": facts.sum(|shard| shard.counters.arrivals.plain_local),
-            "non_mtlsremote_conn_count": facts.sum(|shard| shard.counters.arrivals.plain_remote),
+            "auth_failed_count": facts.count(Count::FailedAuthentications),
+            "non_mtlslocal_conn_count": facts.count(Count::PlainLocalConnections),
+            "non_mtlsremote_conn_count": facts.count(Count::PlainRemoteConnections),
             "fsync_threshold_exceed_count": status.measures.slow_flushes,
             "uptime": (facts.now - Moment::START).as_millis(),
             "data_dir_size": data_size,

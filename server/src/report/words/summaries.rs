@@ -3,7 +3,7 @@
 use std::fmt::{Display, Result, Write};
 
 use super::listings;
-use crate::report::figures::{figures, plain, settings};
+use crate::report::figures::{self, plain, settings};
 use crate::report::status::Role;
 use crate::report::{Facts, full_version};
 
@@ -17,7 +17,7 @@ pub(super) fn server(out: &mut String, facts: &Facts<'_>, role: Role, is_stat: b
         listings::connections(out, facts, false)?;
     }
     let traffic = facts.traffic();
-    let (min, max) = (traffic.min_latency.as_millis(), traffic.max_latency.as_millis());
+    let [min, max] = traffic.latency_range_ms();
     writeln!(out, "Latency min/avg/max: {min}/{:?}/{max}", traffic.average_latency_ms())?;
     writeln!(out, "Received: {}\nSent: {}", traffic.received, traffic.sent)?;
     writeln!(out, "Connections: {}", facts.sum(|shard| shard.connection_count))?;
@@ -30,7 +30,9 @@ pub(super) fn server(out: &mut String, facts: &Facts<'_>, role: Role, is_stat: b
 }
 
 pub(super) fn monitor(out: &mut String, facts: &Facts<'_>) -> Result {
-    figures(facts).iter().try_for_each(|it| writeln!(out, "zk_{}\t{}", it.name, plain(&it.value)))
+    figures::monitor(facts)
+        .iter()
+        .try_for_each(|(key, it)| writeln!(out, "zk_{key}\t{}", plain(it)))
 }
 
 pub(super) fn configuration(out: &mut String, facts: &Facts<'_>) -> Result {
