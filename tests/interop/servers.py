@@ -187,7 +187,9 @@ class Ensemble:
         )
         self.servers = [Server(number, command) for number in range(1, size + 1)]
         # ZooKeeper 3.4 takes no client address in a member's line.
-        lines = [it.member_line.split(";")[0] if release == "3.4.14" else it.member_line for it in self]
+        lines = [
+            it.member_line.split(";")[0] if release == "3.4.14" else it.member_line for it in self
+        ]
         members = {f"server.{at}": line for at, line in enumerate(lines, 1) if size > 1}
         for server in self:
             server.configure({**COMMON_SETTINGS, **settings, **members})

@@ -45,7 +45,9 @@ class Writer(threading.Thread):
         for server in ensemble:
             with connected(server.address) as witness:
                 witness.sync("/")
-                assert set(map(str, range(self.acknowledged))) <= set(witness.get_children("/written"))
+                assert set(map(str, range(self.acknowledged))) <= set(
+                    witness.get_children("/written")
+                )
                 assert witness.Lock("/lock").contenders() == ["holder"]
 
 

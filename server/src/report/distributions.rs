@@ -58,10 +58,14 @@ pub fn distributions(facts: &Facts<'_>) -> Vec<Distribution> {
             "Transactions replayed at the start",
         ),
         ("sync_processor_batch_size", measures.group_entries.clone(), "Batches that share a flush"),
-        ("node_created_watch_count", fired(0), "Watches fired by one create"),
-        ("node_deleted_watch_count", fired(1), "Watches fired by one delete"),
-        ("node_changed_watch_count", fired(2), "Watches fired by one change of data"),
-        ("node_children_watch_count", fired(3), "Watches fired by one change of children"),
+        ("node_created_watch_count", fired(0), "Watches that one create fires on one core"),
+        ("node_deleted_watch_count", fired(1), "Watches that one delete fires on one core"),
+        ("node_changed_watch_count", fired(2), "Watches that one change of data fires on one core"),
+        (
+            "node_children_watch_count",
+            fired(3),
+            "Watches that one change of children fires on one core",
+        ),
     ];
     let with =
         |unit| move |(name, histogram, meaning)| Distribution { name, meaning, histogram, unit };

@@ -52,12 +52,7 @@ fn writes_watches_and_bytes_are_counted() {
     let (leader, mut client) = (&ensemble[leader], ensemble[follower].client());
     let mut watchers = [leader.client(), leader.client()];
     watchers.iter_mut().for_each(|it| _ = it.error(&op::watch("/n")));
-    let rises = [
-        ("proposal_count", 1),
-        ("commit_count", 1),
-        ("cnt_node_created_watch_count", 1),
-        ("sum_node_created_watch_count", 2),
-    ];
+    let rises = [("proposal_count", 1), ("commit_count", 1), ("sum_node_created_watch_count", 2)];
     assert_rises(leader, &rises, || drop(client.ok(&op::create("/n", &[0; 50_000]))));
     assert_eq!(figure(&ensemble[follower], "proposal_count"), 0.0);
     assert!(figure(&ensemble[follower], "bytes_received_count") > 50_000.0);

@@ -46,7 +46,9 @@ def test_clickhouse(ensemble, client, daemons, free_port):
 
     def insert(port, block):
         """A repeated block is dropped, by a hash that the replicas keep in the tree."""
-        insist(port, f"INSERT INTO numbers SELECT number + {block * 100} FROM system.numbers LIMIT 100")
+        insist(
+            port, f"INSERT INTO numbers SELECT number + {block * 100} FROM system.numbers LIMIT 100"
+        )
 
     def expect_everywhere(rows):
         for port in servers:

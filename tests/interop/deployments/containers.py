@@ -48,7 +48,12 @@ class Options:
 
 
 def _mount(kind: str, destination: str, *options: str, source: Path | None = None) -> Any:
-    return {"type": kind, "destination": destination, "source": str(source or kind), "options": options}
+    return {
+        "type": kind,
+        "destination": destination,
+        "source": str(source or kind),
+        "options": options,
+    }
 
 
 def _specification(options: Options, hosts: Path) -> Any:
@@ -108,7 +113,19 @@ class Container:
             raise RuntimeError(self.log())
         self.pid: int = self._state()["pid"]
         inside = ("name", "eth0", "netns", str(self.pid))
-        run("ip", "link", "add", f"v{number}", "up", "master", "hub", "type", "veth", "peer", *inside)
+        run(
+            "ip",
+            "link",
+            "add",
+            f"v{number}",
+            "up",
+            "master",
+            "hub",
+            "type",
+            "veth",
+            "peer",
+            *inside,
+        )
         steps = f"address add {self.address}/24 dev eth0\nlink set eth0 up\n"
         run("nsenter", "--net", "--target", str(self.pid), "ip", "-batch", "-", text=steps)
         run(*self._runc, "start", self._id)
@@ -132,7 +149,9 @@ class Container:
     def output(self, script: str) -> str:
         done = self.shell(script)
         if done.returncode != 0:
-            raise RuntimeError(f"{script} exited with {done.returncode}: {done.stdout}{done.stderr}")
+            raise RuntimeError(
+                f"{script} exited with {done.returncode}: {done.stdout}{done.stderr}"
+            )
         return done.stdout
 
     def terminate(self) -> None:

@@ -63,7 +63,9 @@ class Node:
                 "status": {"phase": "Running", "conditions": [ready]},
             }
             with contextlib.suppress(RuntimeError):
-                self._plane.kubectl("patch", "pod", name, "--subresource=status", "-p", json.dumps(patch))
+                self._plane.kubectl(
+                    "patch", "pod", name, "--subresource=status", "-p", json.dumps(patch)
+                )
                 pod.is_ready = is_ready
 
     def _name_services(self) -> None:
@@ -106,7 +108,9 @@ class Node:
         mounts: tuple[dict[str, Path], dict[str, Path]] = ({}, {})
         for mount in container["volumeMounts"]:
             mounts[mount.get("readOnly", False)][mount["mountPath"]] = paths[mount["name"]]
-        references = {it["name"]: it["valueFrom"]["secretKeyRef"] for it in container.get("env", [])}
+        references = {
+            it["name"]: it["valueFrom"]["secretKeyRef"] for it in container.get("env", [])
+        }
         options = Options(
             manifest["metadata"]["name"],
             container["command"],

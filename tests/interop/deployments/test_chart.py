@@ -38,13 +38,19 @@ class Release:
 
     def upgrade(self, *settings):
         flags = [f"--set={each}" for each in settings]
-        self.plane.helm("upgrade", "--install", "--reuse-values", "zk", DEPLOY / "helm/ringkeeper", *flags)
+        self.plane.helm(
+            "upgrade", "--install", "--reuse-values", "zk", DEPLOY / "helm/ringkeeper", *flags
+        )
 
     def roll_out(self, *settings):
         def is_rolled_out():
             found = self.plane.get(f"statefulset/{NAME}")
-            counts = {found["status"].get(key) for key in ("replicas", "readyReplicas", "updatedReplicas")}
-            is_current = found["status"].get("observedGeneration") == found["metadata"]["generation"]
+            counts = {
+                found["status"].get(key) for key in ("replicas", "readyReplicas", "updatedReplicas")
+            }
+            is_current = (
+                found["status"].get("observedGeneration") == found["metadata"]["generation"]
+            )
             return is_current and counts == {found["spec"]["replicas"]}
 
         self.upgrade(*settings)
@@ -77,9 +83,22 @@ def release(engine):
 def test_it_resizes_by_replicas_alone_and_a_lock_is_kept(engine, release):
     release.resize(1)
     servers = ",".join(f"{NAME}-{number}.{NAME}-members.{DOMAIN}" for number in range(3))
-    command = ["rkcli", "-server", servers, "-timeout", "40000", "lock", "/lock", "--", "sleep", "900"]
+    command = [
+        "rkcli",
+        "-server",
+        servers,
+        "lock",
+        "/lock",
+        "--session-timeout",
+        "40s",
+        "--",
+        "sleep",
+        "900",
+    ]
     holder = engine.start(Options("holder", command, user=(1000, 1000)))
-    release.wait_for(lambda: "holding" in release.first().shell("rkcli locks /lock").stdout, "the lock")
+    release.wait_for(
+        lambda: "holding" in release.first().shell("rkcli locks /lock").stdout, "the lock"
+    )
     held = release.first().output("rkcli ls /lock")
 
     release.resize(3)
@@ -104,8 +123,18 @@ def test_tls_a_service_monitor_and_backups(engine, release):
     with pytest.raises(RuntimeError, match="violates PodSecurity"):
         plane.kubectl("run", "lax", "--image=ringkeeper")
     own = authority.issue("member", hosts=[f"*.{NAME}-members.{DOMAIN}", NAME])
-    files = {"tls.crt": own.with_suffix(".crt"), "tls.key": own.with_suffix(".key"), "ca.crt": authority.certificate}
-    plane.kubectl("create", "secret", "generic", "tls", *(f"--from-file={key}={it}" for key, it in files.items()))
+    files = {
+        "tls.crt": own.with_suffix(".crt"),
+        "tls.key": own.with_suffix(".key"),
+        "ca.crt": authority.certificate,
+    }
+    plane.kubectl(
+        "create",
+        "secret",
+        "generic",
+        "tls",
+        *(f"--from-file={key}={it}" for key, it in files.items()),
+    )
     plane.kubectl("create", "secret", "generic", "super", "--from-literal=password=a $(b) 'c'")
     plane.kubectl("apply", "--filename=-", text=SERVICE_MONITOR)
     plane.kubectl("wait", "--for=condition=Established", "--all", "crd")
@@ -132,7 +161,11 @@ def test_tls_a_service_monitor_and_backups(engine, release):
     plane.kubectl("create", "job", "now", f"--from=cronjob/{NAME}-backup")
     release.wait_for(lambda: not older.exists(), "a backup to replace the older one")
     (backup,) = backups.iterdir()
-    verify = Options("verify", ["rkcli", "--json", "verify", f"/backups/{backup.name}"], volumes={"/backups": backups})
+    verify = Options(
+        "verify",
+        ["rkcli", "--json", "verify", f"/backups/{backup.name}"],
+        volumes={"/backups": backups},
+    )
     checker = engine.start(verify)
     release.wait_for(lambda: not checker.is_running(), "the check")
     assert json.loads(checker.log().splitlines()[-1])["nodes"] == 4

@@ -18,7 +18,9 @@ def healthy(container):
 
 def test_it_takes_over_volumes_that_root_owns_and_has_the_probes_commands(engine):
     volumes = {"/data": engine.volume("data"), "/datalog": engine.volume("log")}
-    options = Options("zoo", environment={"ZOO_4LW_COMMANDS_WHITELIST": "srvr, ruok"}, volumes=volumes)
+    options = Options(
+        "zoo", environment={"ZOO_4LW_COMMANDS_WHITELIST": "srvr, ruok"}, volumes=volumes
+    )
     server = healthy(engine.start(options))
     assert re.search(r"^Uid:\s+1000\s", Path(f"/proc/{server.pid}/status").read_text(), re.M)
     assert server.output("echo ruok | nc -w 2 localhost 2181") == "imok"
@@ -49,7 +51,10 @@ def test_an_ensemble_runs_as_any_user_on_a_read_only_root(engine):
 
 
 def test_a_member_waits_for_its_own_name_and_takes_ipv6_on_the_wildcard(engine):
-    environment = {"ZOO_SERVERS": "server.1=late:2888:3888;0.0.0.0:2181", "ZOO_STANDALONE_ENABLED": "false"}
+    environment = {
+        "ZOO_SERVERS": "server.1=late:2888:3888;0.0.0.0:2181",
+        "ZOO_STANDALONE_ENABLED": "false",
+    }
     server = engine.start(Options("zoo", environment=environment))
     wait_until(lambda: "cannot listen on late:2888 yet" in server.log(), "a failed attempt")
     engine.name("late", [server.address])

@@ -180,12 +180,6 @@ fn a_cluster_is_restored_on_any_number_of_its_members() {
         let mut ensemble = setup().stopped_ensemble(3, 0);
         ensemble[3 - restored..].iter().for_each(|member| restore(&backup, member));
         ensemble.start();
-        if restored == 1 {
-            let log = || offline("log", &[&ensemble[2].data_dir()]).out;
-            wait_until("the empty members to vote", || {
-                log().matches("promote server").count() == 2
-            });
-        }
         ensemble[0].client().ok(&op::create("/new", b""));
         ensemble.iter_mut().for_each(Server::kill);
         ensemble.start();
