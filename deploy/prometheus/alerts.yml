@@ -49,6 +49,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.directory }} on {{ $labels.instance }} has under 2 GB left. A full disk stops the server."
+      - alert: RingkeeperMemoryFilling
+        expr: ringkeeper_tree_memory_bytes{job="ringkeeper"} > 0.8 * ringkeeper_tree_memory_allowance_bytes{job="ringkeeper"}
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} will soon refuse new nodes. Delete some, or raise its memory limit."
       - alert: RingkeeperDescriptorsRunningOut
         expr: process_open_fds{job="ringkeeper"} > 0.8 * process_max_fds{job="ringkeeper"}
         for: 5m

@@ -10,6 +10,18 @@ use libmimalloc_sys as mi;
 /// Every block has this alignment, whatever its size.
 const WORD: usize = align_of::<usize>();
 
+/// Takes back what other threads have freed of this one's blocks, so that emptied pages can go.
+pub fn collect() {
+    // SAFETY: it frees only blocks that are already dead.
+    unsafe { mi::mi_collect(false) }
+}
+
+/// Returns every free page to the kernel. That can take tens of milliseconds, so no core calls it.
+pub fn release() {
+    // SAFETY: as above.
+    unsafe { mi::mi_collect(true) }
+}
+
 /// The global allocator of the server.
 pub struct Allocator;
 

@@ -20,6 +20,7 @@ pub mod sequencer;
 pub mod serve;
 pub mod shard;
 pub mod startup;
+mod steward;
 pub mod time;
 
 /// Clients choose features by the leading number, so it is that of the ZooKeeper we stand in for.

@@ -28,6 +28,8 @@ pub enum ToSequencer {
         shard: ShardId,
         heard_through: Moment,
     },
+    /// Connections have left for this shard.
+    Moved(ShardId),
     /// For every core of every member.
     Release(Release),
     Presence(Presence),
@@ -70,6 +72,8 @@ pub enum Feed {
         zxid: Zxid,
     },
     Service(Service),
+    /// At this point in the feed, connections have left the first shard for this one.
+    Moved(ShardId),
 }
 
 /// What the shards may offer their clients.

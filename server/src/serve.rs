@@ -16,7 +16,6 @@ use ringkeeper_storage::state::epochs;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::VERSION;
 use crate::config::Config;
 use crate::core::{Bus, Core, First, Waker};
 use crate::io::acceptor::{self, Acceptor};
@@ -38,6 +37,9 @@ type Milestones = Receiver<Result<Milestone, StartError>>;
 /// Serves until a signal asks for a stop, or something fails.
 pub fn serve(config: Config) -> Result<(), StartError> {
     let (_start_of_uptime, config) = (clock::now(), Arc::new(config));
+    if config.memory.is_tight() {
+        host::stop_using_huge_pages()?;
+    }
     let (files, locks) = directories::claim(&config)?;
     // Held until the process ends, which outlives this function: other threads may still write.
     std::mem::forget(locks);
@@ -56,6 +58,8 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     let workers = Workers::new(&config, &files, &ios[0], main.clone())?;
     let uses_io_uring = ios[0].workers.insert(workers).uses_io_uring;
 
+    ios[0].inboxes = inboxes.clone();
+
     let mut entropy = StdRng::from_entropy();
     let startup = Startup { config: &config, files: &files, wall_ms: clock::wall_ms(), rng: rng() };
     // Only now, since a ZooKeeper that is still writing would have held the ports.
@@ -66,15 +70,17 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     host::stop_using_huge_pages()?;
     let (state, dir) = (&opened.found.state, config.data_dir.display());
     let (nodes, sessions) = (state.tree().totals().nodes, state.sessions().count());
-    tracing::info!("Ringkeeper {VERSION}: {nodes} nodes and {sessions} sessions in {dir}");
+    tracing::info!("Ringkeeper {}: {nodes} nodes and {sessions} sessions in {dir}", crate::VERSION);
     audit_file::record_server(&config, "serverStart", "success")?;
     let start = Start::new(state, &mut entropy);
     let board = start.board.clone();
     let sequencer = Sequencer::new(&config, opened, start.process, board, rng(), clock::now());
     let mut first = Some(First::new(&config, sequencer, entropy));
 
-    let bus =
-        Bus::new(inboxes.iter().cloned().map(|it: Inbox| Box::new(move || it.wake()) as Waker));
+    let bus = Bus::new(
+        inboxes.iter().cloned().map(|it: Inbox| Box::new(move || it.wake()) as Waker),
+        config.first_cores(),
+    );
     let inspector = Arc::new(Inspector {
         config: config.clone(),
         files,
@@ -89,6 +95,10 @@ pub fn serve(config: Config) -> Result<(), StartError> {
         replayed,
     });
     http::spawn(Arc::clone(&inspector), http_listeners)?;
+    let stewarded = (Arc::clone(&inspector), Arc::clone(&bus), Arc::clone(&acceptor));
+    workers::spawn("steward", move || {
+        crate::steward::run(&stewarded.0, &stewarded.1, &stewarded.2)
+    })?;
     let (asked, reported) = (Arc::clone(&bus), Arc::clone(&inspector));
     workers::spawn("admin", move || asked.answer_questions(&inspector))?;
     // No copy of the first tree may stay here, where it would keep every node's first version alive.
@@ -107,7 +117,7 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     let places = [plain.map(|it| it.to_string()), secure.map(|it| format!("{it} (TLS)"))];
     let places = Vec::from_iter(places.into_iter().flatten()).join(" and ");
     // zkServer.sh waits for these words.
-    tracing::info!("listening for clients on {places}, with {} cores", config.cores);
+    tracing::info!("listening for clients on {places}, with up to {} cores", config.cores);
     // A standalone server needs only a moment to serve, so its first clients wait in the backlog.
     let next = || milestones.recv().expect("the cores hold senders");
     if config.ensemble.is_some() || next()? == Milestone::Serving {

@@ -99,7 +99,9 @@ impl Startup<'_> {
         });
         let found = match self.read(imported) {
             Err(error) if error.is_damage() && has_peers => {
-                store::owner(files)?.map_or(Ok(()), |owner| check_owner(config, &owner))?;
+                // What is left of a log may be from before its standalone server became a member.
+                let owner = store::owner(files)?.filter(|owner| owner.member.is_some());
+                owner.map_or(Ok(()), |owner| check_owner(config, &owner))?;
                 tracing::error!(
                     "{error}; renaming the files to damaged-*, and recovering from the other members"
                 );

@@ -6,7 +6,7 @@ use std::path::Path;
 use regex_lite::Regex;
 
 /// Each may import only those before it, so there is no circle.
-const LAYERS: [&str; 18] = [
+const LAYERS: [&str; 19] = [
     "allocator",
     "time",
     "histogram",
@@ -22,6 +22,7 @@ const LAYERS: [&str; 18] = [
     "startup",
     "io",
     "core",
+    "steward",
     "serve",
     "local_cluster",
     "lib",

@@ -39,6 +39,18 @@ pub enum Change {
     },
 }
 
+impl Change {
+    /// The node that it stores or removes.
+    pub fn node(&self) -> Option<&NodeRef> {
+        use Change::{Created, DataSet, Deleted, Updated};
+        if let Created(node) | DataSet(node) | Deleted(node) | Updated(node) = self {
+            Some(node)
+        } else {
+            None
+        }
+    }
+}
+
 /// Why a handshake gets no session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {

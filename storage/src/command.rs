@@ -139,6 +139,22 @@ impl Switches {
     /// The batch's origin keeps an audit log.
     pub const AUDIT_LOG: Switches = Switches(64);
 
+    /// The bits from here up hold the tree's allowance of memory in MiB, or 0 for none.
+    const ALLOWANCE_SHIFT: u32 = 12;
+
+    /// In bytes, by [`Totals::footprint`](crate::tree::Totals::footprint).
+    #[inline]
+    pub fn allowance(self) -> Option<usize> {
+        Some(((self.0 >> Self::ALLOWANCE_SHIFT) as usize) << 20).filter(|&bytes| bytes != 0)
+    }
+
+    #[must_use]
+    pub fn with_allowance(self, bytes: Option<usize>) -> Switches {
+        let most = (u32::MAX >> Self::ALLOWANCE_SHIFT) as usize;
+        let mib = bytes.map_or(0, |bytes| (bytes >> 20).clamp(1, most)) as u32;
+        Switches(self.0 & ((1 << Self::ALLOWANCE_SHIFT) - 1) | mib << Self::ALLOWANCE_SHIFT)
+    }
+
     #[must_use]
     pub fn with(self, switch: Switches, on: bool) -> Switches {
         if on { Switches(self.0 | switch.0) } else { self }

@@ -8,9 +8,7 @@ use crate::files::FORMAT_VERSION;
 /// Each names the file, the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
-    #[error(
-        "cannot {action} {path}: {source}; check the disk's free space, permissions and health"
-    )]
+    #[error("cannot {action} {path}: {source}; {}", remedy_for(source))]
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error(
         "{path} has format version {found}, and this build reads only up to {FORMAT_VERSION}; \
@@ -56,6 +54,13 @@ pub enum StoreError {
          keeps every file; remove that setting, or give the disk more space, and start again"
     )]
     NearlyFull { dir: PathBuf, available_bytes: u64 },
+}
+
+fn remedy_for(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::OutOfMemory => "give this process more memory",
+        _ => "check the disk's free space, permissions and health",
+    }
 }
 
 impl StoreError {

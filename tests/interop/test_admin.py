@@ -5,7 +5,7 @@ import contextlib
 from prometheus_client.parser import text_string_to_metric_families
 
 from kazoo_client import connected
-from servers import SUPER_CREDENTIAL, Product
+from servers import SUPER_CREDENTIAL, Ensemble, Product
 from web import members
 
 SUPER = {"Authorization": f"digest {SUPER_CREDENTIAL}"}
@@ -60,6 +60,17 @@ def test_same_keys_and_figures(size):
         for name in ("znode_count", "watch_count", "ephemerals_count", "global_sessions"):
             assert ours[name] == theirs[name], name
     # A misspelt name would leave a panel of a dashboard empty.
-    assert monitor.keys() - their_monitor.keys() <= OWN_FIGURES
     unprefixed = {name for name in samples if not name.startswith("ringkeeper_")}
     assert unprefixed - their_samples.keys() <= OWN_FIGURES
+
+
+def test_mntr_has_zookeepers_names(size):
+    """With Prometheus on, ZooKeeper gives its summaries other keys, so here it is off."""
+
+    def names(product):
+        with Ensemble(size, product) as ensemble, connected(ensemble.connect_string) as client:
+            client.create("/n")
+            lines = (line for server in ensemble for line in server.ask("mntr").splitlines())
+            return {line.split("\t")[0].removeprefix("zk_") for line in lines}
+
+    assert names(Product.RINGKEEPER) - names(Product.ZOOKEEPER) <= OWN_FIGURES

@@ -110,7 +110,8 @@ impl Rig {
     }
 
     fn take_output(&mut self, mut sink: impl FnMut(&[u8])) {
-        while let Some(id) = self.shard.next_due() {
+        for left in (0..self.shard.begin_writes()).rev() {
+            let Some(id) = self.shard.next_due(left) else { continue };
             while let bytes @ [_, ..] = self.shard.output(id) {
                 let length = bytes.len();
                 sink(bytes);

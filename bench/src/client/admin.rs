@@ -20,12 +20,13 @@ const BATCH: usize = 256;
 const BATCH_BYTES: usize = 1 << 20;
 
 /// A connection, with or without TLS.
-trait Stream: Read + Write {}
+trait Stream: Read + Write + Send {}
 
-impl<T: Read + Write> Stream for T {}
+impl<T: Read + Write + Send> Stream for T {}
 
 /// One session, for setting a run up, checking it and cleaning up after it.
 pub struct Admin {
+    address: SocketAddr,
     stream: BufReader<Box<dyn Stream>>,
     /// Each request's tag is its place in its batch.
     client: Client<usize>,
@@ -58,7 +59,7 @@ impl Admin {
         };
         let (stream, client, mut output) = (BufReader::new(stream), Client::default(), Vec::new());
         client.handshake(REPLY_TIMEOUT.as_millis() as i32).encode_frame(&mut output);
-        let mut admin = Admin { stream, client };
+        let mut admin = Admin { address, stream, client };
         admin.write(&output)?;
         let answer = admin.read()?;
         admin.client.receive(&answer).map_err(|why| anyhow!("the session was refused: {why}"))?;
@@ -78,15 +79,60 @@ impl Admin {
         })
     }
 
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Hangs up, and leaves the session to expire.
+    pub fn abandon(mut self) {
+        self.client = Client::default();
+    }
+
     fn pipeline(
         &mut self,
         calls: &[Request],
-        mut handle: impl FnMut(usize, Reply) -> Result<()>,
+        handle: impl FnMut(usize, Reply) -> Result<()>,
     ) -> Result<()> {
+        self.send(calls).and_then(|()| self.receive(handle))
+    }
+
+    /// Makes the calls, each of which must end in `error`.
+    pub fn expect(&mut self, calls: &[Request], error: Option<ErrorCode>) -> Result<()> {
+        self.pipeline(calls, |_, reply| {
+            ensure!(reply.error == error, "the server answered {:?}", reply.error);
+            Ok(())
+        })
+    }
+
+    /// The same for a call on each of any number of paths.
+    pub fn expect_each(
+        &mut self,
+        mut paths: impl Iterator<Item = String>,
+        call: impl Fn(&str) -> Request<'_>,
+        error: Option<ErrorCode>,
+    ) -> Result<()> {
+        loop {
+            stop_if_interrupted()?;
+            let mut bytes = 0;
+            let next =
+                || (bytes < BATCH_BYTES).then(|| paths.next())?.inspect(|it| bytes += it.len());
+            let batch = Vec::from_iter(std::iter::from_fn(next).take(BATCH));
+            if batch.is_empty() {
+                return Ok(());
+            }
+            self.expect(&Vec::from_iter(batch.iter().map(|path| call(path))), error)?;
+        }
+    }
+
+    pub fn send(&mut self, calls: &[Request]) -> Result<()> {
         ensure!(self.client.in_flight() == 0, "an earlier request has failed");
         let mut output = Vec::new();
         calls.iter().enumerate().for_each(|(at, call)| self.client.send(at, call, &mut output));
-        self.write(&output)?;
+        self.write(&output)
+    }
+
+    /// Gives `handle` each reply to what was sent, with its call's place.
+    pub fn receive(&mut self, mut handle: impl FnMut(usize, Reply) -> Result<()>) -> Result<()> {
         while self.client.in_flight() != 0 {
             let frame = self.read()?;
             let Incoming::Reply(index, reply) =

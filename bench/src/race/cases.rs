@@ -1,5 +1,6 @@
 //! The cases that a race can run.
 
+use super::neighbours::Deed;
 use crate::cli::Misuse;
 use crate::report::Metric::{self, *};
 use crate::spec::Workload::{self, *};
@@ -22,6 +23,8 @@ pub enum Procedure {
     Fresh,
     /// The same, then a kill and a restart.
     Recovery,
+    /// A new, warmed server for each round, on which another client does something big.
+    Beside(Deed),
 }
 
 /// One case, and the figures by which it is judged.
@@ -43,6 +46,7 @@ const STANDALONE: &[&str] = &["standalone", "published"];
 const CLUSTER: &[&str] = &["cluster", "published"];
 const LOCKS: &[&str] = &["locks"];
 const SCALE: &[&str] = &["scale"];
+const NEIGHBOURS: &[&str] = &["neighbours"];
 const SWEEPS: &[&str] = &["sweeps"];
 
 const fn case(
@@ -53,6 +57,10 @@ const fn case(
 ) -> Entry {
     let procedure = Procedure::Steady;
     Entry { name, groups, workload, sessions, depth, count: 0, servers: 1, procedure, headline }
+}
+
+const fn beside(name: &'static str, deed: Deed, count: usize) -> Entry {
+    case(name, NEIGHBOURS, (Lock, 1, 1), &[LongestGap]).of(count).by(Procedure::Beside(deed))
 }
 
 impl Entry {
@@ -97,6 +105,15 @@ pub const CASES: &[Entry] = &[
     case("grant-waiters", SCALE, (Grant, 1000, 1), &[P50, P99]),
     case("close", SCALE, (Close, 1, 256), &[Max]).of(100_000),
     case("churn", SCALE, (Churn, 16, 1), &[Throughput, P99]),
+    beside("beside-close", Deed::Close, 250_000),
+    beside("beside-unwatch", Deed::Unwatch, 1_000_000),
+    beside("beside-listers", Deed::List, 5000),
+    beside("beside-quota", Deed::Quota, 1_000_000),
+    beside("beside-wchp", Deed::Wchp, 1_000_000),
+    beside("beside-depth", Deed::DeepWrite, 10_000),
+    beside("cluster-beside-close", Deed::Close, 250_000).on_three(),
+    beside("cluster-beside-unwatch", Deed::Unwatch, 1_000_000).on_three(),
+    beside("cluster-beside-listers", Deed::List, 5000).on_three(),
     case("sweep-mixed", SWEEPS, (Mixed, 64, 32), &[]).by(Procedure::Sweep),
     case("sweep-lock", SWEEPS, (Lock, 64, 1), &[]).by(Procedure::Sweep),
 ];

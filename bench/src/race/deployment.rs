@@ -26,8 +26,9 @@ const SETTLE_PERIOD: Duration = Duration::from_millis(200);
 const MAX_SETTLE_PERIODS: usize = 25;
 const LOG_TAIL_LINES: usize = 15;
 
-/// ZooKeeper's sample configuration, but for the limit on connections and the HTTP server.
+/// ZooKeeper's sample configuration, but for the limit on connections, the HTTP server and `wchp`.
 const COMMON_SETTINGS: &str = "tickTime=2000\ninitLimit=10\nsyncLimit=5\nmaxClientCnxns=0\n\
+                               4lw.commands.whitelist=srvr,wchp\n\
                                admin.enableServer=false\nclientPortAddress=127.0.0.1\ndataDir=data\n";
 
 /// Which server to start, and how.

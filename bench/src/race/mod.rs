@@ -2,6 +2,7 @@
 
 mod cases;
 mod deployment;
+mod neighbours;
 mod options;
 mod snapshots;
 
@@ -33,7 +34,7 @@ const TMPFS_MAGIC: u64 = 0x0102_1994;
 pub fn list(options: &Options) -> String {
     let line = |entry: &Entry| {
         let title = Heat::new(entry, options).title;
-        format!("{:<21} {title:<54} {}\n", entry.name, entry.groups.join(" "))
+        format!("{:<22} {title:<54} {}\n", entry.name, entry.groups.join(" "))
     };
     CASES.iter().map(line).collect()
 }
@@ -100,6 +101,10 @@ impl<'a> Heat<'a> {
         let title = match entry.procedure {
             Procedure::BesideList => format!("{spec}, beside a list of {}", spec.count),
             Procedure::DuringSnapshot => format!("{spec}, during a snapshot of {}", spec.count),
+            Procedure::Beside(deed) => {
+                let servers = if entry.servers > 1 { "three servers: " } else { "" };
+                format!("{servers}lock, while {}", deed.describe(spec.count))
+            }
             Procedure::Sweep => format!("sweep of {spec}"),
             _ if entry.servers > 1 => format!("three servers: {spec}"),
             _ => spec.to_string(),
@@ -122,6 +127,11 @@ impl<'a> Heat<'a> {
             Procedure::Fresh | Procedure::Recovery => alternate(&mut |index, label| {
                 watch(&mut self.deploy(programs[index])?, |servers| {
                     self.fresh_round(servers, label)
+                })
+            }),
+            Procedure::Beside(deed) => alternate(&mut |index, label| {
+                watch(&mut self.deploy_warm(programs[index])?, |servers| {
+                    neighbours::measure_beside(deed, label, &self.spec, &servers.target())
                 })
             }),
             Procedure::Sweep => {

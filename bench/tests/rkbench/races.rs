@@ -31,6 +31,15 @@ fn a_race_measures_the_server_s_cpu_memory_and_restart() {
 }
 
 #[test]
+fn each_neighbour_does_its_deed_beside_an_innocent_client() {
+    let deeds =
+        ["close", "unwatch", "listers", "quota", "wchp", "depth"].map(|it| format!("beside-{it}"));
+    let cases = race(&format!("{} --count 5 --rounds 1 --cores 1 --duration 4s", deeds.join(",")));
+    assert_eq!(cases.len(), deeds.len());
+    assert!(cases.iter().all(|rounds| number(&rounds[0]["metrics"]["longest_gap_us"]) > 0.0));
+}
+
+#[test]
 fn a_failover_race_kills_a_leader_in_each_round() {
     let mut rounds = race("failover --rounds 2 --cores 1 --duration 6s");
     for round in rounds.remove(0) {

@@ -134,7 +134,7 @@ impl Admission {
 
     /// Every mark that this member has heard, and its own.
     pub fn marks(&self, consensus: &Consensus, state: &State) -> Vec<Mark> {
-        let own = self.own_mark(consensus, state.applied());
+        let own = self.own_mark(consensus, consensus.flushed_part(state.applied()));
         self.roster.marks().iter().copied().chain(own).collect()
     }
 
@@ -194,7 +194,7 @@ impl Admission {
     /// Tells the others only of news, so that an idle cluster comes to write nothing.
     pub fn exchange_marks(&mut self, consensus: &mut Consensus, state: &State, now: Moment) {
         self.next_exchange = now + MARK_INTERVAL;
-        let own = self.own_mark(consensus, state.applied());
+        let own = self.own_mark(consensus, consensus.flushed_part(state.applied()));
         if let Some(own) = own.filter(|&own| self.announced.replace(own) != Some(own)) {
             consensus.send_to_all(&PeerMessage::Marks(vec![own]));
         }

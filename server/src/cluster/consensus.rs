@@ -292,14 +292,30 @@ impl Consensus {
         self.node.read_index([self.term(), round].map(u64::to_le_bytes).concat());
     }
 
-    /// The entry at `index`, once it is committed and on this member's own disk.
+    /// The entry at `index`, once it is committed. A majority has flushed it then, so this member's
+    /// own disk may lag. `raft` takes a change of voters only from that disk.
     pub fn applicable(&self, index: u64) -> Option<&Entry> {
-        self.node.store().get(index).filter(|_| index <= self.committed().min(self.persisted()))
+        let entry = self.node.store().get(index).filter(|_| index <= self.committed())?;
+        // Until the next drain, the store may still hold an entry that the leader has replaced.
+        let is_current = || self.raft().raft_log.match_term(index, entry.term);
+        (index <= self.persisted() || (!entry.changes_voters && is_current())).then_some(entry)
     }
 
     pub fn note_applied(&mut self, index: u64) {
-        if index <= self.persisted() {
+        let index = index.min(self.persisted());
+        if index >= self.raft().raft_log.applied {
             self.node.advance_apply_to(index);
+        }
+    }
+
+    /// As much of what has been applied as is on this member's disk by the time that a message
+    /// sent now leaves.
+    pub(super) fn flushed_part(&self, applied: Position) -> Position {
+        let index = self.persisted();
+        match self.raft().raft_log.term(index) {
+            Ok(term) if index < applied.index && term != 0 => Position { index, term },
+            _ if index < applied.index => Position::default(),
+            _ => applied,
         }
     }
 

@@ -5,6 +5,7 @@ mod ensemble;
 pub mod http;
 pub mod jaas;
 mod keys;
+mod memory;
 mod properties;
 mod rewrite;
 mod standalone;
@@ -21,6 +22,7 @@ use ringkeeper_storage::membership::{Endpoint, Member, MemberId, lines};
 pub use auth::AuthRules;
 pub use ensemble::Ensemble;
 pub use jaas::Users;
+pub use memory::Memory;
 pub use properties::{ConfigError, Properties};
 use properties::{Parsed, Setting};
 pub use rewrite::Rewrite;
@@ -50,8 +52,10 @@ pub struct Config {
     /// -1 for the largest that the kernel allows.
     pub listen_backlog: i32,
     pub cores: usize,
-    /// How many connections the first core takes before the others get any.
-    pub first_core_clients: usize,
+    /// Another core is brought in when the first is busy for this percentage of its time. With
+    /// `None`, all are in use from the start.
+    pub busy_percent: Option<u32>,
+    pub memory: Memory,
     pub tick_ms: u64,
     /// 0 is unlimited, in both.
     pub max_connections_per_address: usize,
@@ -136,7 +140,11 @@ impl Config {
         let cores = given.number("cores", 1..=MAX_CORES)?;
         let audit_log = read_audit_log(&mut given, &data_dir)?;
         let mut clients = read_client_rules(&mut given, tick_ms, client_tls.is_some())?;
+        let memory = Memory::read(&mut given)?;
         clients.switches = clients.switches.with(Switches::AUDIT_LOG, audit_log.is_some());
+        clients.switches = clients.switches.with_allowance(memory.tree_allowance());
+        let mut storage = read_storage_rules(&mut given)?;
+        storage.catch_up_bytes = memory.share(storage.catch_up_bytes, 16);
         let secure_host = secure_port.as_ref().and_then(|port| port.host.as_deref());
         let http_host = secure_host.filter(|_| client_port.is_none()).or(client_host.as_deref());
         let config = Config {
@@ -149,9 +157,10 @@ impl Config {
             listen_backlog: given.int("clientPortListenBacklog")?.unwrap_or(-1),
             cores: cores.unwrap_or(default_cores.min(MAX_CORES)),
             // Whoever asks for a number of cores expects to see them all used.
-            first_core_clients: given
-                .number("firstCoreClients", 0..=MAX_COUNT)?
-                .unwrap_or(cores.map_or(64, |_| 0)),
+            busy_percent: given
+                .number("coreBusyPercent", 0..=100)?
+                .or(cores.is_none().then_some(85)),
+            memory,
             tick_ms,
             max_connections_per_address: given.int("maxClientCnxns")?.unwrap_or(60).max(0) as usize,
             max_connections: given.tuning("maxCnxns", 0..=MAX_COUNT).unwrap_or(0),
@@ -159,7 +168,7 @@ impl Config {
             clients,
             audit_log,
             client_tls,
-            storage: read_storage_rules(&mut given)?,
+            storage,
             reaper: read_reaper_rules(&mut given),
             ensemble: ensemble::read(&mut given, me, list, standalone_enabled)?,
         };
@@ -179,6 +188,11 @@ impl Config {
             standalone::check_myid(&config.data_dir, &config.log_dir)?;
         }
         keys::judge_the_rest(given).map(|()| config)
+    }
+
+    /// How many cores serve connections from the start.
+    pub fn first_cores(&self) -> usize {
+        self.busy_percent.map_or(self.cores, |_| 1)
     }
 
     /// `None` for a standalone server.

@@ -38,7 +38,9 @@ impl Backlog {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.taken == self.bus.published()
+        let published = self.bus.published();
+        let missed = self.bus.mailboxes[self.core].missed.load(Ordering::Acquire);
+        published.saturating_sub(missed) == self.taken
     }
 
     pub fn begin_turn(&mut self) {
@@ -57,6 +59,10 @@ impl Backlog {
         while is_behind && !self.time_left.is_zero() {
             let feed = self.unfinished.take().or_else(|| self.bus.mailboxes[self.core].feed.pop());
             let feed = feed.expect("it was queued before it was counted");
+            if matches!(*feed, Feed::Moved(to) if to.index() == self.core) {
+                let convoy = self.bus.mailboxes[self.core].convoy.pop();
+                shard.adopt(convoy.expect("it was queued before its place in the feed"), now);
+            }
             match shard.handle_feed(&feed, now) {
                 true => self.taken += 1,
                 false => self.unfinished = Some(feed),

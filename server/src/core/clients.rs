@@ -14,6 +14,8 @@ use crate::time::Moment;
 
 /// The most that one connection gets read in a turn.
 const READ_BYTES: usize = 64 << 10;
+/// A turn stops reading once its requests and their replies come to this much.
+const BYTES_PER_TURN: usize = 1 << 20;
 /// A step of a TLS handshake can take a millisecond, and a crowd that reconnects must not keep the
 /// core from its other clients, or from Raft's heartbeats.
 const HANDSHAKE_STEPS_PER_TURN: usize = 8;
@@ -67,33 +69,60 @@ pub(super) struct Clients<S> {
     readable: VecDeque<ConnectionId>,
     unblocked: Vec<ConnectionId>,
     buffer: ReadBuffer,
+    /// How many of `readable` are left from a round that did not fit in one turn.
+    round_left: usize,
+    /// The round has every socket that had input before this moment.
+    round_covers: Moment,
+    /// The same for the last round that was finished.
+    read_through: Moment,
 }
 
 fn find<S>(slots: &mut [Option<Client<S>>], id: ConnectionId) -> Option<&mut Client<S>> {
-    slots[slot_of(id)].as_mut().filter(|client| client.id == id)
+    slots.get_mut(slot_of(id))?.as_mut().filter(|client| client.id == id)
 }
 
 impl<S: Socket> Clients<S> {
     pub fn new() -> Self {
-        let (slots, readable, unblocked) = Default::default();
-        Clients { slots, readable, unblocked, buffer: ReadBuffer::new(READ_BYTES) }
+        let (slots, readable, unblocked, round_left, round_covers, read_through) =
+            Default::default();
+        let buffer = ReadBuffer::new(READ_BYTES);
+        Clients { slots, readable, unblocked, buffer, round_left, round_covers, read_through }
     }
 
     pub fn add(
         &mut self,
-        mut stream: Stream<S>,
+        stream: Stream<S>,
         address: SocketAddr,
         shard: &mut Shard,
         io: &mut impl Io<Socket = S>,
     ) {
         let id = shard.accept(address, io.now());
-        self.slots.resize_with(self.slots.len().max(slot_of(id) + 1), || None);
-        if let Err(error) = io.register(stream.socket(), slot_of(id)) {
-            tracing::warn!("cannot serve the connection from {address}: {error}");
-            return shard.remove(id, io.now());
-        }
         if stream.is_plain() {
             shard.note_arrival(id, Arrival::Plain);
+        }
+        self.insert(id, stream, shard, io);
+    }
+
+    /// Whether the stream holds nothing that is yet to be sent.
+    pub fn is_flushed(&self, id: ConnectionId) -> bool {
+        self.slots[slot_of(id)].as_ref().is_some_and(|it| it.id == id && !it.stream.is_blocked())
+    }
+
+    pub fn take(&mut self, id: ConnectionId) -> Stream<S> {
+        self.slots[slot_of(id)].take().expect("the shard had the connection").stream
+    }
+
+    pub fn insert(
+        &mut self,
+        id: ConnectionId,
+        mut stream: Stream<S>,
+        shard: &mut Shard,
+        io: &mut impl Io<Socket = S>,
+    ) {
+        self.slots.resize_with(self.slots.len().max(slot_of(id) + 1), || None);
+        if let Err(error) = io.register(stream.socket(), slot_of(id)) {
+            tracing::warn!("cannot serve a connection: {error}");
+            return shard.remove(id, io.now());
         }
         let (interest, [is_queued, has_ended, is_finished]) = (Interest::Read, [false; 3]);
         self.slots[slot_of(id)] =
@@ -118,11 +147,27 @@ impl<S: Socket> Clients<S> {
         self.slots.len()
     }
 
-    /// Reads once from each socket that has input. `catch_up` runs between a read and its delivery,
-    /// so that a request sees every write that was acknowledged before it was sent.
-    pub fn read(&mut self, shard: &mut Shard, mut catch_up: impl FnMut(&mut Shard), now: Moment) {
-        let mut handshake_steps = 0;
-        for _ in 0..self.readable.len() {
+    /// Reads once from each socket that has input, as far as a turn allows. `catch_up` runs between
+    /// a read and its delivery, so that a request sees every write that was acknowledged before it
+    /// was sent. Takes the moment up to which input has been reported, and returns the one up to
+    /// which it has been read.
+    pub fn read(
+        &mut self,
+        reported_through: Moment,
+        shard: &mut Shard,
+        mut catch_up: impl FnMut(&mut Shard),
+        now: Moment,
+    ) -> Moment {
+        if self.round_left == 0 {
+            (self.round_left, self.round_covers) = (self.readable.len(), reported_through);
+        }
+        let (mut handshake_steps, mut bytes_in) = (0, 0);
+        let bytes_allowed = shard.unsent_bytes() + BYTES_PER_TURN;
+        while self.round_left != 0 {
+            if bytes_in + shard.unsent_bytes() > bytes_allowed {
+                return self.read_through;
+            }
+            self.round_left -= 1;
             let Some(id) = self.readable.pop_front() else { break };
             let Some(client) = find(&mut self.slots, id) else { continue };
             let was_handshaking = client.stream.is_handshaking();
@@ -146,7 +191,11 @@ impl<S: Socket> Clients<S> {
             }
             match input {
                 // The write that this brings on queues it again, or sends a handshake's next step.
-                Ok(bytes) => bytes.into_iter().for_each(|bytes| shard.receive(id, bytes, now)),
+                Ok(Some(bytes)) => {
+                    bytes_in += bytes.len();
+                    shard.receive(id, bytes, now);
+                }
+                Ok(None) => {}
                 Err(End::Closed) => {
                     client.has_ended = true;
                     shard.receive_end(id, now);
@@ -161,15 +210,15 @@ impl<S: Socket> Clients<S> {
                 }
             }
         }
+        self.read_through = self.round_covers;
+        self.read_through
     }
 
-    /// Writes once to each socket that has output.
+    /// Writes once to each socket that has a little output, and to some of those that have much.
     pub fn write(&mut self, shard: &mut Shard, now: Moment) {
-        for id in std::mem::take(&mut self.unblocked) {
-            self.send(id, shard, now);
-        }
-        for _ in 0..shard.due_count() {
-            shard.next_due().into_iter().for_each(|id| self.send(id, shard, now));
+        self.unblocked.drain(..).for_each(|id| shard.unblock(id));
+        for left in (0..shard.begin_writes()).rev() {
+            shard.next_due(left).into_iter().for_each(|id| self.send(id, shard, now));
         }
     }
 

@@ -53,7 +53,7 @@ impl<S: Socket> First<S> {
         io: &mut impl Io<Socket = S>,
     ) -> Result<(), Failure> {
         let (now, mut has_release) = (io.now(), false);
-        let queues = bus.mailboxes.iter().map(|mailbox| &mailbox.to_sequencer);
+        let queues = bus.active().iter().map(|mailbox| &mailbox.to_sequencer);
         let queued = queues.flat_map(|it| std::iter::from_fn(|| it.pop()).take(it.capacity()));
         for message in own.chain(queued) {
             has_release |= matches!(message, ToSequencer::Release(_));
@@ -119,7 +119,7 @@ impl<S: Socket> First<S> {
 
     fn publish(&mut self, feed: Arc<Feed>, bus: &Bus) {
         bus.publish(&feed);
-        for (core, mailbox) in bus.mailboxes.iter().enumerate().skip(1) {
+        for (core, mailbox) in bus.active().iter().enumerate().skip(1) {
             // Whether the core must act on this even if it has no watches.
             let is_addressed = match &*feed {
                 Feed::Changes(list) => {
@@ -128,7 +128,7 @@ impl<S: Socket> First<S> {
                 }
                 Feed::Replace { .. } => true,
                 // A core with connections looks at its timers often enough to notice.
-                Feed::Service(_) => false,
+                Feed::Service(_) | Feed::Moved(_) => false,
             };
             let is_far_behind = self.unseen[core] > MAX_UNSEEN_CHANGES
                 || mailbox.feed.len() > mailbox.window.load(Ordering::Relaxed) / 2;

@@ -17,6 +17,7 @@ use std::sync::{Arc, atomic};
 use std::time::Duration;
 
 use ringkeeper_storage::StoreError;
+use ringkeeper_storage::command::{ConnectionId, ShardId};
 
 pub use bus::{Bus, Waker};
 pub use first::First;
@@ -62,6 +63,10 @@ pub struct Core<I: Io> {
     backlog: Backlog,
     /// They wait until the shard has caught up.
     visitors: Vec<Visitor>,
+    /// The streams of connections that are moving here, until the shard has come to those.
+    arrivals: Vec<(ConnectionId, Stream<I::Socket>)>,
+    /// How many cores were in use when the shard was last told.
+    cores_in_use: usize,
     coverage: Coverage,
 }
 
@@ -97,8 +102,21 @@ impl<I: Io> Core<I> {
         let index = shard.id().index();
         assert_eq!(first.is_some(), index == 0, "the first core holds the sequencer");
         let (clients, backlog) = (Clients::new(), Backlog::new(index, Arc::clone(&bus)));
-        let (visitors, coverage) = Default::default();
-        Core { index, io, bus, shard, clients, first, backlog, visitors, coverage }
+        let ((visitors, arrivals, coverage), cores_in_use) =
+            (Default::default(), bus.cores_in_use());
+        Core {
+            index,
+            io,
+            bus,
+            shard,
+            clients,
+            first,
+            backlog,
+            visitors,
+            arrivals,
+            cores_in_use,
+            coverage,
+        }
     }
 
     pub fn sequencer(&self) -> Option<&Sequencer> {
@@ -140,7 +158,12 @@ impl<I: Io> Core<I> {
         }
         let now = self.io.now();
         self.write_replies(now - began_at, now);
-        Ok(if has_more_events { Duration::ZERO } else { self.prepare_to_sleep() })
+        if let Some(to) = self.shard.due_move(now) {
+            self.move_connections(to, now)?;
+        }
+        let (ended_at, busy_us) = (self.io.now(), &self.bus.mailboxes[self.index].busy_us);
+        busy_us.fetch_add((ended_at - began_at).as_micros() as u64, atomic::Ordering::Relaxed);
+        Ok(if has_more_events { Duration::ZERO } else { self.prepare_to_sleep(ended_at) })
     }
 
     /// Returns whether it may have left some.
@@ -151,6 +174,9 @@ impl<I: Io> Core<I> {
                 (Some(Event::Client { socket, address, tls, allows_plain }), _) => {
                     let stream = Stream::accepted(socket, tls.as_ref(), allows_plain);
                     self.clients.add(stream, address, &mut self.shard, &mut self.io);
+                }
+                (Some(Event::Moved { former_id, socket, tunnel }), _) => {
+                    self.arrivals.push((former_id, Stream::dialled(socket, tunnel.map(|it| *it))));
                 }
                 (Some(event), Some(first)) => first.handle_event(event, &mut self.io),
                 (Some(_), None) => unreachable!("only the first core is sent anything else"),
@@ -169,8 +195,16 @@ impl<I: Io> Core<I> {
                     // The asker has made room, and goes away only with the process.
                     let _ = reply.try_send((self.shard.inspect(inquiry), status));
                 }
+                Control::ListWatches { part, reply } => {
+                    let _ = reply.try_send(self.shard.list_watches(part));
+                }
+                Control::Shed(to) => {
+                    self.shard.begin_move(to, self.bus.cores_in_use().max(to.index() + 1), now)
+                }
+                Control::SetAllowance(bytes) => self.shard.set_allowance(bytes),
+                Control::Collect => crate::allocator::collect(),
                 Control::Visit(visitor) => self.visitors.push(visitor),
-                Control::Answer { connection, text } => self.shard.answer(connection, &text, now),
+                Control::Answer { connection, text } => self.shard.answer(connection, text, now),
                 Control::Stop => self.first.iter_mut().for_each(|it| it.sequencer.begin_stop(now)),
             }
         }
@@ -185,12 +219,48 @@ impl<I: Io> Core<I> {
 
     fn read_requests(&mut self, now: Moment) {
         self.catch_up(now);
+        self.take_arrivals(now);
         self.shard.handle_timeout(now);
         self.shard.renew_lease(self.bus.lease());
         self.grant(now);
         let catch_up = |shard: &mut Shard| _ = self.backlog.catch_up(shard, &self.io, now);
-        self.clients.read(&mut self.shard, catch_up, now);
-        self.shard.end_reads(self.coverage.through, now);
+        let read_through = self.clients.read(self.coverage.through, &mut self.shard, catch_up, now);
+        self.shard.end_reads(read_through, now);
+    }
+
+    fn move_connections(&mut self, to: ShardId, now: Moment) -> Result<(), Failure> {
+        let bus = &self.bus;
+        let is_possible = self.backlog.is_empty()
+            && bus.has_room()
+            && bus.mailboxes[to.index()].convoy.is_empty();
+        let is_free = |id| is_possible && self.clients.is_flushed(id);
+        let is_new = to.index() == bus.cores_in_use();
+        let Some(convoy) = self.shard.finish_move(is_free, is_new, now) else { return Ok(()) };
+        let ids = Vec::from_iter(convoy.ids());
+        tracing::debug!("moving {} connections to core {}", ids.len(), to.index());
+        self.io.observe_feed(&bus.publish_move(to, convoy));
+        for id in ids {
+            let (socket, tunnel) = self.clients.take(id).into_parts();
+            self.io.hand_over(to.index(), id, socket, tunnel.map(Box::new))?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn take_arrivals(&mut self, now: Moment) {
+        let in_use = self.bus.cores_in_use();
+        if std::mem::replace(&mut self.cores_in_use, in_use) != in_use {
+            self.shard.share_budgets(in_use);
+        }
+        for (former_id, stream) in std::mem::take(&mut self.arrivals) {
+            match self.shard.claim(former_id) {
+                Some(id) => {
+                    self.clients.insert(id, stream, &mut self.shard, &mut self.io);
+                    self.shard.receive(id, &[], now);
+                }
+                None => self.arrivals.push((former_id, stream)),
+            }
+        }
     }
 
     /// Passes the shard's messages on. On the first core that is a call, with no hop.
@@ -231,13 +301,13 @@ impl<I: Io> Core<I> {
         while let Some((connection, question)) = self.shard.next_question() {
             if !self.bus.ask((self.index, connection, question)) {
                 let text = "Too many four-letter words are waiting; ask again.\n";
-                self.shard.answer(connection, text, now);
+                self.shard.answer(connection, text.as_bytes().into(), now);
             }
         }
     }
 
-    fn prepare_to_sleep(&mut self) -> Duration {
-        let (now, mailbox) = (self.io.now(), &self.bus.mailboxes[self.index]);
+    fn prepare_to_sleep(&mut self, now: Moment) -> Duration {
+        let mailbox = &self.bus.mailboxes[self.index];
         let messages = match self.shard.has_messages() {
             true if mailbox.to_sequencer.is_full() => now + RETRY_INTERVAL,
             true => now,
@@ -245,7 +315,7 @@ impl<I: Io> Core<I> {
         };
         let first = self.first.as_ref().map_or(Moment::NEVER, |it| it.deadline(&self.bus, now));
         let deadline = self.shard.deadline().min(messages).min(first);
-        if deadline <= now || self.clients.has_work() || self.shard.due_count() != 0 {
+        if deadline <= now || self.clients.has_work() || !self.arrivals.is_empty() {
             return Duration::ZERO;
         }
         mailbox.doorbell.set_sleep(if self.shard.has_watches() {
@@ -255,7 +325,7 @@ impl<I: Io> Core<I> {
         });
         // Whatever was queued before that has rung no bell.
         let has_messages =
-            self.first.is_some() && self.bus.mailboxes.iter().any(|it| !it.to_sequencer.is_empty());
+            self.first.is_some() && self.bus.active().iter().any(|it| !it.to_sequencer.is_empty());
         let has_mail = !mailbox.controls().is_empty() || !mailbox.releases.is_empty();
         if has_messages || has_mail || !self.backlog.is_empty() {
             return Duration::ZERO;

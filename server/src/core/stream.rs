@@ -63,6 +63,14 @@ impl<S: Socket> Stream<S> {
         Stream { socket, security, is_readable: false, is_ending: false, is_blocked: false }
     }
 
+    /// For [`Self::dialled`] on another core, whose poller then reports its readiness afresh.
+    pub fn into_parts(self) -> (S, Option<Tunnel>) {
+        (
+            self.socket,
+            if let Security::Secure(tunnel) = self.security { Some(*tunnel) } else { None },
+        )
+    }
+
     pub fn socket(&mut self) -> &mut S {
         &mut self.socket
     }

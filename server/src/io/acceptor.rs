@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, TcpListener};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use mio::net::TcpStream;
@@ -81,6 +81,8 @@ impl Drop for Permit {
 /// Holds clients to the limits on connections, and chooses a core for each.
 pub struct Acceptor {
     pub rejected: Arc<AtomicU64>,
+    /// How many cores take new connections. A write from the first needs no hop between cores.
+    pub open_cores: AtomicUsize,
     config: Arc<Config>,
     cores: Vec<Inbox>,
     counts: Mutex<Counts>,
@@ -96,7 +98,15 @@ impl Acceptor {
         let reserved = RESERVED_DESCRIPTORS + RESERVED_DESCRIPTORS_PER_CORE * cores.len();
         let max_total = descriptors - reserved.min(descriptors / 2);
         let counts = Counts { by_core: vec![0; cores.len()], ..Counts::default() }.into();
-        Arc::new(Acceptor { rejected: Arc::default(), config, cores, counts, max_total })
+        let open_cores = config.first_cores().into();
+        Arc::new(Acceptor {
+            rejected: Arc::default(),
+            open_cores,
+            config,
+            cores,
+            counts,
+            max_total,
+        })
     }
 
     /// Takes clients until the listener is shut down.
@@ -118,8 +128,7 @@ impl Acceptor {
         })
     }
 
-    /// The first few connections go to the first core, where a write needs no hop between cores.
-    /// The rest go to the core with the fewest.
+    /// Returns the core with the fewest connections, among those that take new ones.
     fn admit(&self, address: IpAddr) -> Result<usize, String> {
         let mut counts = self.counts();
         let Counts { total, by_address, by_core } = &mut *counts;
@@ -130,8 +139,8 @@ impl Acceptor {
         if own.is_full(self.config.max_connections_per_address) {
             return Err(format!("that address has {} already; raise maxClientCnxns", own.open));
         }
-        let emptiest = (0..by_core.len()).min_by_key(|&core| by_core[core]);
-        let core = emptiest.filter(|_| by_core[0] >= self.config.first_core_clients).unwrap_or(0);
+        let open = 0..self.open_cores.load(Ordering::Relaxed);
+        let core = open.min_by_key(|&core| by_core[core]).unwrap_or(0);
         by_core[core] += 1;
         counts.change(address, |it| (it.held, it.open) = (it.held + 1, it.open + 1));
         Ok(core)

@@ -9,7 +9,9 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token, Waker};
 use ringkeeper_storage::StoreError;
+use ringkeeper_storage::command::ConnectionId;
 use ringkeeper_storage::log::GroupWrite;
+use ringkeeper_tls::Tunnel;
 use socket2::SockRef;
 
 use super::acceptor::Permit;
@@ -47,6 +49,8 @@ impl Inbox {
 pub struct Linux {
     pub inbox: Inbox,
     pub workers: Option<Workers>,
+    /// Every core's, for the first.
+    pub inboxes: Vec<Inbox>,
     pub(super) poll: Poll,
     ready: Events,
     events: Receiver<Event<Tcp>>,
@@ -56,7 +60,8 @@ impl Linux {
     pub fn new() -> io::Result<Self> {
         let (poll, (sender, events)) = (Poll::new()?, bounded(INBOX_CAPACITY));
         let inbox = Inbox { events: sender, waker: Waker::new(poll.registry(), WAKE_UP)?.into() };
-        Ok(Linux { inbox, workers: None, poll, ready: Events::with_capacity(MAX_READY), events })
+        let ready = Events::with_capacity(MAX_READY);
+        Ok(Linux { inbox, workers: None, inboxes: Vec::new(), poll, ready, events })
     }
 
     fn workers(&mut self) -> &mut Workers {
@@ -112,6 +117,19 @@ impl Io for Linux {
 
     fn take_flushed(&mut self) -> Result<Option<GroupWrite>, StoreError> {
         self.workers().log.completed()
+    }
+
+    /// It never waits: a convoy is smaller than an inbox, and a core gets one at a time.
+    fn hand_over(
+        &mut self,
+        core: usize,
+        former_id: ConnectionId,
+        mut socket: Tcp,
+        tunnel: Option<Box<Tunnel>>,
+    ) -> io::Result<()> {
+        self.poll.registry().deregister(&mut socket.0)?;
+        self.inboxes[core].send(Event::Moved { former_id, socket, tunnel });
+        Ok(())
     }
 
     fn start(&mut self, task: Task) -> io::Result<()> {

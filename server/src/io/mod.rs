@@ -22,9 +22,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringkeeper_storage::StoreError;
+use ringkeeper_storage::command::ConnectionId;
 use ringkeeper_storage::jobs::{Done, Job};
 use ringkeeper_storage::log::GroupWrite;
 use ringkeeper_storage::membership::{Endpoint, Member, MemberId};
+use ringkeeper_tls::Tunnel;
 
 use crate::cluster::message::PeerMessage;
 use crate::config::{Rewrite, Tls};
@@ -53,6 +55,14 @@ pub trait Io {
     /// That group, once it is durable. A failed flush cannot be retried, because the kernel may
     /// have dropped the data, so any error must stop the server.
     fn take_flushed(&mut self) -> Result<Option<GroupWrite>, StoreError>;
+    /// Takes a client's socket out of this core's poller, and sends `core` an [`Event::Moved`].
+    fn hand_over(
+        &mut self,
+        core: usize,
+        former_id: ConnectionId,
+        socket: Self::Socket,
+        tunnel: Option<Box<Tunnel>>,
+    ) -> io::Result<()>;
     fn start(&mut self, task: Task) -> io::Result<()>;
     fn announce(&mut self, milestone: Milestone);
     /// These two let the simulation check what a server publishes, and what it tells its peers.
@@ -98,6 +108,12 @@ pub enum Event<S> {
         address: SocketAddr,
         tls: Option<Tls>,
         allows_plain: bool,
+    },
+    /// The socket of a connection that the first core has given up.
+    Moved {
+        former_id: ConnectionId,
+        socket: S,
+        tunnel: Option<Box<Tunnel>>,
     },
     /// A connection to the quorum port.
     Caller {

@@ -10,7 +10,7 @@ use ringkeeper_storage::Tree;
 use ringkeeper_storage::files::Files;
 
 use super::admin::ClientPorts;
-use super::shards::{Inquiry, ShardReport};
+use super::shards::{Inquiry, ListedWatch, ShardReport, WATCH_PARTS};
 use super::status::Status;
 use super::{Facts, Viewer};
 use crate::config::Config;
@@ -24,6 +24,8 @@ pub type Visitor = Box<dyn FnOnce(&Tree, Zxid) + Send>;
 pub trait Cores: Send + Sync {
     /// Waits for every shard's answer, and the sequencer's.
     fn inspect(&self, inquiry: Inquiry) -> (Vec<ShardReport>, Status);
+    /// One of the [`WATCH_PARTS`] of every shard.
+    fn watches(&self, part: usize) -> Vec<ListedWatch>;
     fn visit(&self, visitor: Visitor);
 }
 
@@ -91,6 +93,10 @@ impl Inspector {
 
     pub(super) fn facts_for(&self, viewer: &Viewer, inquiry: Inquiry) -> Facts<'_> {
         let mut facts = self.gather(inquiry);
+        if inquiry == Inquiry::Watches {
+            facts.watches.reserve(facts.sum(|shard| shard.listed_watches.watches));
+            (0..WATCH_PARTS).for_each(|part| facts.watches.extend(self.cores.watches(part)));
+        }
         if lists_paths(inquiry) {
             facts.hide_from(viewer, &self.visit(|tree, _| tree.clone()));
         }
@@ -99,7 +105,7 @@ impl Inspector {
 
     fn gather(&self, inquiry: Inquiry) -> Facts<'_> {
         let ((shards, status), (now, wall_ms)) = (self.cores.inspect(inquiry), self.host.clocks());
-        Facts { server: self, status, shards, now, wall_ms }
+        Facts { server: self, status, shards, watches: Vec::new(), now, wall_ms }
     }
 
     /// The clients of the core that runs `visitor` wait meanwhile.

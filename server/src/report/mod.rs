@@ -22,7 +22,7 @@ use viewer::Viewer;
 use crate::VERSION;
 use crate::histogram::Histogram;
 use crate::time::Moment;
-use shards::{ConnectionReport, Count, Counters, ShardReport, Traffic, WatchCounts};
+use shards::{ConnectionReport, Count, Counters, ListedWatch, ShardReport, Traffic, WatchCounts};
 use status::Status;
 
 /// All that an answer may draw on.
@@ -30,6 +30,8 @@ pub struct Facts<'a> {
     pub server: &'a Inspector,
     pub status: Status,
     pub shards: Vec<ShardReport>,
+    /// Only for a listing of them.
+    pub watches: Vec<ListedWatch>,
     pub now: Moment,
     pub wall_ms: i64,
 }
@@ -41,9 +43,7 @@ pub fn full_version() -> String {
 impl Facts<'_> {
     /// Takes out every path that `viewer` could not have listed.
     pub fn hide_from(&mut self, viewer: &Viewer, tree: &Tree) {
-        for shard in &mut self.shards {
-            shard.watches.retain(|(_, path)| viewer.may_know_of(tree, path));
-        }
+        self.watches.retain(|(_, path)| viewer.may_know_of(tree, path));
         self.status.ephemerals.retain_mut(|(_, paths)| {
             // A node that has gone since has taken its ACL with it, so it cannot be judged.
             paths.retain(|path| tree.get(path).is_some() && viewer.may_know_of(tree, path));

@@ -1,12 +1,19 @@
 //! What a shard counts, and tells the four-letter words and the admin server.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ringkeeper_protocol::{SessionId, Zxid};
 
 use crate::histogram::Histogram;
 use crate::time::Moment;
+
+/// A shard keeps its watches in so many parts, and lists one in a turn.
+pub const WATCH_PARTS: usize = 512;
+
+/// A session, and a path that it watches.
+pub type ListedWatch = (SessionId, Arc<str>);
 
 /// Of one connection, or of all of a shard's.
 #[derive(Clone, Copy, Debug, Default)]
@@ -162,7 +169,6 @@ pub struct ShardReport {
     /// Of some or all of the paths that `listed_watches` counts.
     pub watched_path_hashes: Vec<u64>,
     pub connections: Vec<ConnectionReport>,
-    pub watches: Vec<(SessionId, String)>,
 }
 
 /// One line of `cons`.

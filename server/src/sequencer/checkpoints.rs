@@ -30,6 +30,8 @@ pub(super) struct Checkpoints {
     /// The log's count of bytes, when `backlog` was last brought up to date.
     counted_bytes: u64,
     snapshot_index: u64,
+    /// The next snapshot, until the log has been flushed as far.
+    frozen: Option<Box<Encoder>>,
     snapshotting_since: Option<Moment>,
     headroom: Headroom,
     /// What `dataDir` was last told of the log, and whether that is still being written.
@@ -52,6 +54,7 @@ impl Checkpoints {
             backlog,
             counted_bytes: 0,
             snapshot_index: state.applied().index,
+            frozen: None,
             snapshotting_since: None,
             headroom: Headroom::default(),
             // The start has marked the first segment.
@@ -87,6 +90,7 @@ impl Checkpoints {
     /// A snapshot from the leader has become the state.
     pub fn note_installed(&mut self, state: &State) {
         (self.backlog, self.snapshot_index) = (Backlog::default(), state.applied().index);
+        self.frozen = None;
     }
 
     /// If the job was to write a snapshot of this member's own, returns how long that took, unless
@@ -137,7 +141,7 @@ impl Checkpoints {
 
     pub fn poll(&mut self, cluster: &mut Cluster, state: &State, now: Moment) {
         self.is_closing |= cluster.is_ready_to_stop(now);
-        let commit = cluster.consensus.committed();
+        let (commit, persisted) = (cluster.consensus.committed(), cluster.consensus.persisted());
         // Founders vote from 0, and have never had their data from a peer.
         let votes_from = cluster.enrolment().votes_from.filter(|&from| from != 0);
         let log = cluster.consensus.log_mut();
@@ -157,17 +161,32 @@ impl Checkpoints {
         self.backlog.log_bytes += log.written_bytes() - self.counted_bytes;
         self.counted_bytes = log.written_bytes();
         if !self.headroom.is_in_upkeep() {
-            let has_caught_up = votes_from.is_some_and(|from| from <= state.applied().index);
-            self.consider_upkeep(state, log, has_caught_up, now);
+            let held = persisted.min(state.applied().index);
+            self.consider_upkeep(
+                state,
+                log,
+                (held, votes_from.is_some_and(|from| from <= held)),
+                now,
+            );
         }
     }
 
-    fn consider_upkeep(&mut self, state: &State, log: &LogWriter, caught_up: bool, now: Moment) {
+    /// `held` is the last entry that is both applied and flushed.
+    fn consider_upkeep(
+        &mut self,
+        state: &State,
+        log: &LogWriter,
+        (held, caught_up): (u64, bool),
+        now: Moment,
+    ) {
         let (index, snapshot_bytes) = (state.applied().index, store::snapshot_estimate(state));
-        let is_snapshot_due = self.is_snapshot_due(index, snapshot_bytes);
-        if is_snapshot_due {
+        if self.frozen.is_none() && self.is_snapshot_due(index, snapshot_bytes) {
             (self.backlog.changes, self.backlog.log_bytes) = (0, 0);
-            (self.snapshot_index, self.snapshotting_since) = (index, Some(now));
+            (self.snapshot_index, self.frozen) = (index, Some(Encoder::new(state).into()));
+        }
+        let snapshot = self.frozen.take_if(|_| self.snapshot_index <= held);
+        if snapshot.is_some() {
+            self.snapshotting_since = Some(now);
         } else if !self.headroom.wants_upkeep() {
             return;
         }
@@ -176,7 +195,6 @@ impl Checkpoints {
             |retain| Purge { retain, durable_segment, snapshot_bytes, has_caught_up: caught_up };
         let purge = self.rules.retained_snapshots.map(purge);
         self.headroom.upkeep_begun(purge.is_some(), snapshot_bytes);
-        let snapshot = is_snapshot_due.then(|| Encoder::new(state).into());
         self.jobs.push_back(Job::Upkeep(Upkeep { snapshot, purge, snapshot_bytes }));
     }
 

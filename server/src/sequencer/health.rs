@@ -71,6 +71,8 @@ impl Health<'_> {
             && match cluster.id() {
                 None => kept_out.unwrap_or(cluster.is_heir()),
                 Some(_) if self.own_line().is_none() => is_following || kept_out == Some(true),
+                // It was taken out while it was down, and its own log has yet to say so.
+                Some(_) if kept_out == Some(true) => cluster.consensus.leader().is_none(),
                 Some(_) => kept_out == Some(false) && self.has_moved(),
             }
     }

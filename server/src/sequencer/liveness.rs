@@ -64,6 +64,10 @@ impl Liveness {
         self.shard_lag.note_heartbeat(shard, heard_through);
     }
 
+    pub fn expect_heartbeats(&mut self, shard: ShardId, now: Moment) {
+        self.shard_lag.expect_heartbeats(shard, now);
+    }
+
     pub fn handle_activity(&mut self, sessions: &[SessionId], now: Moment) {
         self.shard_lag.note_activity(sessions, now);
         self.count_as_heard(sessions, now);

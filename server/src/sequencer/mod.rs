@@ -43,6 +43,8 @@ use proposer::Proposer;
 
 /// One turn applies about this much, so that ticks and reads get theirs.
 const APPLY_BYTES_PER_TURN: usize = 512 << 10;
+/// A small entry can make many changes, as when it ends a session.
+const BYTES_PER_CHANGE: usize = 16;
 /// Past either of these, new entries are turned away until the disk or the shards catch up.
 const MAX_UNFLUSHED_BYTES: usize = 128 << 20;
 const MAX_UNAPPLIED_ENTRIES: u64 = 4096;
@@ -144,6 +146,7 @@ impl Sequencer {
             ToSequencer::Heartbeat { shard, heard_through } => {
                 self.liveness.handle_heartbeat(shard, heard_through)
             }
+            ToSequencer::Moved(to) => self.liveness.expect_heartbeats(to, now),
             ToSequencer::Release(release) => {
                 self.cluster.consensus.send_to_all(&PeerMessage::Release(release))
             }
@@ -311,8 +314,7 @@ impl Sequencer {
         while bytes < APPLY_BYTES_PER_TURN
             && let Some(entry) = self.next_to_apply().cloned()
         {
-            bytes += entry.size();
-            self.apply_entry(&entry, now, wall_ms)?;
+            bytes += entry.size() + BYTES_PER_CHANGE * self.apply_entry(&entry, now, wall_ms)?;
         }
         if bytes != 0 || self.state.applied().index == self.cluster.consensus.last_index() {
             self.progressed_at = now;
@@ -339,7 +341,8 @@ impl Sequencer {
         next.filter(|_| self.publisher.has_room_for_changes())
     }
 
-    fn apply_entry(&mut self, entry: &Entry, now: Moment, wall_ms: i64) -> Result<(), Fatal> {
+    /// Returns how many changes it made.
+    fn apply_entry(&mut self, entry: &Entry, now: Moment, wall_ms: i64) -> Result<usize, Fatal> {
         let list = self.state.apply(entry, Some(self.process));
         let list = list.map_err(|source| Fatal::Apply { index: entry.index, source })?;
         self.cluster.note_applied(&self.state, list.compares_digests, now);
@@ -357,11 +360,12 @@ impl Sequencer {
             let took = self.forwarding.applied(&list, now);
             took.inspect(|&took| self.meter.measures.commit_time.record_time(took));
         }
-        if !list.changes.is_empty() || list.origin.is_some() {
+        let count = list.changes.len();
+        if count != 0 || list.origin.is_some() {
             let audit = self.config.audit_log.as_ref().map(|_| (wall_ms, entry.batch.is_empty()));
             self.publisher.push_changes(list, audit);
         }
-        Ok(())
+        Ok(count)
     }
 
     /// Must follow any call by which the cluster can change this member's role, or leave a notice.
@@ -388,9 +392,9 @@ impl Sequencer {
     /// Whether the log takes more entries, from this server or from a leader.
     fn has_room(&self) -> bool {
         let consensus = &self.cluster.consensus;
-        let ready = consensus.committed().min(consensus.persisted());
-        consensus.log().unflushed_bytes() <= MAX_UNFLUSHED_BYTES
-            && ready.saturating_sub(self.state.applied().index) <= MAX_UNAPPLIED_ENTRIES
+        consensus.log().unflushed_bytes() <= self.config.memory.share(MAX_UNFLUSHED_BYTES, 8)
+            && consensus.committed().saturating_sub(self.state.applied().index)
+                <= MAX_UNAPPLIED_ENTRIES
             && !self.checkpoints.is_closing()
             && self.publisher.has_room_for_lines()
     }

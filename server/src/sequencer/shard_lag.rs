@@ -44,6 +44,11 @@ impl ShardLag {
         self.heard_through[shard.index()] = heard_through;
     }
 
+    /// Connections are on their way to `shard`, which may have had none.
+    pub fn expect_heartbeats(&mut self, shard: ShardId, now: Moment) {
+        self.heard_through[shard.index()] = self.heard_through[shard.index()].min(now);
+    }
+
     pub fn note_activity(&mut self, sessions: &[SessionId], now: Moment) {
         self.heard_at.extend(sessions.iter().map(|&id| (id, now)));
     }

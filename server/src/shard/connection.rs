@@ -16,6 +16,7 @@ use slab::Slab;
 use super::backup::Backup;
 use super::digest_md5::Challenge;
 use super::input::{Input, Pause};
+use super::intake::Reservation;
 use super::output::Output;
 use crate::locks::Place;
 use crate::messages::Presence;
@@ -81,6 +82,11 @@ pub(super) struct Connection {
     pub left_session: Option<Session>,
     pub input: Input,
     pub pause: Option<Pause>,
+    pub reservation: Reservation,
+    /// It takes no more requests here, since it is about to move to another core.
+    pub is_leaving: bool,
+    /// It has asked whose turn it is, which only this shard's view of the lock answers consistently.
+    pub uses_grants: bool,
     /// The client sends nothing after `input`.
     pub has_hung_up: bool,
     /// It was closed while its client believed in a session, and so perhaps in a lock.
@@ -90,6 +96,7 @@ pub(super) struct Connection {
     pub is_held: bool,
     /// What `output` held when it was last counted toward the shard's budget.
     pub counted_bytes: usize,
+    pub pins: Pins,
     pending: VecDeque<Pending>,
     pending_bytes: usize,
     pub traffic: Traffic,
@@ -106,10 +113,18 @@ pub(super) struct Connection {
     has_had_large_reply: bool,
 }
 
+/// The old versions of nodes that a connection's unsent replies keep alive.
+#[derive(Default)]
+pub(super) struct Pins {
+    pub bytes: usize,
+    pub recount_at: Moment,
+}
+
 /// Which of the shard's lists the connection is on.
 #[derive(Default)]
 pub(super) struct Queued {
     pub for_io: bool,
+    pub in_bulk: bool,
     pub for_admission: bool,
     pub as_active: bool,
 }
@@ -188,6 +203,10 @@ impl Connection {
             left_session: None,
             input: Input::default(),
             pause: None,
+            reservation: Reservation::None,
+            is_leaving: false,
+            uses_grants: false,
+            pins: Pins::default(),
             has_hung_up: false,
             needs_warning: false,
             output: Output::default(),
@@ -222,7 +241,10 @@ impl Connection {
     /// `read_ahead_bytes` is what all of the shard's paused connections hold.
     #[inline]
     pub fn wants_input(&self, read_ahead_bytes: usize) -> bool {
-        self.pause.is_none_or(|pause| pause.reads_ahead && self.input.has_room(read_ahead_bytes))
+        self.reservation != Reservation::Awaited
+            && self
+                .pause
+                .is_none_or(|pause| pause.reads_ahead && self.input.has_room(read_ahead_bytes))
     }
 
     pub fn pending(&self) -> &VecDeque<Pending> {
@@ -233,6 +255,7 @@ impl Connection {
         self.pending.len() < MAX_PENDING_REQUESTS
             && self.pending_bytes < MAX_PENDING_BYTES
             && !self.output.has_backlog()
+            && !self.is_leaving
     }
 
     pub fn push_pending(&mut self, pending: Pending) {

@@ -13,6 +13,7 @@ use ringkeeper_storage::command::ConnectionId;
 use super::auth::Authenticator;
 use super::connection::{Asker, Connection, Connections, Pending, Phase};
 use super::input::{Pause, is_ping};
+use super::intake::Intake;
 use super::outbox::Outbox;
 use super::replica::Replica;
 use super::scheduler::Scheduler;
@@ -45,6 +46,7 @@ pub(super) struct Dispatcher {
     pub authenticator: Authenticator,
     pub outbox: Outbox,
     pub scheduler: Scheduler,
+    pub intake: Intake,
     pub counters: Counters,
     pub sampler: Sampler,
     /// Reads that were answered on arrival, whose time is taken once for them all.
@@ -66,6 +68,7 @@ impl Dispatcher {
         let frames = std::mem::take(&mut connection.uncounted_frames);
         connection.traffic.sent += frames;
         self.counters.traffic.sent += frames;
+        self.intake.follow(connection);
         self.scheduler.schedule_io(connection);
     }
 
@@ -105,13 +108,14 @@ impl Dispatcher {
     /// Drops the clients that are furthest behind, while too much output is unsent.
     #[inline]
     pub fn enforce_budget(&mut self, connections: &mut Connections, now: Moment) {
+        let lag_of = |one: &Connection| one.counted_bytes + one.output.shared_bytes();
         while let Some(budget) = self.scheduler.exceeded_budget()
-            && let Some(worst) = connections.iter().max_by_key(|one| one.counted_bytes)
+            && let Some(worst) = connections.iter().max_by_key(|one| lag_of(one))
         {
             tracing::warn!(
                 "dropped {worst}: it has left {} bytes of replies and events unread, and this \
                  core keeps at most {budget} for all its clients; make it read faster or watch less",
-                worst.counted_bytes,
+                lag_of(worst),
             );
             worst.abandon(now);
             self.follow_up(worst);
@@ -399,6 +403,7 @@ impl Dispatcher {
         let Asker { connection, xid, who, now } = asker;
         let outcome = match &decoded {
             Ok(request @ Request::Read(read)) if virtual_children::concerns(read) => {
+                connection.uses_grants |= read.opcode == OpCode::Exists;
                 let may_grant = self.sessions.may_grant(connection, now);
                 let asker = Asker { connection, xid, who, now };
                 virtual_children::read(&mut self.replica, &self.board, asker, read, may_grant)

@@ -6,7 +6,7 @@ use ringkeeper_protocol::virtual_child::{self, GRANTED};
 use ringkeeper_protocol::{EventType, SessionId, WatchEvent, Zxid, path};
 use ringkeeper_storage::changes::{Change, ChangeList};
 use ringkeeper_storage::command::ConnectionId;
-use ringkeeper_storage::tree::Node;
+use ringkeeper_storage::tree::{Node, WARMED};
 
 use super::connection::{Connection, Connections, Phase};
 use super::dispatcher::Dispatcher;
@@ -17,8 +17,11 @@ use crate::messages::{Feed, Mode, Service, ToSequencer};
 use crate::report::shards::Count;
 use crate::time::Moment;
 
-/// A list is followed in steps of about this many events, since one change may have thousands.
+/// A list is followed in steps of about this many changes and events. It may have thousands of
+/// changes, and each may have thousands of events.
 const EVENTS_PER_STEP: usize = 4096;
+/// For fewer watchers, copies of an event cost less than sharing it.
+const MANY_WATCHERS: usize = 4;
 
 /// Where to go on with a list that has been followed in part.
 #[derive(Default)]
@@ -44,7 +47,7 @@ impl Follower<'_> {
     pub fn follow(&mut self, feed: &Feed, cursor: &mut Cursor) -> bool {
         match feed {
             Feed::Changes(list) if !self.follow_changes(list, cursor) => return false,
-            Feed::Changes(_) => {}
+            Feed::Changes(_) | Feed::Moved(_) => {}
             Feed::Service(service) => self.change_service(*service),
             Feed::Replace { tree, zxid } => {
                 // The changes between the two trees are unknown, so no watch or reply can be right.
@@ -76,7 +79,12 @@ impl Follower<'_> {
                 cursor.zxid = Some(std::mem::replace(&mut replica.zxid, finished_zxid));
                 return false;
             }
-            cursor.changes += 1;
+            if cursor.changes.is_multiple_of(WARMED)
+                && let Some(next) = list.changes[cursor.changes..].get(..WARMED)
+            {
+                replica.tree().warm(next.iter().filter_map(Change::node).map(|node| node.path()));
+            }
+            (cursor.changes, events) = (cursor.changes + 1, events + 1);
             if let Some((node, event)) = replica.follow(change) {
                 events += self.notify_with_parent(node, event);
             }
@@ -172,17 +180,29 @@ impl Follower<'_> {
             self.dispatcher.counters.watches_fired[kind.code() as usize - 1]
                 .record(due.len() as u64);
         }
+        let mut shared = None;
         for &id in &due {
             if let Some(connection) = self.connections.get(id)
                 && connection.session().is_some()
                 && self.dispatcher.replica.allows(node.acl(), &connection.identity, perms::READ)
             {
-                connection.output.bytes().extend_from_slice(&frame);
+                if due.len() >= MANY_WATCHERS && connection.output.should_share_events() {
+                    let events = &mut self.dispatcher.scheduler.events;
+                    connection.output.put_events(shared.get_or_insert_with(|| events.add(&frame)));
+                } else {
+                    connection.output.bytes().extend_from_slice(&frame);
+                }
                 connection.count_sent();
                 self.dispatcher.counters.counts.add(Count::EventBytes, frame.len());
                 self.dispatcher.follow_up(connection);
-                self.dispatcher.enforce_budget(self.connections, self.now);
+                // No dropping of clients would free what this still holds.
+                if shared.is_none() {
+                    self.dispatcher.enforce_budget(self.connections, self.now);
+                }
             }
+        }
+        if shared.take().is_some() {
+            self.dispatcher.enforce_budget(self.connections, self.now);
         }
         due.len()
     }

@@ -52,6 +52,18 @@ impl Input {
         &self.buffer[self.taken..]
     }
 
+    /// Of the frame that it begins with, or 0 until that is known.
+    #[inline]
+    pub fn next_length(&self) -> usize {
+        self.bytes().first_chunk().map_or(0, |prefix| u32::from_be_bytes(*prefix) as usize)
+    }
+
+    /// For that frame and the read that ends it. Growing by doubling could take twice as much.
+    pub fn make_room(&mut self) {
+        let needed = LENGTH_PREFIX + self.next_length() + (64 << 10);
+        self.buffer.reserve_exact(needed.saturating_sub(self.bytes().len()));
+    }
+
     /// Whether to read further ahead, when the shard's paused connections hold `total` bytes.
     pub fn has_room(&self, total: usize) -> bool {
         let is_scarce = total >= READ_AHEAD_BUDGET_BYTES;
@@ -73,6 +85,10 @@ impl Input {
             (self.taken, self.searched) = (0, 0);
             self.buffer.clear();
             self.buffer.shrink_to(KEPT_CAPACITY);
+        } else if self.buffer.capacity() > 2 * MIN_READ_AHEAD_BYTES.max(2 * self.bytes().len())
+            && count != 0
+        {
+            *self = Input { buffer: self.bytes().into(), ..Input::default() };
         }
     }
 

@@ -14,9 +14,12 @@ mod backup;
 mod connection;
 mod digest_md5;
 mod dispatcher;
+mod events;
 mod follower;
 mod grants;
 mod input;
+mod intake;
+mod moves;
 mod outbox;
 mod output;
 mod recursive;
@@ -35,19 +38,28 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use ringkeeper_protocol::{OpCode, Zxid};
 use ringkeeper_storage::command::{ConnectionId, Origin, ProcessId, ShardId};
+use ringkeeper_storage::tree::Data;
 use ringkeeper_storage::{State, Tree};
 
 pub use connection::slot_of;
+pub use moves::Convoy;
 
-use crate::config::Config;
+use crate::config::{Config, Memory};
 use crate::load::Sampler;
 use crate::locks::Board;
 use crate::messages::{Feed, Release, ToSequencer};
-use crate::report::shards::{Arrival, Count, Counters, Inquiry, ShardReport, Traffic};
+use crate::report::shards::{Arrival, Count, Counters, Inquiry, ListedWatch, ShardReport, Traffic};
 use crate::report::words::Question;
 use crate::time::Moment;
 use connection::{Connection, Connections, Phase};
 use dispatcher::Dispatcher;
+
+/// Over all shards: unsent output, large requests that are arriving, and writes that are under way.
+const OUTPUT_BYTES: usize = 128 << 20;
+const INTAKE_BYTES: usize = 32 << 20;
+const OUTSTANDING_BYTES: usize = 32 << 20;
+/// However many shards there are, each gets one of this many parts of those.
+const MAX_PARTS: usize = 8;
 
 /// What a connection wants of its socket, besides having its output sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +105,11 @@ pub struct Shard {
     dispatcher: Dispatcher,
     timers: timers::Timers,
     cursor: follower::Cursor,
+    departure: Option<moves::Departure>,
+    /// Connections that have moved here and await their sockets, each with its former id.
+    arrivals: Vec<(ConnectionId, ConnectionId)>,
+    memory: Memory,
+    outstanding_limit: usize,
 }
 
 impl Shard {
@@ -100,13 +117,15 @@ impl Shard {
         let rules = &config.clients;
         let session_prefix = config.me().session_prefix();
         let origin = Origin { session_prefix, process: start.process, shard, number: 0 };
-        let outstanding_limit = rules.outstanding_limit.div_ceil(config.cores);
+        // One that is not in use gets its tree when it is, and must not keep this one alive.
+        let tree = if shard.index() < config.first_cores() { start.tree } else { Tree::bare() };
         let dispatcher = Dispatcher {
-            replica: replica::Replica::new(start.tree, start.zxid, rules.switches),
+            replica: replica::Replica::new(tree, start.zxid, rules.switches),
             authenticator: auth::Authenticator::new(rules, StdRng::from_seed(rng.r#gen())),
             sessions: sessions::Sessions::new(config, start.secret, rng),
-            outbox: outbox::Outbox::new(origin, rules.switches, outstanding_limit),
-            scheduler: scheduler::Scheduler::new(config.cores),
+            outbox: outbox::Outbox::new(origin, rules.switches),
+            scheduler: scheduler::Scheduler::default(),
+            intake: intake::Intake::default(),
             counters: Counters::default(),
             sampler: Sampler::default(),
             untimed_reads: 0,
@@ -115,8 +134,76 @@ impl Shard {
             max_frame_bytes: rules.max_frame_bytes,
             is_behind: false,
         };
-        let (connections, timers, cursor) = Default::default();
-        Shard { connections, dispatcher, timers, cursor }
+        let (connections, timers, cursor, departure, arrivals) = Default::default();
+        let (memory, outstanding_limit) = (config.memory, rules.outstanding_limit);
+        let mut shard = Shard {
+            connections,
+            dispatcher,
+            timers,
+            cursor,
+            departure,
+            arrivals,
+            memory,
+            outstanding_limit,
+        };
+        shard.share_budgets(config.first_cores());
+        shard
+    }
+
+    /// So many shards are now in use.
+    pub fn share_budgets(&mut self, shards: usize) {
+        let own = |bytes, parts| self.memory.share(bytes, parts) / shards.min(MAX_PARTS);
+        let Dispatcher { scheduler, intake, outbox, .. } = &mut self.dispatcher;
+        (scheduler.output_budget, intake.budget) = (own(OUTPUT_BYTES, 8), own(INTAKE_BYTES, 32));
+        outbox.set_limit(self.outstanding_limit.div_ceil(shards), own(OUTSTANDING_BYTES, 32));
+    }
+
+    pub fn set_allowance(&mut self, bytes: Option<usize>) {
+        self.dispatcher.outbox.set_allowance(bytes);
+    }
+
+    /// Readies one in `shares` of the busy connections for the shard `to`, unless some are already.
+    pub fn begin_move(&mut self, to: ShardId, shares: usize, now: Moment) {
+        let Shard { connections, dispatcher, departure, .. } = self;
+        departure.get_or_insert_with(|| {
+            moves::Departure::begin((to, shares), connections, dispatcher, now)
+        });
+    }
+
+    /// Where connections are to go, once it is time for [`Self::finish_move`].
+    #[inline]
+    pub fn due_move(&mut self, now: Moment) -> Option<ShardId> {
+        self.departure.as_ref().filter(|it| it.is_due(&mut self.connections, now)).map(|it| it.to)
+    }
+
+    /// Gives up those of the connections that `is_free`, which is none unless this shard has all of
+    /// the feed. The other must [`Self::adopt`] them at this very point in it.
+    pub fn finish_move(
+        &mut self,
+        is_free: impl Fn(ConnectionId) -> bool,
+        needs_replica: bool,
+        now: Moment,
+    ) -> Option<Convoy> {
+        let Shard { connections, dispatcher, departure, .. } = self;
+        departure.take()?.finish(is_free, needs_replica, connections, dispatcher, now)
+    }
+
+    pub fn adopt(&mut self, convoy: Convoy, now: Moment) {
+        self.arrivals.extend(moves::unpack(
+            convoy,
+            &mut self.connections,
+            &mut self.dispatcher,
+            now,
+        ));
+        self.timers.begin_beating();
+        self.timers.sweep_by(now);
+    }
+
+    /// The new id of a connection that has been adopted. Once it has its socket, it needs a
+    /// [`Self::receive`] of no bytes.
+    pub fn claim(&mut self, former: ConnectionId) -> Option<ConnectionId> {
+        let position = self.arrivals.iter().position(|(id, _)| *id == former)?;
+        Some(self.arrivals.swap_remove(position).1)
     }
 
     pub fn id(&self) -> ShardId {
@@ -196,7 +283,7 @@ impl Shard {
     /// and any other call before that must follow [`Self::set_behind`].
     #[must_use]
     pub fn handle_feed(&mut self, feed: &Feed, now: Moment) -> bool {
-        let Shard { connections, dispatcher, timers, cursor } = self;
+        let Shard { connections, dispatcher, timers, cursor, .. } = self;
         follower::Follower { connections, dispatcher, timers, now }.follow(feed, cursor)
     }
 
@@ -225,11 +312,20 @@ impl Shard {
 
     /// When [`Self::handle_timeout`] or [`Self::end_reads`] next has something to do.
     pub fn deadline(&self) -> Moment {
-        self.timers.deadline(&self.connections, &self.dispatcher)
+        let Dispatcher { replica, intake, scheduler, .. } = &self.dispatcher;
+        if scheduler.has_due() || intake.has_room_to_give() || !replica.watches.is_tidy() {
+            return Moment::START;
+        }
+        let moving = self.departure.as_ref().map_or(Moment::NEVER, |it| it.deadline);
+        self.timers.deadline(&self.connections, &self.dispatcher).min(moving)
     }
 
     pub fn handle_timeout(&mut self, now: Moment) {
         self.timers.sweep(&mut self.connections, &mut self.dispatcher, now);
+        self.dispatcher.replica.watches.tidy();
+        while let Some(id) = self.dispatcher.intake.give_room(&mut self.connections, now) {
+            self.change(id, |_, _| ());
+        }
     }
 
     /// Takes a confirmation that has overtaken the feed, so that a backlog of changes disconnects
@@ -259,20 +355,31 @@ impl Shard {
         self.dispatcher.outbox.next_message()
     }
 
-    pub fn due_count(&self) -> usize {
-        self.dispatcher.scheduler.due_count()
+    pub fn unsent_bytes(&self) -> usize {
+        self.dispatcher.scheduler.unsent_bytes()
     }
 
-    /// A connection that has new output or a new interest.
-    pub fn next_due(&mut self) -> Option<ConnectionId> {
-        self.dispatcher.scheduler.next_due(&mut self.connections)
+    /// The connection's socket has room again.
+    pub fn unblock(&mut self, id: ConnectionId) {
+        self.change(id, |_, _| ());
+    }
+
+    /// Returns how many connections get a write now.
+    pub fn begin_writes(&mut self) -> usize {
+        self.dispatcher.scheduler.begin_writes()
+    }
+
+    /// One of those, which has new output or a new interest. `left` says how many follow it.
+    pub fn next_due(&mut self, left: usize) -> Option<ConnectionId> {
+        self.dispatcher.scheduler.next_due(left, &mut self.connections)
     }
 
     pub fn output(&mut self, id: ConnectionId) -> &[u8] {
         let Some(connection) = self.connections.get(id).filter(|one| !one.is_held) else {
             return &[];
         };
-        connection.output.refill();
+        let scheduler = &self.dispatcher.scheduler;
+        connection.output.refill(scheduler.unsent_bytes() > scheduler.output_budget / 4);
         if connection.output.ready_bytes().is_empty() && !connection.output.is_empty() {
             self.dispatcher.scheduler.schedule_io(connection);
         }
@@ -325,10 +432,10 @@ impl Shard {
         self.dispatcher.questions.pop()
     }
 
-    pub fn answer(&mut self, id: ConnectionId, text: &str, now: Moment) {
+    pub fn answer(&mut self, id: ConnectionId, text: Data, now: Moment) {
         self.change(id, |_, connection| {
             if matches!(connection.phase, Phase::Word) {
-                connection.output.put_blob(text.as_bytes().into());
+                connection.output.put_blob(text);
                 connection.close(now);
             }
         });
@@ -337,6 +444,13 @@ impl Shard {
     /// The replica, and the last zxid in it.
     pub fn replica(&self) -> (&Tree, Zxid) {
         (self.dispatcher.replica.tree(), self.dispatcher.replica.zxid)
+    }
+
+    pub fn list_watches(&mut self, part: usize) -> Vec<ListedWatch> {
+        let listed = self.dispatcher.replica.watches.listed(part);
+        listed
+            .filter_map(|(path, id)| Some((self.connections.get(id)?.session()?.id, path.clone())))
+            .collect()
     }
 
     pub fn inspect(&mut self, inquiry: Inquiry) -> ShardReport {
@@ -365,9 +479,6 @@ impl Shard {
         match inquiry {
             Inquiry::ResetServerCounts => counters.traffic = Traffic::default(),
             Inquiry::WatchSummary => report.watched_path_hashes = watches.listed_path_hashes(),
-            Inquiry::Watches => report.watches.extend(watches.listed().filter_map(|(path, id)| {
-                Some((self.connections.get(id)?.session()?.id, path.into()))
-            })),
             _ => {}
         }
         report

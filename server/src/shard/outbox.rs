@@ -12,7 +12,6 @@ use crate::time::Moment;
 /// A batch is applied in one go, so it must stay small enough not to hold up reads.
 const MAX_BATCH_REQUESTS: usize = 512;
 const MAX_BATCH_BYTES: usize = 256 << 10;
-const MAX_OUTSTANDING_BYTES: usize = 16 << 20;
 
 /// How much some writes count toward the limits.
 #[derive(Clone, Copy, Default)]
@@ -29,19 +28,19 @@ pub(super) struct Outbox {
     open: Load,
     unanswered: VecDeque<(u64, Load)>,
     outstanding: Load,
-    max_outstanding_requests: usize,
+    limit: Load,
     messages: VecDeque<ToSequencer>,
 }
 
 impl Outbox {
-    pub fn new(origin: Origin, switches: Switches, max_outstanding_requests: usize) -> Self {
+    pub fn new(origin: Origin, switches: Switches) -> Self {
         Outbox {
             batch: Batch::new(origin, switches),
             caller_is_stale: false,
             open: Load::default(),
             unanswered: VecDeque::new(),
             outstanding: Load::default(),
-            max_outstanding_requests,
+            limit: Load::default(),
             messages: VecDeque::new(),
         }
     }
@@ -51,8 +50,16 @@ impl Outbox {
     }
 
     pub fn admits(&self) -> bool {
-        self.outstanding.requests < self.max_outstanding_requests
-            && self.outstanding.bytes < MAX_OUTSTANDING_BYTES
+        self.outstanding.requests < self.limit.requests && self.outstanding.bytes < self.limit.bytes
+    }
+
+    pub fn set_limit(&mut self, requests: usize, bytes: usize) {
+        self.limit = Load { requests, bytes };
+    }
+
+    /// How much memory the tree may take, for the writes from now on.
+    pub fn set_allowance(&mut self, bytes: Option<usize>) {
+        self.batch.switches = self.batch.switches.with_allowance(bytes);
     }
 
     pub fn identity_changed(&mut self) {

@@ -8,13 +8,19 @@ use std::ops::Bound;
 use std::rc::Rc;
 
 use ringkeeper_protocol::{ErrorCode, MultiHeader, OpCode, Put, Stat, path};
+use ringkeeper_storage::Tree;
 use ringkeeper_storage::access::Identity;
 use ringkeeper_storage::tree::{Census, Data, NodePath, NodeRef};
 
 use super::auth::{encode_identities, identities_size};
+use super::events::Run;
 
 /// About as much as is encoded ahead of the socket.
 const CHUNK_BYTES: usize = 64 << 10;
+/// The same while the shard's output is large, as when thousands ask for a long list at once.
+const SCARCE_CHUNK_BYTES: usize = 4 << 10;
+/// A connection with this much unsent shares further events with the other watchers.
+const COPIED_EVENT_BYTES: usize = 4 << 10;
 /// Bodies up to this size are copied at once. With a backlog, only those up to the second size.
 const INLINE_BYTES: usize = 16 << 10;
 const INLINE_BYTES_IN_BACKLOG: usize = 256;
@@ -29,7 +35,9 @@ pub type ReadResult = Result<(OpCode, NodeRef), ErrorCode>;
 /// Part of the output, which may have yet to be encoded.
 enum Piece {
     Bytes(Vec<u8>),
-    Data { data: Data, from: usize },
+    Blob { data: Data, from: usize },
+    Data { node: NodeRef, from: usize },
+    Events(Run),
     Names { parent: NodeRef, after: Option<NodePath> },
     Paths(std::vec::IntoIter<NodePath>),
     Results(std::vec::IntoIter<ReadResult>),
@@ -43,13 +51,36 @@ impl Piece {
         size_of::<Piece>()
             + match self {
                 Piece::Bytes(bytes) => bytes.capacity(),
-                Piece::Data { .. } | Piece::Names { .. } => 0,
+                Piece::Blob { .. }
+                | Piece::Data { .. }
+                | Piece::Names { .. }
+                | Piece::Events(_) => 0,
                 Piece::Acl { .. } | Piece::Identities(_) => 0,
                 Piece::Count(_) => Census::BYTES,
                 Piece::Paths(paths) => size_of_val(paths.as_slice()),
                 Piece::Results(results) => size_of_val(results.as_slice()),
             }
     }
+}
+
+/// What a reply that holds `old` keeps alive, beyond `tree`. Its holders share the cost.
+fn pinned_by(opcode: OpCode, old: &NodeRef, tree: &Tree) -> usize {
+    let current = tree.get(old.path()).filter(|it| it.czxid() == old.czxid());
+    let bytes = match old.data() {
+        _ if opcode != OpCode::GetData => {
+            let deleted = |it: &NodeRef| {
+                (it.counters().created_children as usize).wrapping_sub(it.child_count())
+            };
+            let gone = current.map_or(usize::MAX, |it| deleted(it).wrapping_sub(deleted(old)));
+            let each = old.path().len() + names_size(old) / old.child_count().max(1);
+            gone.min(old.child_count()) * each
+        }
+        Some(data) if current.is_none_or(|it| it.mzxid() != old.mzxid()) => {
+            data.len() / Data::count(data)
+        }
+        _ => 0,
+    };
+    bytes / NodeRef::count(old)
 }
 
 /// Goes out in the order `front[sent..]`, `middle`, `tail`.
@@ -75,6 +106,45 @@ impl Output {
     /// The memory that only this queue keeps alive.
     pub fn held_bytes(&self) -> usize {
         self.front.len() - self.sent + self.middle_bytes + self.tail.len()
+    }
+
+    /// How far behind it is in the events that it shares with others.
+    pub fn shared_bytes(&self) -> usize {
+        self.middle.iter().map(|it| if let Piece::Events(run) = it { run.len() } else { 0 }).sum()
+    }
+
+    /// The bytes of old versions that its replies keep alive, and how many nodes it looked at.
+    pub fn pinned_bytes(&self, tree: &Tree) -> (usize, usize) {
+        let (mut bytes, mut looked_at) = (0, 0);
+        let mut count = |opcode, node: &NodeRef| {
+            (bytes, looked_at) = (bytes + pinned_by(opcode, node, tree), looked_at + 1);
+        };
+        for piece in &self.middle {
+            match piece {
+                Piece::Data { node, .. } => count(OpCode::GetData, node),
+                Piece::Names { parent, .. } => count(OpCode::GetChildren, parent),
+                Piece::Results(results) => {
+                    results.as_slice().iter().flatten().for_each(|(opcode, it)| count(*opcode, it))
+                }
+                _ => {}
+            }
+        }
+        (bytes, looked_at + self.middle.len())
+    }
+
+    #[inline]
+    pub fn should_share_events(&self) -> bool {
+        self.has_backlog() || self.held_bytes() >= COPIED_EVENT_BYTES
+    }
+
+    pub fn put_events(&mut self, run: &Run) {
+        let is_added = match self.middle.back_mut() {
+            Some(Piece::Events(last)) if self.tail.is_empty() => last.extend(run),
+            _ => false,
+        };
+        if !is_added {
+            self.defer(Piece::Events(run.clone()));
+        }
     }
 
     /// Where to append the next bytes.
@@ -111,7 +181,7 @@ impl Output {
         match node.data() {
             Some(data) if !self.is_small(data.len()) => {
                 self.bytes().put_int(data.len() as i32);
-                self.defer(Piece::Data { data: data.clone(), from: 0 });
+                self.defer(Piece::Data { node: node.clone(), from: 0 });
             }
             data => self.tail.put_buffer(data.map(|data| &**data)),
         }
@@ -148,7 +218,7 @@ impl Output {
 
     /// Appends bytes that go out a chunk at a time, the first of them in one write.
     pub fn put_blob(&mut self, data: Data) {
-        self.defer(Piece::Data { data, from: 0 });
+        self.defer(Piece::Blob { data, from: 0 });
     }
 
     /// Appends a count of descendants, which takes four bytes.
@@ -161,12 +231,18 @@ impl Output {
 
     pub fn put_paths(&mut self, paths: Vec<NodePath>) {
         self.bytes().put_int(paths.len() as i32);
-        self.defer(Piece::Paths(paths.into_iter()));
+        match self.is_small(paths.iter().map(|path| 4 + path.len()).sum()) {
+            true => paths.iter().for_each(|path| self.tail.put_str(path)),
+            false => self.defer(Piece::Paths(paths.into_iter())),
+        }
     }
 
     /// Appends the body of multiRead's reply, which takes [`results_size`] bytes.
     pub fn put_results(&mut self, results: Vec<ReadResult>) {
-        self.defer(Piece::Results(results.into_iter()));
+        match self.is_small(results_size(&results)) {
+            true => results.into_iter().for_each(|result| self.put_result(result)),
+            false => self.defer(Piece::Results(results.into_iter())),
+        }
         MultiHeader::END.encode(self.bytes());
     }
 
@@ -181,14 +257,19 @@ impl Output {
     }
 
     /// Encodes the next bytes to send, unless some are ready. A long count may yield none yet.
-    pub fn refill(&mut self) {
+    #[inline]
+    pub fn refill(&mut self, is_scarce: bool) {
+        let chunk_bytes = if is_scarce { SCARCE_CHUNK_BYTES } else { CHUNK_BYTES };
         if self.front.is_empty() {
-            while self.front.len() < CHUNK_BYTES
+            if is_scarce {
+                self.front.shrink_to(KEPT_CAPACITY);
+            }
+            while self.front.len() < chunk_bytes
                 && let Some(piece) = self.middle.pop_front()
             {
                 self.middle_bytes -= piece.held_bytes();
                 let is_count = matches!(piece, Piece::Count(_));
-                self.encode(piece);
+                self.encode(piece, chunk_bytes);
                 if is_count {
                     break;
                 }
@@ -223,17 +304,31 @@ impl Output {
     }
 
     /// Encodes about a chunk of `piece`, and puts back the rest.
-    fn encode(&mut self, piece: Piece) {
+    fn encode(&mut self, piece: Piece, chunk_bytes: usize) {
         let front = &mut self.front;
+        let mut copy = |data: &[u8], from: usize, bytes: usize| {
+            let end = data.len().min(from + bytes);
+            front.extend_from_slice(&data[from..end]);
+            (end < data.len()).then_some(end)
+        };
         match piece {
             Piece::Bytes(bytes) => front.extend_from_slice(&bytes),
             Piece::Acl { node, shows_hashes } => node.acl().encode(shows_hashes, front),
             Piece::Identities(who) => encode_identities(&who, front),
-            Piece::Data { data, from } => {
-                let end = data.len().min(from + CHUNK_BYTES);
-                front.extend_from_slice(&data[from..end]);
-                if end < data.len() {
-                    self.put_back(Piece::Data { data, from: end });
+            Piece::Blob { data, from } => {
+                if let Some(from) = copy(&data, from, CHUNK_BYTES) {
+                    self.put_back(Piece::Blob { data, from });
+                }
+            }
+            Piece::Data { node, from } => {
+                if let Some(from) = copy(node.data().map_or(&[], |data| data), from, chunk_bytes) {
+                    self.put_back(Piece::Data { node, from });
+                }
+            }
+            Piece::Events(mut run) => {
+                run.take(chunk_bytes, front);
+                if run.len() != 0 {
+                    self.put_back(Piece::Events(run));
                 }
             }
             Piece::Names { parent, after } => {
@@ -241,7 +336,8 @@ impl Output {
                 let children = parent.children().into_iter();
                 let mut paths = children
                     .flat_map(|set| set.paths.range::<_, NodePath>((start, Bound::Unbounded)));
-                let after = paths.find(|child| fills(front, path::name(child))).cloned();
+                let after =
+                    paths.find(|child| fills(front, path::name(child), chunk_bytes)).cloned();
                 drop(paths);
                 if after.is_some() {
                     self.put_back(Piece::Names { parent, after });
@@ -252,7 +348,7 @@ impl Output {
                 None => self.put_back(Piece::Count(census)),
             },
             Piece::Paths(mut paths) => {
-                if paths.any(|path| fills(front, &path)) {
+                if paths.any(|path| fills(front, &path, chunk_bytes)) {
                     self.put_back(Piece::Paths(paths));
                 }
             }
@@ -274,9 +370,9 @@ impl Output {
 }
 
 /// Appends a string, and says whether that has filled the chunk.
-fn fills(chunk: &mut Vec<u8>, text: &str) -> bool {
+fn fills(chunk: &mut Vec<u8>, text: &str, chunk_bytes: usize) -> bool {
     chunk.put_str(text);
-    chunk.len() >= CHUNK_BYTES
+    chunk.len() >= chunk_bytes
 }
 
 pub fn data_size(node: &NodeRef) -> usize {

@@ -238,6 +238,7 @@ impl Replica {
                 if let Some(Granted::Of(_, place)) = granted {
                     // A grant that it has missed follows the reply.
                     self.await_turn(place);
+                    connection.uses_grants = true;
                     self.watch(connection, path, mode, now);
                     continue;
                 }

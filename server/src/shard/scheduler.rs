@@ -6,36 +6,37 @@ use ringkeeper_protocol::SessionId;
 use ringkeeper_storage::command::ConnectionId;
 
 use super::connection::{Connection, Connections};
+use super::events::SharedEvents;
 use crate::time::Moment;
 
-/// Unsent output over all shards. Past its share, a shard drops the client that is furthest behind.
-const OUTPUT_BUDGET_BYTES: usize = 128 << 20;
-const MIN_OUTPUT_BUDGET_BYTES: usize = 16 << 20;
+/// Of the connections that have much to send, so many get a write in one turn.
+const BULK_WRITES_PER_TURN: usize = 24;
 
 /// The shard's lists of connections. A connection is on each at most once.
 #[derive(Default)]
 pub(super) struct Scheduler {
     due_for_io: VecDeque<ConnectionId>,
+    /// Those with a backlog take turns, so that a short reply never waits for them all.
+    due_in_bulk: VecDeque<ConnectionId>,
+    bulk_writes_left: usize,
     awaiting_admission: VecDeque<ConnectionId>,
     /// Heard from since the sequencer was last told.
     active: Vec<ConnectionId>,
     /// Their output waits for a reconfig to finish.
     held: Vec<ConnectionId>,
     output_bytes: usize,
-    output_budget: usize,
+    /// Past this, the shard drops the client that is furthest behind.
+    pub output_budget: usize,
+    pub events: SharedEvents,
     /// At least the input that paused connections have read ahead. Each sweep counts it afresh.
     pub read_ahead_bytes: usize,
 }
 
 impl Scheduler {
-    pub fn new(shards: usize) -> Self {
-        let output_budget = (OUTPUT_BUDGET_BYTES / shards).max(MIN_OUTPUT_BUDGET_BYTES);
-        Scheduler { output_budget, ..Scheduler::default() }
-    }
-
     #[inline]
     pub fn count_output(&mut self, connection: &mut Connection) {
-        let held = connection.output.held_bytes();
+        let pinned = if connection.output.has_backlog() { connection.pins.bytes } else { 0 };
+        let held = connection.output.held_bytes() + pinned;
         self.output_bytes = self.output_bytes + held - connection.counted_bytes;
         connection.counted_bytes = held;
     }
@@ -43,24 +44,43 @@ impl Scheduler {
     /// The budget, if the connections' output is over it.
     #[inline]
     pub fn exceeded_budget(&self) -> Option<usize> {
-        (self.output_bytes > self.output_budget).then_some(self.output_budget)
+        (self.unsent_bytes() > self.output_budget).then_some(self.output_budget)
+    }
+
+    #[inline]
+    pub fn unsent_bytes(&self) -> usize {
+        self.output_bytes + self.events.bytes()
     }
 
     #[inline]
     pub fn schedule_io(&mut self, connection: &mut Connection) {
         self.count_output(connection);
-        if !std::mem::replace(&mut connection.queued.for_io, true) {
-            self.due_for_io.push_back(connection.id);
+        let (is_queued, queue) = match connection.output.has_backlog() {
+            true => (&mut connection.queued.in_bulk, &mut self.due_in_bulk),
+            false => (&mut connection.queued.for_io, &mut self.due_for_io),
+        };
+        if !std::mem::replace(is_queued, true) {
+            queue.push_back(connection.id);
         }
     }
 
-    pub fn due_count(&self) -> usize {
-        self.due_for_io.len()
+    pub fn has_due(&self) -> bool {
+        !self.due_for_io.is_empty() || !self.due_in_bulk.is_empty()
     }
 
-    pub fn next_due(&mut self, connections: &mut Connections) -> Option<ConnectionId> {
-        let id = self.due_for_io.pop_front()?;
-        connections.get(id).into_iter().for_each(|one| one.queued.for_io = false);
+    /// Returns how many [`Self::next_due`] is to give now.
+    pub fn begin_writes(&mut self) -> usize {
+        self.bulk_writes_left = self.due_in_bulk.len().min(BULK_WRITES_PER_TURN);
+        self.due_for_io.len() + self.bulk_writes_left
+    }
+
+    /// `left` counts down from what [`Self::begin_writes`] returned.
+    pub fn next_due(&mut self, left: usize, connections: &mut Connections) -> Option<ConnectionId> {
+        let is_bulk = left < self.bulk_writes_left;
+        let id = if is_bulk { &mut self.due_in_bulk } else { &mut self.due_for_io }.pop_front()?;
+        if let Some(Connection { queued, .. }) = connections.get(id) {
+            *if is_bulk { &mut queued.in_bulk } else { &mut queued.for_io } = false;
+        }
         Some(id)
     }
 

@@ -76,6 +76,10 @@ impl Sessions {
         self.connections.get(&session).copied()
     }
 
+    pub fn adopt(&mut self, session: SessionId, connection: ConnectionId) {
+        self.connections.insert(session, connection);
+    }
+
     pub fn detach(&mut self, session: SessionId) {
         self.connections.remove(&session);
     }

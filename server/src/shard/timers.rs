@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use ringkeeper_protocol::OpCode;
 
-use super::connection::{Connection, Connections, Phase, Session};
+use super::connection::{Connection, Connections, Phase, Pins, Session};
 use super::dispatcher::Dispatcher;
+use super::intake::Reservation;
 use crate::report::shards::Count;
 use crate::time::{Moment, millis};
 
@@ -19,6 +20,11 @@ const PING_PATIENCE: Duration = millis(200);
 
 /// A connection that has been paused for this long is read ahead.
 const PAUSE_PATIENCE: Duration = millis(100);
+
+/// One sweep looks up about so many of the nodes that unsent replies hold. A connection's are
+/// looked up again after this long for each, which leaves time for the others'.
+const PINS_PER_SWEEP: usize = 16 << 10;
+const PAUSE_PER_PIN: Duration = Duration::from_micros(100);
 
 /// When connections are next swept, and the sequencer is next told of them.
 #[derive(Default)]
@@ -39,6 +45,11 @@ impl Timers {
         if parts.scheduler.has_active() { sweep.min(self.next_activity_report) } else { sweep }
     }
 
+    /// The sequencer has been told that connections are coming here.
+    pub fn begin_beating(&mut self) {
+        self.is_beating = true;
+    }
+
     pub fn sweep_by(&mut self, moment: Moment) {
         self.next_sweep = self.next_sweep.min(moment);
     }
@@ -49,8 +60,16 @@ impl Timers {
         }
         (self.next_sweep, self.is_heartbeat_due) = (now + SWEEP_INTERVAL, true);
         parts.sampler.poll(&parts.board.load, parts.outbox.origin().shard.index(), now);
-        let mut read_ahead_bytes = 0;
+        let (mut read_ahead_bytes, mut pins) = (0, 0);
         for connection in connections.iter() {
+            if !connection.output.has_backlog() {
+                connection.pins = Pins::default();
+            } else if pins < PINS_PER_SWEEP && now >= connection.pins.recount_at {
+                let (bytes, count) = connection.output.pinned_bytes(parts.replica.tree());
+                connection.pins = Pins { bytes, recount_at: now + PAUSE_PER_PIN * count as u32 };
+                parts.scheduler.count_output(connection);
+                pins += count;
+            }
             sweep(connection, parts, now);
             if connection.pause.is_some_and(|pause| now - pause.since >= PAUSE_PATIENCE) {
                 sweep_paused(connection, parts, self.heard_through, now);
@@ -59,6 +78,7 @@ impl Timers {
             connection.session().inspect(|it| self.sweep_by(parts.sessions.cut_off_at(it)));
         }
         parts.scheduler.read_ahead_bytes = read_ahead_bytes;
+        parts.enforce_budget(connections, now);
     }
 
     /// Tells the sequencer which sessions were heard from, and how far the shard has read.
@@ -96,6 +116,11 @@ fn sweep(connection: &mut Connection, parts: &mut Dispatcher, now: Moment) {
             let why = format_args!("its handshake was not committed in 10 s; is the disk stalled?");
             connection.close_because(why, now);
         }
+        _ if parts.intake.is_held_up_by(connection, now) => {
+            let why =
+                format_args!("it has taken 30 s to send one large request, while others wait");
+            connection.close_because(why, now);
+        }
         Phase::Closing { until } if now > *until => connection.abandon(now),
         Phase::Open(session) if now >= parts.sessions.cut_off_at(session) => {
             let why =
@@ -113,6 +138,7 @@ fn sweep(connection: &mut Connection, parts: &mut Dispatcher, now: Moment) {
         Phase::Open(_)
             if !connection.pending().is_empty()
                 || connection.queued.for_admission
+                || (connection.reservation == Reservation::Awaited && !connection.is_paused())
                 || (parts.is_behind && connection.is_paused() && connection.has_room()) =>
         {
             parts.scheduler.note_active(connection, now);

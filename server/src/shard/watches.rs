@@ -1,15 +1,15 @@
 //! Which of a shard's connections watch which paths.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::rc::Rc;
+use std::sync::Arc;
 
-use hashbrown::{HashMap, HashSet};
+use hashbrown::{DefaultHashBuilder, HashMap};
 use ringkeeper_protocol::EventType;
 use ringkeeper_storage::command::ConnectionId;
 
 use super::recursive::RecursiveIndex;
-use crate::report::shards::WatchCounts;
+use crate::report::shards::{WATCH_PARTS, WatchCounts};
 
 /// A set of the four kinds of watch, which are independent of each other.
 pub type Modes = u8;
@@ -21,14 +21,67 @@ pub const ANY: Modes = DATA | CHILD | PERSISTENT | RECURSIVE;
 
 /// Roughly what a watch costs beyond its path.
 const WATCH_OVERHEAD_BYTES: usize = 200;
+/// Of those that departed connections have left, so many are removed in one turn.
+const REMOVED_PER_TURN: usize = 1024;
 /// Past this many paths, a summary leaves out which they are.
 const MAX_SUMMARISED_PATHS: usize = 4096;
 
 /// The watches by path, to fire them, and by connection, to remove them.
 #[derive(Default)]
 pub struct Watches {
-    by_path: HashMap<Rc<str>, Watchers>,
+    by_path: ByPath,
     ledger: Ledger,
+    /// Connections that have gone, and whose watches are removed a slice at a time.
+    departed: VecDeque<ConnectionId>,
+}
+
+/// In parts, so that neither growing nor listing it takes a long turn.
+struct ByPath {
+    parts: Vec<HashMap<Arc<str>, Watchers>>,
+    hasher: DefaultHashBuilder,
+    len: usize,
+}
+
+impl Default for ByPath {
+    fn default() -> Self {
+        let parts = std::iter::repeat_with(HashMap::new).take(WATCH_PARTS).collect();
+        ByPath { parts, hasher: DefaultHashBuilder::default(), len: 0 }
+    }
+}
+
+impl ByPath {
+    fn part_of(&self, path: &str) -> usize {
+        (self.hasher.hash_one(path) >> 32) as usize % WATCH_PARTS
+    }
+
+    fn get(&self, path: &str) -> Option<&Watchers> {
+        self.parts[self.part_of(path)].get(path)
+    }
+
+    /// Changes the watchers of `path`, if it has any or `may_add`, and forgets it once it has none.
+    fn edit<T>(
+        &mut self,
+        path: &str,
+        may_add: bool,
+        change: impl FnOnce(&Arc<str>, &mut Watchers) -> T,
+    ) -> Option<T> {
+        let part = self.part_of(path);
+        let part = &mut self.parts[part];
+        if may_add && !part.contains_key(path) {
+            part.insert(path.into(), Watchers::default());
+            self.len += 1;
+        }
+        let (key, watchers) = part.get_key_value_mut(path)?;
+        let outcome = change(key, watchers);
+        if watchers.watches.is_empty() {
+            part.remove(path);
+            self.len -= 1;
+            if part.capacity() > 64.max(16 * part.len()) {
+                part.shrink_to(2 * part.len());
+            }
+        }
+        Some(outcome)
+    }
 }
 
 /// Ordered by mode, so that an event costs nothing for the watches that it does not concern.
@@ -75,7 +128,8 @@ struct Ledger {
 /// The watches of one connection.
 #[derive(Default)]
 struct Held {
-    paths: HashSet<Rc<str>>,
+    /// By their addresses, which are quick to compare. A hash table would stall to grow.
+    paths: BTreeMap<usize, Arc<str>>,
     bytes: usize,
     listed: usize,
 }
@@ -96,7 +150,7 @@ impl Ledger {
     fn set(
         &mut self,
         id: ConnectionId,
-        (path, watchers): (&str, &mut Watchers),
+        (path, watchers): (&Arc<str>, &mut Watchers),
         before: Modes,
         after: Modes,
     ) -> &mut Held {
@@ -118,8 +172,11 @@ impl Ledger {
         step(&mut self.listed.paths, step(&mut watchers.listed, change));
         step(&mut self.listed.connections, step(&mut held.listed, change));
         if after == 0 {
-            held.paths.remove(path);
+            held.paths.remove(&path.as_ptr().addr());
             held.bytes -= path.len() + WATCH_OVERHEAD_BYTES;
+        } else if before == 0 {
+            held.paths.insert(path.as_ptr().addr(), path.clone());
+            held.bytes += path.len() + WATCH_OVERHEAD_BYTES;
         }
         held
     }
@@ -127,7 +184,7 @@ impl Ledger {
 
 impl Watches {
     pub fn is_empty(&self) -> bool {
-        self.by_path.is_empty()
+        self.by_path.len == 0
     }
 
     /// As ZooKeeper counts them: a persistent watch is both a data and a child watch.
@@ -136,10 +193,11 @@ impl Watches {
         counts.iter().sum::<usize>() + counts[PERSISTENT.ilog2() as usize]
     }
 
-    pub fn listed(&self) -> impl Iterator<Item = (&str, ConnectionId)> {
-        self.by_path.iter().flat_map(|(path, watchers)| {
+    /// Those in one of the [`WATCH_PARTS`].
+    pub fn listed(&self, part: usize) -> impl Iterator<Item = (&Arc<str>, ConnectionId)> {
+        self.by_path.parts[part].iter().flat_map(|(path, watchers)| {
             let listed = each_of(ANY & !CHILD).flat_map(|mode| watchers.with(mode));
-            BTreeSet::from_iter(listed).into_iter().map(|id| (&**path, id))
+            BTreeSet::from_iter(listed).into_iter().map(move |id| (path, id))
         })
     }
 
@@ -149,23 +207,37 @@ impl Watches {
 
     /// Hashes of the listed paths if they are few, so that one watched on two cores counts once.
     pub fn listed_path_hashes(&self) -> Vec<u64> {
-        let paths = self.by_path.iter().take_while(|_| self.by_path.len() <= MAX_SUMMARISED_PATHS);
+        let paths = self
+            .by_path
+            .parts
+            .iter()
+            .flatten()
+            .take_while(|_| self.by_path.len <= MAX_SUMMARISED_PATHS);
         let hasher = BuildHasherDefault::<DefaultHasher>::new();
         paths.filter(|(_, on)| on.listed != 0).map(|(path, _)| hasher.hash_one(path)).collect()
     }
 
     /// Returns the memory that the connection's watches now take.
     pub fn add(&mut self, id: ConnectionId, path: &str, mode: Modes) -> usize {
-        let key =
-            self.by_path.get_key_value(path).map_or_else(|| path.into(), |(key, _)| key.clone());
-        let watchers = self.by_path.entry(key.clone()).or_default();
-        let before = watchers.modes_of(id);
-        let held = self.ledger.set(id, (path, watchers), before, before | mode);
-        if before == 0 {
-            held.bytes += path.len() + WATCH_OVERHEAD_BYTES;
-            held.paths.insert(key);
-        }
-        held.bytes
+        let bytes = self.by_path.edit(path, true, |path, watchers| {
+            let before = watchers.modes_of(id);
+            self.ledger.set(id, (path, watchers), before, before | mode).bytes
+        });
+        bytes.expect("it may be added")
+    }
+
+    /// How many paths the connection watches.
+    pub fn count_of(&self, id: ConnectionId) -> usize {
+        self.ledger.by_connection.get(&id).map_or(0, |held| held.paths.len())
+    }
+
+    /// Each of those, with each of its modes.
+    pub fn of_connection(&self, id: ConnectionId) -> impl Iterator<Item = (Arc<str>, Modes)> {
+        let paths = self.ledger.by_connection.get(&id).into_iter().flat_map(|it| it.paths.values());
+        paths.flat_map(move |path| {
+            let modes = self.by_path.get(path).map_or(0, |watchers| watchers.modes_of(id));
+            each_of(modes).map(|mode| (path.clone(), mode))
+        })
     }
 
     pub fn has(&self, id: ConnectionId, path: &str, wanted: Modes) -> bool {
@@ -179,24 +251,33 @@ impl Watches {
 
     /// Returns whether there was anything to remove.
     pub fn remove(&mut self, id: ConnectionId, path: &str, unwanted: Modes) -> bool {
-        let Some(watchers) = self.by_path.get_mut(path) else { return false };
-        let before = watchers.modes_of(id);
-        if before & unwanted == 0 {
-            return false;
-        }
-        self.ledger.set(id, (path, watchers), before, before & !unwanted);
-        if watchers.watches.is_empty() {
-            self.by_path.remove(path);
-        }
-        true
+        let had_any = self.by_path.edit(path, false, |path, watchers| {
+            let before = watchers.modes_of(id);
+            let has_any = before & unwanted != 0;
+            has_any.then(|| self.ledger.set(id, (path, watchers), before, before & !unwanted));
+            has_any
+        });
+        had_any == Some(true)
     }
 
+    /// Its watches may still fire, for nobody, until [`Self::tidy`] has got to them.
     pub fn remove_connection(&mut self, id: ConnectionId) {
-        let Some(held) = self.ledger.by_connection.get_mut(&id) else { return };
-        for path in std::mem::take(&mut held.paths) {
-            self.remove(id, &path, ANY);
+        self.departed.extend(self.ledger.by_connection.contains_key(&id).then_some(id));
+    }
+
+    pub fn is_tidy(&self) -> bool {
+        self.departed.is_empty()
+    }
+
+    /// Does one turn's share of removing departed connections.
+    pub fn tidy(&mut self) {
+        for _ in 0..REMOVED_PER_TURN {
+            let Some(&id) = self.departed.front() else { return };
+            match self.ledger.by_connection.get_mut(&id).and_then(|held| held.paths.pop_first()) {
+                Some((_, path)) => drop(self.remove(id, &path, ANY)),
+                None => drop((self.departed.pop_front(), self.ledger.by_connection.remove(&id))),
+            }
         }
-        self.ledger.by_connection.remove(&id);
     }
 
     /// Fills an empty `due` with each connection that is due this event, once, and uses up one-shot
@@ -208,7 +289,7 @@ impl Watches {
             EventType::NodeChildrenChanged => CHILD | PERSISTENT,
         };
         let one_shot = matching & (DATA | CHILD);
-        if let Some(watchers) = self.by_path.get_mut(path) {
+        self.by_path.edit(path, false, |path, watchers| {
             due.extend(each_of(one_shot).flat_map(|mode| watchers.with(mode)));
             for &id in due.iter() {
                 let before = watchers.modes_of(id);
@@ -217,10 +298,7 @@ impl Watches {
                 }
             }
             due.extend(each_of(matching & !one_shot).flat_map(|mode| watchers.with(mode)));
-            if watchers.watches.is_empty() {
-                self.by_path.remove(path);
-            }
-        }
+        });
         if matching & RECURSIVE != 0 {
             let above = self.ledger.recursive.above(path).filter_map(|it| self.by_path.get(it));
             due.extend(above.flat_map(|watchers| watchers.with(RECURSIVE)));
@@ -233,6 +311,7 @@ impl Watches {
 
 #[cfg(test)]
 mod tests {
+    use hashbrown::HashSet;
     use ringkeeper_protocol::path;
 
     use super::*;
@@ -286,12 +365,15 @@ mod tests {
                 3 | 4 => drop(watches.remove(id, &path, rng.u8(1..=ANY))),
                 _ => drop(watches.add(id, &path, 1 << rng.u8(..4))),
             }
-            let (paths, ids): (HashSet<_>, HashSet<_>) = watches.listed().unzip();
-            let (connections, paths, total) = (ids.len(), paths.len(), watches.listed().count());
+            watches.tidy();
+            let listed = || (0..WATCH_PARTS).flat_map(|part| watches.listed(part));
+            let (paths, ids): (HashSet<_>, HashSet<_>) = listed().unzip();
+            let (connections, paths, total) = (ids.len(), paths.len(), listed().count());
             assert_eq!(watches.listed_counts(), WatchCounts { connections, paths, watches: total });
             assert_eq!(watches.listed_path_hashes().len(), paths);
         }
         (0..4).for_each(|id| watches.remove_connection(ConnectionId(id)));
+        watches.tidy();
         assert!(watches.is_empty() && watches.ledger.by_connection.is_empty());
         assert_eq!(watches.total(), 0);
     }

@@ -178,7 +178,7 @@ fn a_member_that_only_the_files_list_says_what_it_awaits() {
 
 #[test]
 fn metrics_count_what_happened_and_feed_every_alert_and_panel() {
-    let setup = setup().set("metricsProvider.className", PROMETHEUS);
+    let setup = setup().set("metricsProvider.className", PROMETHEUS).set("memoryLimitInMb", 512);
     let ensemble = setup.set("metricsProvider.httpPort", 0).ensemble(3);
     let server = &ensemble[ensemble.leader()];
     let (address, mut client) = (address_in_log(server, "metrics are at"), server.client());

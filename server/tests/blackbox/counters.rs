@@ -59,7 +59,8 @@ fn writes_watches_and_bytes_are_counted() {
     assert!(figure(leader, "response_bytes") < 50_000.0);
     watchers[0].ok(&op::get("/n"));
     assert!(figure(leader, "response_bytes") > 50_000.0 && figure(leader, "watch_bytes") > 0.0);
-    for name in ["latency", "fsynctime", "election_time", "readlatency"] {
+    watchers[0].ok(&op::delete("/n"));
+    for name in ["latency", "fsynctime", "election_time", "updatelatency"] {
         let [min, mean, max] =
             ["min", "avg", "max"].map(|it| figure(leader, &format!("{it}_{name}")));
         assert!(min <= mean && mean <= max && max > 0.0, "{name}: {min} {mean} {max}");

@@ -90,7 +90,8 @@ fn unread_acls_and_identities_behind_a_write_are_bounded(setup: Setup) {
 
 fn unread_events_are_bounded_and_never_skipped(setup: Setup) {
     const CHANGES: usize = 300;
-    let mut server = setup.standalone();
+    // Watchers share their events, so only a small server runs out of room for these.
+    let mut server = setup.set("memoryLimitInMb", 64).standalone();
     let path = format!("/{}", "n".repeat(60_000));
     let address = server.address();
     let mut watchers = endure(&mut server, 60, |watchers| {

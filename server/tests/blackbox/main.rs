@@ -45,6 +45,8 @@ mod lagging_cores;
 mod large_trees;
 mod logging;
 mod lost_files;
+mod memory;
+mod moves;
 mod ordering;
 mod reaping;
 mod rust_client;

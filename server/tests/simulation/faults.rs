@@ -86,6 +86,8 @@ impl World {
     pub fn inject_fault(&mut self) {
         if !self.is_faulty {
             return;
+        } else if self.profile == Profile::Calm {
+            return self.slow_one_disk();
         }
         let (leader, rng) = (self.leader(), &mut self.outside.rng);
         let (choices, pause) = match self.profile {
@@ -112,6 +114,15 @@ impl World {
             self.outside.history.count(name);
         }
         self.outside.after(pause, Event::NextFault);
+    }
+
+    /// No client may notice this while a majority is quick, whichever role that member has.
+    fn slow_one_disk(&mut self) {
+        if self.voters >= 3 && self.outside.history.audited.is_none() && self.leader().is_some() {
+            self.servers[0].disk_stalled_until = self.outside.now + 500 * MS;
+            self.outside.history.count("unnoticed stalls");
+        }
+        self.outside.after(700 * MS, Event::NextFault);
     }
 
     /// Returns `None` where the fault does not apply.

@@ -107,6 +107,7 @@ impl History {
             Feed::Changes(list) => list,
             Feed::Replace { tree, zxid } => return self.queue.load(tree, *zxid),
             Feed::Service(_) => return,
+            Feed::Moved(_) => return self.count("moves between cores"),
         };
         for transaction in list.changes.chunk_by(|_, next| !matches!(next, Change::Begin(_))) {
             let [Change::Begin(zxid), changes @ ..] = transaction else { continue };

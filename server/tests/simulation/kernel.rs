@@ -14,8 +14,10 @@ use ringkeeper::io::{Event, Io, Milestone, Readiness, Socket, Task};
 use ringkeeper::messages::Feed;
 use ringkeeper::time::Moment;
 use ringkeeper_storage::StoreError;
+use ringkeeper_storage::command::ConnectionId;
 use ringkeeper_storage::log::GroupWrite;
 use ringkeeper_storage::membership::MemberId;
+use ringkeeper_tls::Tunnel;
 
 use crate::network::{Packet, Party};
 use crate::server::FIRST_QUORUM_PORT;
@@ -36,6 +38,8 @@ pub struct Kernel {
     started_at: Time,
     wall_offset_ms: i64,
     pub pollers: Vec<Poller>,
+    /// How many cores take new connections.
+    pub open_cores: usize,
     /// By the wire on which each sends.
     sockets: BTreeMap<usize, Buffers>,
     /// The servers that were dialled in this turn, and the wire that the next will get.
@@ -101,6 +105,7 @@ impl Kernel {
             started_at,
             wall_offset_ms,
             pollers,
+            open_cores: cores,
             sockets,
             dialled,
             next_wire,
@@ -127,7 +132,7 @@ impl Kernel {
 
     /// Takes a packet for the socket that sends on `wire`.
     pub fn receive(shared: &Shared, wire: usize, packet: Packet, outside: &mut Outside) {
-        let Kernel { sockets, pollers, .. } = &mut *shared.borrow_mut();
+        let Kernel { sockets, pollers, open_cores, .. } = &mut *shared.borrow_mut();
         let is_known = sockets.contains_key(&wire);
         match (packet, sockets.get_mut(&wire).filter(|socket| !socket.is_closed)) {
             (Packet::Open, _) => {
@@ -137,7 +142,7 @@ impl Kernel {
                 let (core, event) = match outside.network.wires[wire].to {
                     Party::Server(_) => (0, Event::Caller { socket, address }),
                     Party::Client(_) => (
-                        outside.rng.usize(..pollers.len()),
+                        outside.rng.usize(..*open_cores),
                         Event::Client { socket, address, tls: None, allows_plain: true },
                     ),
                 };
@@ -315,6 +320,19 @@ impl Io for CoreIo {
 
     fn take_flushed(&mut self) -> Result<Option<GroupWrite>, StoreError> {
         Ok(self.kernel.borrow_mut().storage.flushed.take())
+    }
+
+    fn hand_over(
+        &mut self,
+        core: usize,
+        former_id: ConnectionId,
+        socket: Handle,
+        tunnel: Option<Box<Tunnel>>,
+    ) -> io::Result<()> {
+        socket.with(|it| it.owner = None);
+        let event = Event::Moved { former_id, socket, tunnel };
+        self.kernel.borrow_mut().pollers[core].events.push_back(event);
+        Ok(())
     }
 
     fn start(&mut self, task: Task) -> io::Result<()> {

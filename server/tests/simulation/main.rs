@@ -77,6 +77,7 @@ fn every_guarantee_holds_under_faults() {
             "files edited",
             "lists followed",
             "takeovers",
+            "moves between cores",
         ]);
         let missing: Vec<_> = expected.filter(|what| !totals.contains_key(what)).collect();
         assert!(missing.is_empty(), "the quick seeds never reached: {missing:?}");

@@ -29,6 +29,8 @@ const LONGEST_TURN: Time = 200 * MS;
 pub struct Process {
     pub has_quorum_port: bool,
     threads: Vec<Thread>,
+    /// When the first core is next asked to give up connections, if the others wait for that.
+    shed_at: Option<Time>,
     pub bus: Arc<Bus>,
     pub kernel: Shared,
 }
@@ -62,7 +64,8 @@ impl Process {
         let flags: Vec<Arc<AtomicBool>> = (0..config.cores).map(|_| Arc::default()).collect();
         let waker =
             |flag: Arc<AtomicBool>| Box::new(move || flag.store(true, Ordering::Relaxed)) as Waker;
-        let bus = Bus::new(flags.iter().cloned().map(waker));
+        let bus = Bus::new(flags.iter().cloned().map(waker), config.first_cores());
+        kernel.borrow_mut().open_cores = config.first_cores();
         let thread = |(index, is_woken)| {
             let shard = Shard::new(config, ShardId(index as u16), start.clone(), entropy());
             let io = CoreIo { kernel: kernel.clone(), core: index };
@@ -71,6 +74,7 @@ impl Process {
         };
         Process {
             threads: flags.into_iter().enumerate().map(thread).collect(),
+            shed_at: config.busy_percent.map(|_| now),
             bus,
             kernel,
             has_quorum_port: config.ensemble.is_some(),
@@ -111,6 +115,11 @@ impl Process {
     /// Gives a turn to each core whose sleep is over, and returns when to come again.
     pub fn run(&mut self, me: usize, outside: &mut Outside) -> Result<Time, Failure> {
         self.kernel.borrow_mut().advance(outside)?;
+        if self.shed_at.is_some_and(|at| at <= outside.now) {
+            self.shed_at = Some(outside.now + outside.rng.u64(..600 * MS));
+            let last = self.bus.cores_in_use().min(self.threads.len() - 1);
+            self.bus.shed_to(outside.rng.usize(1..=last));
+        }
         self.wake_cores(outside);
         let now = outside.now;
         for (index, thread) in

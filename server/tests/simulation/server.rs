@@ -64,7 +64,7 @@ pub struct Settings {
 impl Settings {
     pub fn draw(profile: Profile, rng: &mut Rng) -> Self {
         let mut any = |values: [u64; 3]| values[rng.usize(..3)];
-        let numbers = vec![
+        let mut numbers = vec![
             ("snapCount", any([30, 200, 100_000])),
             // Installing a snapshot disconnects a member's clients, which those profiles forbid.
             (
@@ -77,7 +77,9 @@ impl Settings {
                 if profile == Profile::Calm { 1000 } else { any([2, 1000, 1000]) },
             ),
             ("preAllocSize", any([64, 256, 256])),
+            ("memoryLimitInMb", 0),
         ];
+        numbers.extend(rng.bool().then_some(("coreBusyPercent", 0)));
         Settings { numbers, has_reconfig: true, is_audited: false }
     }
 

@@ -144,9 +144,7 @@ impl World {
         }
         let first_fault =
             if profile == Profile::Chaos { outside.rng.u64(..1500 * MS) } else { 2 * SECOND };
-        if profile != Profile::Calm {
-            outside.at(first_fault, Event::NextFault);
-        }
+        outside.at(first_fault, Event::NextFault);
         let clients = (0..CLIENTS).map(|id| Client::new(id, count, &mut outside)).collect();
         World {
             outside,

@@ -80,6 +80,16 @@ impl LargeAcls {
         }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// What giving a node `list` would add to those.
+    #[inline]
+    pub fn growth_by(&self, list: &Arc<AclList>) -> usize {
+        if list.is_large() && !self.uses.contains_key(list) { list.size } else { 0 }
+    }
+
     /// Whether a node could get `list` without the total rising past `limit_bytes`.
     pub fn has_room_for(&self, list: &Arc<AclList>, limit_bytes: usize) -> bool {
         self.uses.contains_key(list) || self.bytes + list.size <= limit_bytes

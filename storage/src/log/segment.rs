@@ -22,6 +22,7 @@ const MOST_ZERO_FILL_STEP: usize = 512 << 10;
 /// A segment takes at most this part of the space that is left, since the log is purged only in
 /// whole segments.
 const SEGMENTS_IN_FREE_SPACE: u64 = 16;
+const READ_AHEAD_BYTES: usize = 256 << 10;
 const LEAST_SEGMENT_BYTES: u64 = 32 << 10;
 /// Made with the first segment, so that it lies in a huge page as the writer's buffer does.
 static ZEROS: LazyLock<Blocks> = LazyLock::new(|| zeroed_blocks(MOST_ZERO_FILL_STEP));
@@ -95,11 +96,22 @@ pub(crate) struct SegmentReader {
     pub path: PathBuf,
     segment: Segment,
     file: Box<dyn Read>,
-    /// As much of the file as has been needed so far.
-    bytes: Vec<u8>,
+    version: u32,
+    /// The part of the file that begins at `window_start`. What has been passed is let go.
+    window: Vec<u8>,
+    window_start: usize,
+    /// What follows the damage at `offset`, once that has been searched.
+    beyond: Option<Beyond>,
     /// Where the next group starts.
     offset: usize,
     next_number: u64,
+}
+
+/// What lies past the place where no valid group starts.
+#[derive(Clone, Copy)]
+enum Beyond {
+    Group { offset: usize, number: u64 },
+    Nothing { is_blank: bool },
 }
 
 /// What follows a segment's last valid group.
@@ -115,13 +127,23 @@ impl SegmentReader {
         let path = files.segment(id);
         let file = files.disk.read(&path).doing("open", &path)?;
         let segment = Segment { id, salt: 0, size: 0 };
-        let mut reader =
-            SegmentReader { path, segment, file, bytes: Vec::new(), offset: BLOCK, next_number: 0 };
-        reader.load(BLOCK)?;
-        if reader.bytes.is_empty() {
+        let (version, window, window_start, beyond, next_number) = Default::default();
+        let mut reader = SegmentReader {
+            path,
+            segment,
+            file,
+            version,
+            window,
+            window_start,
+            beyond,
+            offset: BLOCK,
+            next_number,
+        };
+        if reader.load(0, BLOCK)?.is_empty() {
             return Ok(None);
         }
-        let header = Header::decode(&reader.bytes, MAGIC, &reader.path)?;
+        let header = Header::decode(&reader.window, MAGIC, &reader.path)?;
+        reader.version = Header::version_of(&reader.window);
         if header.number != id {
             return Err(StoreError::corrupt(&reader.path, 0, "it was written under another name"));
         }
@@ -137,44 +159,56 @@ impl SegmentReader {
         self.offset as u64
     }
 
-    /// Reads on until `end`, or the end of the file, so a damaged length allocates nothing.
-    fn load(&mut self, end: usize) -> Result<(), StoreError> {
-        if end > self.bytes.len() {
-            let wanted = (end - self.bytes.len()).max(self.bytes.len().min(1 << 20));
+    /// Returns `length` bytes from `offset`, or as many as the file has, so a damaged length
+    /// allocates nothing. No later call may ask for an earlier offset.
+    fn load(&mut self, offset: usize, length: usize) -> Result<&[u8], StoreError> {
+        let window_end = self.window_start + self.window.len();
+        if offset + length > window_end {
+            let passed = (offset - self.window_start).min(self.window.len());
+            self.window.drain(..passed);
+            self.window_start += passed;
+            let wanted = (offset + length - window_end).max(window_end.min(READ_AHEAD_BYTES));
             let mut more = self.file.by_ref().take(wanted as u64);
-            more.read_to_end(&mut self.bytes).doing("read", &self.path)?;
+            more.read_to_end(&mut self.window).doing("read", &self.path)?;
         }
-        Ok(())
+        let rest = self.window.get(offset - self.window_start..).unwrap_or_default();
+        Ok(&rest[..length.min(rest.len())])
     }
 
-    /// Where the payload ends, if a whole group with one of these numbers starts at `offset`.
-    fn group_end(
+    /// The number and the payload, if a whole group with one of these numbers starts at `offset`.
+    fn group_at(
         &mut self,
         offset: usize,
         numbers: std::ops::RangeInclusive<u64>,
-    ) -> Result<Option<usize>, StoreError> {
-        self.load(offset + GROUP_HEADER)?;
-        let Some(header) = self.bytes.get(offset..offset + GROUP_HEADER) else { return Ok(None) };
-        let (checksum, length) = (read_u32(header), read_u32(&header[4..]) as usize);
-        if length == 0 || !numbers.contains(&read_u64(&header[8..])) {
+    ) -> Result<Option<(u64, &[u8])>, StoreError> {
+        let header = self.load(offset, GROUP_HEADER)?;
+        if header.len() < GROUP_HEADER {
             return Ok(None);
         }
-        let end = offset + GROUP_HEADER + length;
-        self.load(end)?;
-        let covered = self.bytes.get(offset + 4..end);
-        Ok(covered.filter(|covered| self.segment.checksum(covered) == checksum).map(|_| end))
+        let (checksum, length) = (read_u32(header), read_u32(&header[4..]) as usize);
+        let (number, segment) = (read_u64(&header[8..]), self.segment);
+        if length == 0 || !numbers.contains(&number) {
+            return Ok(None);
+        }
+        let group = self.load(offset, GROUP_HEADER + length)?;
+        let is_whole =
+            group.len() == GROUP_HEADER + length && segment.checksum(&group[4..]) == checksum;
+        Ok(is_whole.then(|| (number, &group[GROUP_HEADER..])))
     }
 
     /// The next group's records, or `None` where no valid group follows.
     pub fn next_group(&mut self) -> Result<Option<Vec<Record>>, StoreError> {
-        let number = self.next_number;
-        let Some(end) = self.group_end(self.offset, number..=number)? else { return Ok(None) };
-        let payload = &self.bytes[self.offset + GROUP_HEADER..end];
+        let (number, offset, version) = (self.next_number, self.offset, self.version);
+        if self.beyond.is_some() {
+            return Ok(None);
+        }
+        let Some((_, payload)) = self.group_at(offset, number..=number)? else { return Ok(None) };
         let widen = |old: Vec<format1::Record>| old.into_iter().map(Record::from).collect();
-        let records = match Header::version_of(&self.bytes) {
+        let records = match version {
             1 => archive::decode(payload).map(widen),
             _ => archive::decode(payload),
         };
+        let end = offset + GROUP_HEADER + payload.len();
         let records = records.map_err(|why| StoreError::corrupt(&self.path, self.offset(), why))?;
         (self.offset, self.next_number) = (end.next_multiple_of(BLOCK), number + 1);
         Ok(Some(records))
@@ -191,35 +225,38 @@ impl SegmentReader {
         }
     }
 
-    /// Where the first valid group beyond the next one starts.
-    fn later_group(&mut self) -> Result<Option<usize>, StoreError> {
-        self.load(usize::MAX)?;
-        let later = (self.offset + BLOCK..self.bytes.len()).step_by(BLOCK);
-        for (offset, distance) in later.zip(1..) {
+    /// Looks for the first valid group beyond the next one.
+    fn search(&mut self) -> Result<Beyond, StoreError> {
+        let (mut offset, mut distance, mut is_blank) = (self.offset, 0, true);
+        while self.beyond.is_none() {
             let numbers = self.next_number + 1..=self.next_number + distance;
-            if self.group_end(offset, numbers)?.is_some() {
-                return Ok(Some(offset));
-            }
+            let found = self.group_at(offset, numbers)?.map(|(number, _)| number);
+            let block = self.load(offset, BLOCK)?;
+            is_blank &= block == &[0; BLOCK][..block.len()];
+            let nothing = block.is_empty().then_some(Beyond::Nothing { is_blank });
+            self.beyond = found.map(|number| Beyond::Group { offset, number }).or(nothing);
+            (offset, distance) = (offset + BLOCK, distance + 1);
         }
-        Ok(None)
+        Ok(self.beyond.expect("the loop has ended"))
     }
 
     /// Moves on to the first valid group beyond a damaged one, and says whether there is one.
     pub fn skip_damage(&mut self) -> Result<bool, StoreError> {
-        let Some(offset) = self.later_group()? else { return Ok(false) };
-        (self.offset, self.next_number) = (offset, read_u64(&self.bytes[offset + 8..]));
+        let Beyond::Group { offset, number } = self.search()? else { return Ok(false) };
+        (self.offset, self.next_number, self.beyond) = (offset, number, None);
         Ok(true)
     }
 
     /// Judges what follows the last valid group. Only one group is ever being written, so a valid
     /// one beyond the damage proves that the damaged one had been flushed.
     pub fn remainder(&mut self) -> Result<Remainder, StoreError> {
-        if let Some(offset) = self.later_group()? {
-            let why = format!("a group is damaged, and a later one at offset {offset} is not");
-            return Err(StoreError::corrupt(&self.path, self.offset(), why));
+        match self.search()? {
+            Beyond::Group { offset, .. } => {
+                let why = format!("a group is damaged, and a later one at offset {offset} is not");
+                Err(StoreError::corrupt(&self.path, self.offset(), why))
+            }
+            Beyond::Nothing { is_blank: true } => Ok(Remainder::Zeros),
+            Beyond::Nothing { is_blank: false } => Ok(Remainder::TornGroup),
         }
-        let rest = self.bytes.get(self.offset..).unwrap_or_default();
-        let is_blank = rest.chunks(BLOCK).all(|block| block == &[0; BLOCK][..block.len()]);
-        Ok(if is_blank { Remainder::Zeros } else { Remainder::TornGroup })
     }
 }

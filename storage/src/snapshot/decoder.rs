@@ -4,6 +4,7 @@ use ringkeeper_protocol::{SessionId, Zxid};
 use triomphe::Arc;
 
 use super::acls::AclReader;
+use super::indexer::Indexer;
 use super::{ArchivedChunk, ArchivedNodeChunk, KindRecord, NodeRecord, Prologue, open_chunk};
 use crate::access::AclList;
 use crate::archive::{self, Malformed};
@@ -17,83 +18,111 @@ use crate::tree::{Counters, Kind, Node};
 #[derive(Default)]
 pub struct Decoder {
     number: u32,
-    state: Option<State>,
+    may_use_thread: bool,
+    begun: Option<Begun>,
+}
+
+/// From the prologue on. The nodes join the state at the end.
+struct Begun {
+    state: State,
+    indexer: Indexer,
     acls: AclReader,
     /// The nodes from the root down that still lack children, and how many each will have.
     unfinished: Vec<(Node, usize)>,
 }
 
 impl Decoder {
+    /// For a caller that serves nobody meanwhile, and so may wait for another thread.
+    pub(super) fn on_two_threads() -> Self {
+        Decoder { may_use_thread: true, ..Decoder::default() }
+    }
+
     /// Takes the next chunk. The footer yields the state, once its digest has been found right.
     pub fn push(&mut self, chunk: &[u8]) -> Result<Option<State>, Malformed> {
         let chunk = open_chunk(self.number, chunk)?;
         self.number += 1;
-        match (chunk, &mut self.state) {
+        match (chunk, &mut self.begun) {
             (ArchivedChunk::Prologue(prologue), None) => {
-                self.state = Some(empty_state::<Membership>(archive::owned(prologue)?));
+                self.begin::<Membership>(archive::owned(prologue)?);
             }
             (ArchivedChunk::Format1Prologue(prologue), None) => {
-                self.state = Some(empty_state::<format1::Membership>(archive::owned(prologue)?));
+                self.begin::<format1::Membership>(archive::owned(prologue)?);
             }
-            (ArchivedChunk::Past(past), Some(state)) => state.past = archive::owned(past)?,
-            (ArchivedChunk::Sessions(sessions), Some(state)) => {
+            (ArchivedChunk::Past(past), Some(begun)) => begun.state.past = archive::owned(past)?,
+            (ArchivedChunk::Sessions(sessions), Some(begun)) => {
                 for (id, session) in archive::owned::<Vec<(i64, Session)>>(sessions)? {
-                    state.sessions.insert(SessionId(id), session);
+                    begun.state.sessions.insert(SessionId(id), session);
                 }
             }
-            (ArchivedChunk::Nodes(chunk), Some(state)) => {
-                add_nodes(chunk, &mut state.nodes, &mut self.acls, &mut self.unfinished)?;
-            }
-            (ArchivedChunk::Footer { digest }, Some(state)) => {
-                if state.digest() != digest.to_native() {
-                    return Err(Malformed::new("the state does not match its digest"));
-                }
-                return Ok(self.state.take());
+            (ArchivedChunk::Nodes(chunk), Some(begun)) => begun.add_nodes(chunk)?,
+            (ArchivedChunk::Footer { digest }, Some(_)) => {
+                return self.begun.take().map(|it| it.finish(digest.to_native())).transpose();
             }
             _ => return Err(Malformed::new("a chunk is out of place")),
         }
         Ok(None)
     }
+
+    fn begin<M: Into<Membership>>(&mut self, prologue: Prologue<M>) {
+        let Prologue { lineage, rules_version, applied, zxid, membership, .. } = prologue;
+        let (mut sessions, nodes) = (Sessions::default(), Nodes::bare());
+        sessions.last_serial = prologue.last_session_serial;
+        let (zxid, membership, past) = (Zxid(zxid), membership.into(), Default::default());
+        self.begun = Some(Begun {
+            state: State {
+                lineage,
+                rules_version,
+                applied,
+                zxid,
+                membership,
+                sessions,
+                nodes,
+                past,
+            },
+            indexer: Indexer::new(self.may_use_thread),
+            acls: AclReader::default(),
+            unfinished: Vec::new(),
+        });
+    }
 }
 
-fn empty_state<M: Into<Membership>>(prologue: Prologue<M>) -> State {
-    let Prologue { lineage, rules_version, applied, zxid, membership, .. } = prologue;
-    let (mut sessions, nodes) = (Sessions::default(), Nodes::bare());
-    sessions.last_serial = prologue.last_session_serial;
-    let (zxid, membership, past) = (Zxid(zxid), membership.into(), Default::default());
-    State { lineage, rules_version, applied, zxid, membership, sessions, nodes, past }
-}
+impl Begun {
+    fn add_nodes(&mut self, chunk: &ArchivedNodeChunk) -> Result<(), Malformed> {
+        let Begun { state, indexer, acls, unfinished } = self;
+        acls.begin_chunk(archive::owned(&chunk.acls)?, &mut state.nodes.acls);
+        let outside = || Malformed::new("a node lies outside its chunk");
+        let mut bytes = chunk.bytes.as_slice();
+        let mut take = |length: u32| bytes.split_off(..length as usize).ok_or_else(outside);
+        let (mut path, mut finished) = (String::new(), Vec::with_capacity(chunk.nodes.len()));
+        for record in chunk.nodes.iter() {
+            let record: NodeRecord = archive::owned(record)?;
+            let name = str::from_utf8(take(record.name_len)?).map_err(Malformed::new)?;
+            let parent = unfinished.last_mut().map(|(parent, _)| parent);
+            let above = parent.as_ref().map(|node| node.path().as_str()).filter(|it| *it != "/");
+            path.clear();
+            path.extend([above.unwrap_or(""), "/", name]);
+            let mut node = node_of(&record, &path, acls.get(record.acl).ok_or_else(outside)?);
+            node.set_data(record.data_len.map(&mut take).transpose()?);
+            parent.into_iter().for_each(|parent| parent.add_child(node.path().clone()));
+            unfinished.push((node, record.child_count as usize));
+            while let Some((node, _)) = unfinished.pop_if(|(it, all)| it.child_count() == *all) {
+                finished.push(node.into());
+            }
+        }
+        indexer.add(finished);
+        Ok(())
+    }
 
-fn add_nodes(
-    chunk: &ArchivedNodeChunk,
-    nodes: &mut Nodes,
-    acls: &mut AclReader,
-    unfinished: &mut Vec<(Node, usize)>,
-) -> Result<(), Malformed> {
-    acls.begin_chunk(archive::owned(&chunk.acls)?, &mut nodes.acls);
-    let outside = || Malformed::new("a node lies outside its chunk");
-    let mut bytes = chunk.bytes.as_slice();
-    let mut take = |length: u32| bytes.split_off(..length as usize).ok_or_else(outside);
-    let mut path = String::new();
-    for record in chunk.nodes.iter() {
-        let record: NodeRecord = archive::owned(record)?;
-        let name = str::from_utf8(take(record.name_len)?).map_err(Malformed::new)?;
-        let parent = unfinished.last_mut().map(|(parent, _)| parent);
-        path.clear();
-        path.extend([
-            parent.as_ref().map_or("", |node| node.path().trim_end_matches('/')),
-            "/",
-            name,
-        ]);
-        let mut node = node_of(&record, &path, acls.get(record.acl).ok_or_else(outside)?);
-        node.set_data(record.data_len.map(&mut take).transpose()?);
-        parent.into_iter().for_each(|parent| parent.add_child(node.path().clone()));
-        unfinished.push((node, record.child_count as usize));
-        while let Some((node, _)) = unfinished.pop_if(|(node, all)| node.child_count() == *all) {
-            nodes.put(node.into());
+    fn finish(self, digest: u64) -> Result<State, Malformed> {
+        let mut state = self.state;
+        let mut nodes = self.indexer.finish();
+        std::mem::swap(&mut nodes.acls, &mut state.nodes.acls);
+        state.nodes = nodes;
+        match state.digest() == digest {
+            true => Ok(state),
+            false => Err(Malformed::new("the state does not match its digest")),
         }
     }
-    Ok(())
 }
 
 fn node_of(record: &NodeRecord, path: &str, acl: &Arc<AclList>) -> Node {

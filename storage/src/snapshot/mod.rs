@@ -3,6 +3,7 @@
 mod acls;
 mod decoder;
 mod encoder;
+mod indexer;
 
 use std::io::Read;
 use std::path::Path;
@@ -133,7 +134,7 @@ pub fn load(files: &Files, index: u64) -> Result<(State, u64), StoreError> {
 
 /// The same for a snapshot or a backup under any name.
 pub fn load_file(disk: &dyn Disk, path: &Path) -> Result<(State, u64), StoreError> {
-    let mut decoder = Decoder::default();
+    let mut decoder = Decoder::on_two_threads();
     let (state, size) = read_chunks(disk, path, |_, chunk| decoder.push(chunk))?;
     if state.rules_version > RULES_VERSION {
         return Err(StoreError::NewerRules { path: path.into(), found: state.rules_version });

@@ -326,7 +326,7 @@ impl Applier<'_> {
         self.list.touches_sessions = true;
         self.state.sessions.remove(id);
         let paths: Vec<_> = self.state.tree().ephemerals_of(id).cloned().collect();
-        self.transact(|transaction, _| paths.iter().for_each(|path| transaction.delete(path)));
+        self.transact(|transaction, _| transaction.delete_all(&paths));
     }
 
     /// A node that was deleted and created again, or had a child meanwhile, has other zxids.

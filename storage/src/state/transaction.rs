@@ -9,7 +9,7 @@ use super::quotas::Excess;
 use super::subtrees::Usage;
 use crate::access::AclList;
 use crate::changes::Change;
-use crate::tree::{Kind, Node, NodePath, NodeRef};
+use crate::tree::{Kind, Node, NodePath, NodeRef, WARMED};
 
 /// From here on, the log warns that a parent's sequence numbers are running out.
 const COUNTER_WARNING: i32 = 1 << 30;
@@ -114,15 +114,38 @@ impl<'a> Transaction<'a> {
 
     /// Deletes a node that exists and has no children.
     pub fn delete(&mut self, path: &str) {
+        let path = self.unlinked(path);
+        self.unlist(&[path]);
+    }
+
+    /// The same for many. Where siblings come together, their parent changes once.
+    pub fn delete_all(&mut self, paths: &[NodePath]) {
+        self.changes.reserve(paths.len());
+        for siblings in paths.chunk_by(|one, next| path::parent(one) == path::parent(next)) {
+            for some in siblings.chunks(WARMED) {
+                (some.len() > 1).then(|| self.nodes.tree.warm(some.iter()));
+                some.iter().for_each(|path| drop(self.unlinked(path)));
+            }
+            self.unlist(siblings);
+        }
+    }
+
+    /// All of a delete but its parent's part.
+    fn unlinked(&mut self, path: &str) -> NodePath {
         let node = self.nodes.remove(path).expect("the caller has found it");
         self.remember(node.path(), Some(&node));
+        self.charge(path, [-1, -(node.data_len() as i64)]);
+        let path = node.path().clone();
+        self.changes.push(Change::Deleted(node));
+        path
+    }
+
+    fn unlist(&mut self, siblings: &[NodePath]) {
         let zxid = self.zxid;
-        self.edit_parent(path, |parent| {
-            parent.remove_child(node.path());
+        self.edit_parent(&siblings[0], |parent| {
+            parent.remove_children(siblings);
             parent.edit_counters(|counters| counters.pzxid = zxid);
         });
-        self.charge(path, [-1, -(node.data_len() as i64)]);
-        self.changes.push(Change::Deleted(node));
     }
 
     /// Stores `node`, a copy of an existing one with new data.

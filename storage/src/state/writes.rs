@@ -5,13 +5,13 @@ use ringkeeper_protocol::acl::perms;
 use ringkeeper_protocol::codes::ANY_VERSION;
 use ringkeeper_protocol::{Create, CreateMode, MultiHeader, OpCode, Put, Text, Write, path};
 
-use super::limits::{Limit, MAX_EPHEMERAL_PATH_BYTES, MAX_EPHEMERALS};
+use super::limits::{Growth, Limit, MAX_EPHEMERAL_PATH_BYTES, MAX_EPHEMERALS};
 use super::quotas;
 use super::requester::Requester;
 use super::subtrees::Usage;
 use super::transaction::Transaction;
 use crate::command::Switches;
-use crate::tree::{Kind, Node, NodePath, NodeRef};
+use crate::tree::{Kind, Node, NodePath, NodeRef, Totals};
 
 const MAX_TTL_MS: i64 = (1 << 40) - 1;
 
@@ -40,6 +40,10 @@ impl Transaction<'_> {
                 let (old_length, node) = (node.data_len() as i64, node.with_data(*data));
                 self.check_quota(node.path(), [0, node.data_len() as i64 - old_length], by)?;
                 expect_version(node.version(), *version)?;
+                self.check_memory(
+                    Growth::Other(node.data_len().saturating_sub(old_length as usize)),
+                    by,
+                )?;
                 let version = node.version().wrapping_add(1);
                 self.set_data(node, version).encode(out);
             }
@@ -48,6 +52,7 @@ impl Transaction<'_> {
                 let acl = by.resolve(acl.as_deref(), self.nodes, self.has_limits)?;
                 let node = self.permitted(path, perms::ADMIN, by)?;
                 expect_version(node.counters().aversion, *version)?;
+                self.check_memory(Growth::Other(self.nodes.large_acls.growth_by(&acl)), by)?;
                 self.set_acl(path, acl).encode(out);
             }
             Write::Check { path, version } => {
@@ -113,6 +118,13 @@ impl Transaction<'_> {
         }
     }
 
+    #[inline]
+    fn check_memory(&self, growth: Growth, by: &mut Requester<'_>) -> Result<(), ErrorCode> {
+        let (totals, acl_bytes) = (self.nodes.tree.totals(), self.nodes.large_acls.bytes());
+        let fits = by.switches.allowance().is_none_or(|it| growth.fits(totals, acl_bytes, it));
+        if fits { Ok(()) } else { Err(by.refuse(Limit::Memory)) }
+    }
+
     fn checked_create(
         &mut self,
         create: &Create<'_>,
@@ -146,7 +158,16 @@ impl Transaction<'_> {
                 return Err(by.refuse(Limit::Ephemerals));
             }
         }
-        self.check_quota(&path, [1, create.data.map_or(0, <[u8]>::len) as i64], by)?;
+        let data_bytes = create.data.map_or(0, <[u8]>::len);
+        self.check_quota(&path, [1, data_bytes as i64], by)?;
+        let bytes =
+            Totals::NODE_BYTES + path.len() + data_bytes + self.nodes.large_acls.growth_by(&acl);
+        let growth = match kind {
+            Kind::Ephemeral(_) => Growth::Ephemeral(bytes),
+            _ if data_bytes == 0 => Growth::Bare(bytes),
+            _ => Growth::Other(bytes),
+        };
+        self.check_memory(growth, by)?;
         Ok(self.create(path, create.data, acl, kind))
     }
 

@@ -1,15 +1,20 @@
 //! A hash index from path to node that is cheap to copy and never stalls to grow.
 
 use std::hash::BuildHasher;
+use std::hint::black_box;
 
 use hashbrown::hash_table::Entry;
 use hashbrown::{DefaultHashBuilder, HashTable};
 use triomphe::Arc;
 
-use super::node::NodeRef;
+use super::node::{NodePath, NodeRef};
 
 /// Each part grows, and is copied on write, by itself: a few hundred entries at a million nodes.
 const PARTS: usize = 4096;
+/// How many places [`Index::warm`] fetches at once.
+pub const WARMED: usize = 32;
+/// A larger part gives memory back once it is nearly empty.
+const KEPT_CAPACITY: usize = 64;
 
 /// Every node, in many small tables.
 #[derive(Clone, Debug)]
@@ -45,6 +50,18 @@ impl Index {
         self.parts[part_of(hash)].find(hash, |node| node.path() == path)
     }
 
+    /// Brings the places of the first [`WARMED`] paths into the cache. A lookup in a large tree
+    /// mostly waits for memory, and in a loop this short the processor waits for many at once.
+    pub fn warm<'a>(&self, paths: impl Iterator<Item = &'a NodePath>) {
+        let mut hashes = [0; WARMED];
+        hashes
+            .iter_mut()
+            .zip(paths)
+            .for_each(|(hash, path)| *hash = self.hasher.hash_one(path.as_str()));
+        let first_at = |hash| self.parts[part_of(hash)].iter_hash(hash).next().map(NodeRef::as_ptr);
+        black_box(hashes.map(first_at));
+    }
+
     /// In no order.
     pub fn nodes(&self) -> impl Iterator<Item = &NodeRef> {
         self.parts.iter().flat_map(|part| part.iter())
@@ -60,6 +77,10 @@ impl Index {
         let hash_of = |node: &NodeRef| self.hasher.hash_one(node.path().as_str());
         let hash = hash_of(&node);
         let part = Arc::make_mut(&mut self.parts[part_of(hash)]);
+        if part.len() == part.capacity() {
+            // It is about to hash them all again. See `warm`.
+            black_box(part.iter().fold(0, |sum, node| sum + node.path().len()));
+        }
         match part.entry(hash, |other| other.path() == node.path(), hash_of) {
             Entry::Occupied(mut slot) => Some(std::mem::replace(slot.get_mut(), node)),
             Entry::Vacant(slot) => {
@@ -72,6 +93,10 @@ impl Index {
     pub fn remove(&mut self, path: &str) -> Option<NodeRef> {
         let hash = self.hasher.hash_one(path);
         let part = Arc::make_mut(&mut self.parts[part_of(hash)]);
-        Some(part.find_entry(hash, |node| node.path() == path).ok()?.remove().0)
+        let (node, _) = part.find_entry(hash, |node| node.path() == path).ok()?.remove();
+        if part.capacity() > KEPT_CAPACITY.max(16 * part.len()) {
+            part.shrink_to(2 * part.len(), |node| self.hasher.hash_one(node.path().as_str()));
+        }
+        Some(node)
     }
 }

@@ -10,7 +10,11 @@ use ringkeeper_protocol::{SessionId, path};
 
 pub use census::Census;
 pub(crate) use index::Index;
+pub use index::WARMED;
 pub use node::{Children, Counters, Data, Kind, Node, NodePath, NodeRef};
+
+/// The index of a smaller tree stays in the processor's cache by itself.
+const CACHED_NODES: usize = 16 << 10;
 
 /// The nodes by path, and the ephemerals by session. A copy is cheap.
 #[derive(Clone, Debug)]
@@ -36,9 +40,19 @@ pub struct Totals {
     pub bytes: usize,
 }
 
+impl Totals {
+    /// About what one node costs beside its path and data.
+    pub const NODE_BYTES: usize = 200;
+
+    /// About what the tree takes in memory. It decides outcomes, so it is part of the apply rules.
+    pub fn footprint(&self) -> usize {
+        self.nodes * Self::NODE_BYTES + self.bytes
+    }
+}
+
 impl Tree {
     /// A tree without even a root.
-    pub(crate) fn bare() -> Self {
+    pub fn bare() -> Self {
         Tree { index: Index::new(), ephemerals: BTreeMap::new(), totals: Totals::default() }
     }
 
@@ -56,6 +70,13 @@ impl Tree {
             unvisited.extend(children.map(|path| path.as_str()));
             Some(&**node)
         })
+    }
+
+    /// Makes changes to the first [`WARMED`] of `paths` quicker, if they follow at once.
+    pub fn warm<'a>(&self, paths: impl Iterator<Item = &'a NodePath>) {
+        if self.totals.nodes > CACHED_NODES {
+            self.index.warm(paths);
+        }
     }
 
     pub fn totals(&self) -> Totals {
@@ -114,7 +135,11 @@ impl Tree {
         {
             self.totals.ephemerals -= 1;
             owned.path_bytes -= old.path().len();
-            owned.paths.remove(old.path());
+            // A session's end goes through them in order.
+            match owned.paths.first().is_some_and(|first| NodePath::ptr_eq(first, old.path())) {
+                true => drop(owned.paths.pop_first()),
+                false => drop(owned.paths.remove(old.path())),
+            }
             if owned.paths.is_empty() {
                 self.ephemerals.remove(&owner);
             }

@@ -231,6 +231,14 @@ impl Node {
         });
     }
 
+    /// Takes children that it has.
+    pub(crate) fn remove_children(&mut self, children: &[NodePath]) {
+        match children.len() == self.child_count() {
+            true => self.edit_extras(|extras| extras.children = Children::default()),
+            false => children.iter().for_each(|child| self.remove_child(child)),
+        }
+    }
+
     pub fn owner(&self) -> Option<SessionId> {
         (self.owner != SessionId::NONE).then_some(self.owner)
     }

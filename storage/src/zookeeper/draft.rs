@@ -17,7 +17,7 @@ use super::{owner_of, password_of};
 use crate::access::{AclEntry, AclList, DIGEST, IP, SASL, X509};
 use crate::state::nodes::Nodes;
 use crate::state::{Session, Sessions};
-use crate::tree::{Counters, Kind, Node, NodePath};
+use crate::tree::{Counters, Kind, Node, NodePath, NodeRef, WARMED};
 
 /// The nodes and sessions that an import has read so far.
 pub(super) struct Draft {
@@ -87,8 +87,8 @@ impl Draft {
         self.nodes.acls.intern(entries)
     }
 
-    /// Stores a node of the snapshot. Returns false if there already was one at its path.
-    fn settle(&mut self, Branch { mut node, mut children, is_adopted }: Branch) -> bool {
+    /// Accounts for a node of the snapshot, which must then be stored.
+    fn settle(&mut self, Branch { mut node, mut children, is_adopted }: Branch) -> NodeRef {
         // Children go into their parents' ordered sets much faster in order.
         children.sort_unstable();
         children.into_iter().for_each(|child| node.add_child(child));
@@ -104,7 +104,7 @@ impl Draft {
         } else {
             self.loose.insert(node.path().clone());
         }
-        self.nodes.put(node.into()).is_none()
+        node.into()
     }
 
     /// Must precede any change to the node at `path`. Returns it, if there is one.
@@ -289,21 +289,30 @@ struct Branch {
 /// The nodes from the root down to the last one read. ZooKeeper writes each before its children.
 /// Any other order gives the same tree, only more slowly.
 #[derive(Default)]
-pub(super) struct Descent(Vec<Branch>);
+pub(super) struct Descent {
+    branches: Vec<Branch>,
+    /// They are stored several at a time.
+    settled: Vec<NodeRef>,
+}
 
 impl Descent {
     /// Takes the snapshot's next node, or its end. Returns false if a path has come twice.
     pub fn advance(&mut self, next: Option<Node>, draft: &mut Draft) -> bool {
         let parent = next.as_ref().and_then(|node| parent_of(node.path()));
-        while let Some(complete) = self.0.pop_if(|it| Some(it.node.path().as_str()) != parent) {
-            if !draft.settle(complete) {
-                return false;
-            }
+        while let Some(complete) =
+            self.branches.pop_if(|it| Some(it.node.path().as_str()) != parent)
+        {
+            self.settled.push(draft.settle(complete));
+        }
+        let is_due = next.is_none() || self.settled.len() >= WARMED;
+        if is_due && !draft.nodes.put_all(&mut self.settled) {
+            return false;
         }
         if let Some(node) = next {
-            let parent = self.0.last_mut().filter(|parent| may_adopt(&parent.node, node.path()));
+            let parent =
+                self.branches.last_mut().filter(|parent| may_adopt(&parent.node, node.path()));
             let is_adopted = parent.map(|it| it.children.push(node.path().clone())).is_some();
-            self.0.push(Branch { node, children: Vec::new(), is_adopted });
+            self.branches.push(Branch { node, children: Vec::new(), is_adopted });
         }
         true
     }

@@ -76,7 +76,12 @@ impl Process {
 
     /// The most memory that the process has ever had resident. Approximate: it can fall a little.
     pub fn peak_memory_bytes(&self) -> u64 {
-        let kib = self.status_field("VmHWM");
+        self.memory_bytes("VmHWM")
+    }
+
+    /// One of the sizes in `/proc/PID/status`.
+    pub fn memory_bytes(&self, field: &str) -> u64 {
+        let kib = self.status_field(field);
         kib.trim_end_matches(" kB").parse::<u64>().expect("a size in kB") * 1024
     }
 

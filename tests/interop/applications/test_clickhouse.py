@@ -8,13 +8,15 @@ from servers import HOST
 CONFIG = """<yandex>
   <logger><level>warning</level><console>1</console></logger>
   <listen_host>{host}</listen_host> <http_port>{port}</http_port>
+  <tcp_port>{native_port}</tcp_port>
   <interserver_http_host>{host}</interserver_http_host>
   <interserver_http_port>{parts_port}</interserver_http_port>
   <path>{home}/</path> <mark_cache_size>8388608</mark_cache_size>
   <users_config>config.xml</users_config> <default_profile>default</default_profile>
   <profiles><default/></profiles> <quotas><default/></quotas>
   <users><default>
-    <password/> <networks><ip>{host}</ip></networks> <profile>default</profile> <quota>default</quota>
+    <password/> <networks><ip>{host}</ip></networks>
+    <profile>default</profile> <quota>default</quota>
   </default></users>
   <zookeeper>{members}<session_timeout_ms>10000</session_timeout_ms></zookeeper>
 </yandex>"""
@@ -32,7 +34,7 @@ def test_clickhouse(ensemble, client, daemons, free_port):
     def start(port):
         home = daemons.directory / str(port)
         home.mkdir()
-        fields = {"host": HOST, "port": port, "parts_port": free_port(), "home": home}
+        fields = {"host": HOST, "port": port, "parts_port": free_port(), "native_port": free_port(), "home": home}
         (home / "config.xml").write_text(CONFIG.format(members=members, **fields))
         command = ["clickhouse-server", f"--config-file={home}/config.xml"]
         return daemons.start(f"clickhouse-{port}", command)

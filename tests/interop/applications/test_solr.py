@@ -20,7 +20,8 @@ FILES = {
   <requestHandler name="/select" class="solr.SearchHandler"/>
 </config>""",
     "schema.xml": """<schema name="books" version="1.7">
-  <fieldType name="text" class="solr.StrField"/> <fieldType name="long" class="solr.LongPointField"/>
+  <fieldType name="text" class="solr.StrField"/>
+  <fieldType name="long" class="solr.LongPointField"/>
   <field name="id" type="text"/> <field name="_version_" type="long"/> <uniqueKey>id</uniqueKey>
 </schema>""",
 }

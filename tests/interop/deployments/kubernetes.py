@@ -61,7 +61,7 @@ class ControlPlane:
         self.daemons.wait_for(lambda: self._succeeds("get", "sa/default"), "the controllers")
 
     def _succeeds(self, *arguments: str) -> bool:
-        command = [BIN / "kubectl", "--kubeconfig", self._config, *arguments]
+        command = [str(BIN / "kubectl"), f"--kubeconfig={self._config}", *arguments]
         return subprocess.run(command, capture_output=True, check=False).returncode == 0
 
     def kubectl(self, *arguments: str | Path, text: str | None = None) -> str:

@@ -44,8 +44,7 @@ pub fn sessions(facts: &Facts<'_>) -> Value {
 }
 
 fn watches<'a>(facts: &'a Facts<'_>) -> impl Iterator<Item = (i64, &'a str)> {
-    let all = facts.shards.iter().flat_map(|shard| &shard.watches);
-    all.map(|(session, path)| (session.0, path.as_str()))
+    facts.watches.iter().map(|(session, path)| (session.0, &**path))
 }
 
 pub fn watches_by_session(facts: &Facts<'_>) -> Value {

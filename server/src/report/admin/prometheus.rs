@@ -211,6 +211,18 @@ fn of_process(out: &mut Text, server: &Inspector, facts: &Facts<'_>) -> Result {
     let started = facts.wall_ms_of(Moment::START) / 1000;
     out.single("counter", "process_cpu_seconds_total", cpu.as_secs_f64(), "CPU time used")?;
     out.single("gauge", "process_resident_memory_bytes", resident, "Memory in use")?;
+    let help = "About what the tree takes of the memory";
+    out.single("gauge", "ringkeeper_tree_memory_bytes", facts.status.totals.footprint(), help)?;
+    if let Some(allowance) = server.config.memory.tree_allowance() {
+        let help = "What it may take, before writes that add to it are refused";
+        out.single("gauge", "ringkeeper_tree_memory_allowance_bytes", allowance, help)?;
+    }
+    out.single(
+        "gauge",
+        "ringkeeper_cores_in_use",
+        facts.shards.len(),
+        "Cores that serve connections",
+    )?;
     out.single("gauge", "process_start_time_seconds", started, "The start, in Unix time")?;
     out.single("gauge", "process_open_fds", open, "Open files and sockets")?;
     out.single("gauge", "process_max_fds", max, "The limit on open files and sockets")?;

@@ -1,6 +1,6 @@
 //! The words that list connections, watches and sessions.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::{Display, Result, Write};
 
 use jiff::Timestamp;
@@ -29,16 +29,18 @@ pub(super) fn watch_summary(out: &mut String, facts: &Facts<'_>) -> Result {
 }
 
 pub(super) fn watches(out: &mut String, facts: &Facts<'_>, by_path: bool) -> Result {
-    let mut groups = BTreeMap::<String, BTreeSet<String>>::new();
-    for (session, path) in facts.shards.iter().flat_map(|shard| &shard.watches) {
+    let mut sorted = Vec::from_iter(&facts.watches);
+    sorted.sort_unstable_by_key(|(session, path)| (by_path.then_some(path), session, path));
+    let mut last_heading = String::new();
+    for (position, (session, path)) in sorted.into_iter().enumerate() {
         // A watch's path is never validated, so it could otherwise forge lines or move a cursor.
         let (session, path) = (session.to_string(), path.replace(char::is_control, "\u{fffd}"));
         let (heading, item) = if by_path { (path, session) } else { (session, path) };
-        groups.entry(heading).or_default().insert(item);
-    }
-    for (heading, items) in groups {
-        writeln!(out, "{heading}")?;
-        items.iter().try_for_each(|item| writeln!(out, "\t{item}"))?;
+        if position == 0 || heading != last_heading {
+            writeln!(out, "{heading}")?;
+            last_heading = heading;
+        }
+        writeln!(out, "\t{item}")?;
     }
     writeln!(out)
 }

@@ -7,6 +7,7 @@ use ringkeeper_harness::{Client, Ensemble, Server, op, wait_until};
 
 use super::{assert_identical, assert_none_serves, setup, wait_for_mode};
 use crate::support::assert_refused;
+use crate::support::http::{address_in_log, get};
 
 /// Starts the newcomers of `members` with that list, and then restarts the others with it.
 fn roll(ensemble: &mut Ensemble, members: &[usize]) {
@@ -63,6 +64,20 @@ fn one_server_grows_to_three_and_five_and_shrinks_to_three() {
         assert_held(&ensemble[members[0]]);
         assert_identical(&ensemble, members);
     }
+}
+
+#[test]
+fn a_member_that_left_lets_the_roll_that_brings_it_back_go_on() {
+    let setup = setup().set("admin.enableServer", true).set("admin.serverPort", 0);
+    let mut ensemble = setup.ensemble(5);
+    (3..5).for_each(|member| ensemble[member].kill());
+    roll(&mut ensemble, &[0, 1, 2]);
+    ensemble.list(3, &[0, 1, 2, 3]);
+    ensemble[3].spawn();
+    let admin = address_in_log(&ensemble[3], "the admin server is at");
+    wait_until("it to pass its probe", || get(admin, "/started", &[]).status == 200);
+    ensemble[3].kill();
+    roll(&mut ensemble, &[0, 1, 2, 3]);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use ringkeeper_protocol::acl::perms;
 use ringkeeper_protocol::{Acl, Request, Write};
 
 /// Creates a node that only one identity may touch.
-fn create_for<'a>(path: &str, scheme: &'a str, id: &'a str) -> Request<'a> {
+pub fn create_for<'a>(path: &str, scheme: &'a str, id: &'a str) -> Request<'a> {
     let Request::Write(Write::Create(mut create)) = op::create(path, b"") else { unreachable!() };
     create.acl = Some(vec![Acl::new(perms::ALL, scheme, id)]);
     Request::Write(Write::Create(create))
