@@ -19,6 +19,8 @@ const BYTES_PER_TURN: usize = 1 << 20;
 /// A step of a TLS handshake can take a millisecond, and a crowd that reconnects must not keep the
 /// core from its other clients, or from Raft's heartbeats.
 const HANDSHAKE_STEPS_PER_TURN: usize = 8;
+/// Closing a socket takes the kernel some 20 µs, and a host's thousands of them can end at once.
+const ENDS_PER_TURN: usize = 32;
 
 /// One client's stream, and what its shard wants of that.
 struct Client<S> {
@@ -67,6 +69,8 @@ impl<S: Socket> Client<S> {
 pub(super) struct Clients<S> {
     slots: Vec<Option<Client<S>>>,
     readable: VecDeque<ConnectionId>,
+    /// Their clients have hung up. They join `readable` a few at a time.
+    ending: VecDeque<ConnectionId>,
     unblocked: Vec<ConnectionId>,
     buffer: ReadBuffer,
     /// How many of `readable` are left from a round that did not fit in one turn.
@@ -83,10 +87,19 @@ fn find<S>(slots: &mut [Option<Client<S>>], id: ConnectionId) -> Option<&mut Cli
 
 impl<S: Socket> Clients<S> {
     pub fn new() -> Self {
-        let (slots, readable, unblocked, round_left, round_covers, read_through) =
+        let (slots, readable, ending, unblocked, round_left, round_covers, read_through) =
             Default::default();
         let buffer = ReadBuffer::new(READ_BYTES);
-        Clients { slots, readable, unblocked, buffer, round_left, round_covers, read_through }
+        Clients {
+            slots,
+            readable,
+            ending,
+            unblocked,
+            buffer,
+            round_left,
+            round_covers,
+            read_through,
+        }
     }
 
     pub fn add(
@@ -135,11 +148,15 @@ impl<S: Socket> Clients<S> {
             self.unblocked.push(client.id);
         }
         client.stream.note(readiness);
-        client.queue_if_readable(&mut self.readable);
+        client.queue_if_readable(if readiness.is_ending {
+            &mut self.ending
+        } else {
+            &mut self.readable
+        });
     }
 
     pub fn has_work(&self) -> bool {
-        !self.readable.is_empty() || !self.unblocked.is_empty()
+        !(self.readable.is_empty() && self.ending.is_empty() && self.unblocked.is_empty())
     }
 
     /// No fewer than there are sockets.
@@ -159,7 +176,11 @@ impl<S: Socket> Clients<S> {
         now: Moment,
     ) -> Moment {
         if self.round_left == 0 {
-            (self.round_left, self.round_covers) = (self.readable.len(), reported_through);
+            self.readable.extend(self.ending.drain(..ENDS_PER_TURN.min(self.ending.len())));
+            self.round_left = self.readable.len();
+            if self.ending.is_empty() {
+                self.round_covers = reported_through;
+            }
         }
         let (mut handshake_steps, mut bytes_in) = (0, 0);
         let bytes_allowed = shard.unsent_bytes() + BYTES_PER_TURN;

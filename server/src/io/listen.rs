@@ -15,6 +15,11 @@ use crate::startup::StartError;
 /// A killed server's ports and locks can outlive it by some milliseconds.
 const BUSY_PATIENCE: Duration = Duration::from_secs(2);
 
+/// What the kernel holds for a client that is not reading. With its default of megabytes, a crowd of
+/// those exhausts the host's memory for TCP, and everyone's packets are dropped. Accepted sockets
+/// inherit the setting.
+const UNSENT_BYTES: u32 = 128 << 10;
+
 /// An error names the address, and the key that sets it.
 type Listening<T> = Result<T, StartError>;
 
@@ -43,7 +48,11 @@ pub fn for_clients(config: &Config) -> Listening<[Option<TcpListener>; 2]> {
         let key = "secureClientPort or secureClientPortAddress";
         listen(host.as_deref(), *port, config.listen_backlog, key)
     });
-    Ok([plain.transpose()?, secure.transpose()?])
+    let listeners = [plain.transpose()?, secure.transpose()?];
+    for listener in listeners.iter().flatten() {
+        socket2::SockRef::from(listener).set_tcp_notsent_lowat(UNSENT_BYTES)?;
+    }
+    Ok(listeners)
 }
 
 /// Refuses further connections, and ends the thread that accepts them.

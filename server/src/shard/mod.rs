@@ -313,16 +313,19 @@ impl Shard {
     /// When [`Self::handle_timeout`] or [`Self::end_reads`] next has something to do.
     pub fn deadline(&self) -> Moment {
         let Dispatcher { replica, intake, scheduler, .. } = &self.dispatcher;
-        if scheduler.has_due() || intake.has_room_to_give() || !replica.watches.is_tidy() {
+        if scheduler.has_due() || intake.has_room_to_give() {
             return Moment::START;
         }
         let moving = self.departure.as_ref().map_or(Moment::NEVER, |it| it.deadline);
-        self.timers.deadline(&self.connections, &self.dispatcher).min(moving)
+        self.timers
+            .deadline(&self.connections, &self.dispatcher)
+            .min(moving)
+            .min(replica.watches.deadline())
     }
 
     pub fn handle_timeout(&mut self, now: Moment) {
         self.timers.sweep(&mut self.connections, &mut self.dispatcher, now);
-        self.dispatcher.replica.watches.tidy();
+        self.dispatcher.replica.watches.tidy(now);
         while let Some(id) = self.dispatcher.intake.give_room(&mut self.connections, now) {
             self.change(id, |_, _| ());
         }

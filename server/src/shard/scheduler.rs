@@ -10,7 +10,7 @@ use super::events::SharedEvents;
 use crate::time::Moment;
 
 /// Of the connections that have much to send, so many get a write in one turn.
-const BULK_WRITES_PER_TURN: usize = 24;
+const BULK_WRITES_PER_TURN: usize = 8;
 
 /// The shard's lists of connections. A connection is on each at most once.
 #[derive(Default)]

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
+use std::time::Duration;
 
 use hashbrown::{DefaultHashBuilder, HashMap};
 use ringkeeper_protocol::EventType;
@@ -10,6 +11,7 @@ use ringkeeper_storage::command::ConnectionId;
 
 use super::recursive::RecursiveIndex;
 use crate::report::shards::{WATCH_PARTS, WatchCounts};
+use crate::time::{Moment, millis};
 
 /// A set of the four kinds of watch, which are independent of each other.
 pub type Modes = u8;
@@ -22,7 +24,9 @@ pub const ANY: Modes = DATA | CHILD | PERSISTENT | RECURSIVE;
 /// Roughly what a watch costs beyond its path.
 const WATCH_OVERHEAD_BYTES: usize = 200;
 /// Of those that departed connections have left, so many are removed in one turn.
-const REMOVED_PER_TURN: usize = 1024;
+const REMOVED_PER_TURN: usize = 512;
+/// A core that never rests would keep the log's flush waiting for its CPU.
+const REST: Duration = millis(1);
 /// Past this many paths, a summary leaves out which they are.
 const MAX_SUMMARISED_PATHS: usize = 4096;
 
@@ -33,6 +37,7 @@ pub struct Watches {
     ledger: Ledger,
     /// Connections that have gone, and whose watches are removed a slice at a time.
     departed: VecDeque<ConnectionId>,
+    rests_until: Moment,
 }
 
 /// In parts, so that neither growing nor listing it takes a long turn.
@@ -219,6 +224,8 @@ impl Watches {
 
     /// Returns the memory that the connection's watches now take.
     pub fn add(&mut self, id: ConnectionId, path: &str, mode: Modes) -> usize {
+        // However fast watches come, those that were left behind go faster.
+        self.remove_departed(2);
         let bytes = self.by_path.edit(path, true, |path, watchers| {
             let before = watchers.modes_of(id);
             self.ledger.set(id, (path, watchers), before, before | mode).bytes
@@ -265,13 +272,21 @@ impl Watches {
         self.departed.extend(self.ledger.by_connection.contains_key(&id).then_some(id));
     }
 
-    pub fn is_tidy(&self) -> bool {
-        self.departed.is_empty()
+    /// When [`Self::tidy`] next has something to do.
+    pub fn deadline(&self) -> Moment {
+        if self.departed.is_empty() { Moment::NEVER } else { self.rests_until }
     }
 
     /// Does one turn's share of removing departed connections.
-    pub fn tidy(&mut self) {
-        for _ in 0..REMOVED_PER_TURN {
+    pub fn tidy(&mut self, now: Moment) {
+        if now >= self.deadline() {
+            self.remove_departed(REMOVED_PER_TURN);
+            self.rests_until = now + REST;
+        }
+    }
+
+    fn remove_departed(&mut self, count: usize) {
+        for _ in 0..count {
             let Some(&id) = self.departed.front() else { return };
             match self.ledger.by_connection.get_mut(&id).and_then(|held| held.paths.pop_first()) {
                 Some((_, path)) => drop(self.remove(id, &path, ANY)),
@@ -365,7 +380,7 @@ mod tests {
                 3 | 4 => drop(watches.remove(id, &path, rng.u8(1..=ANY))),
                 _ => drop(watches.add(id, &path, 1 << rng.u8(..4))),
             }
-            watches.tidy();
+            watches.remove_departed(REMOVED_PER_TURN);
             let listed = || (0..WATCH_PARTS).flat_map(|part| watches.listed(part));
             let (paths, ids): (HashSet<_>, HashSet<_>) = listed().unzip();
             let (connections, paths, total) = (ids.len(), paths.len(), listed().count());
@@ -373,7 +388,7 @@ mod tests {
             assert_eq!(watches.listed_path_hashes().len(), paths);
         }
         (0..4).for_each(|id| watches.remove_connection(ConnectionId(id)));
-        watches.tidy();
+        watches.remove_departed(REMOVED_PER_TURN);
         assert!(watches.is_empty() && watches.ledger.by_connection.is_empty());
         assert_eq!(watches.total(), 0);
     }

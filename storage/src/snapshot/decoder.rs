@@ -4,12 +4,12 @@ use ringkeeper_protocol::{SessionId, Zxid};
 use triomphe::Arc;
 
 use super::acls::AclReader;
-use super::indexer::Indexer;
 use super::{ArchivedChunk, ArchivedNodeChunk, KindRecord, NodeRecord, Prologue, open_chunk};
 use crate::access::AclList;
 use crate::archive::{self, Malformed};
 use crate::format1;
 use crate::membership::Membership;
+use crate::state::indexer::Indexer;
 use crate::state::nodes::Nodes;
 use crate::state::{Session, Sessions, State};
 use crate::tree::{Counters, Kind, Node};
@@ -93,7 +93,7 @@ impl Begun {
         let outside = || Malformed::new("a node lies outside its chunk");
         let mut bytes = chunk.bytes.as_slice();
         let mut take = |length: u32| bytes.split_off(..length as usize).ok_or_else(outside);
-        let (mut path, mut finished) = (String::new(), Vec::with_capacity(chunk.nodes.len()));
+        let mut path = String::new();
         for record in chunk.nodes.iter() {
             let record: NodeRecord = archive::owned(record)?;
             let name = str::from_utf8(take(record.name_len)?).map_err(Malformed::new)?;
@@ -106,19 +106,15 @@ impl Begun {
             parent.into_iter().for_each(|parent| parent.add_child(node.path().clone()));
             unfinished.push((node, record.child_count as usize));
             while let Some((node, _)) = unfinished.pop_if(|(it, all)| it.child_count() == *all) {
-                finished.push(node.into());
+                indexer.add(node.into());
             }
         }
-        indexer.add(finished);
         Ok(())
     }
 
     fn finish(self, digest: u64) -> Result<State, Malformed> {
         let mut state = self.state;
-        let mut nodes = self.indexer.finish();
-        std::mem::swap(&mut nodes.acls, &mut state.nodes.acls);
-        state.nodes = nodes;
-        match state.digest() == digest {
+        match self.indexer.finish(&mut state.nodes) && state.digest() == digest {
             true => Ok(state),
             false => Err(Malformed::new("the state does not match its digest")),
         }

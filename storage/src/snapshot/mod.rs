@@ -3,7 +3,6 @@
 mod acls;
 mod decoder;
 mod encoder;
-mod indexer;
 
 use std::io::Read;
 use std::path::Path;

@@ -3,6 +3,7 @@
 mod apply;
 mod base;
 pub mod epochs;
+pub(crate) mod indexer;
 mod limits;
 pub(crate) mod nodes;
 mod quotas;

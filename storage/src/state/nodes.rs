@@ -8,7 +8,7 @@ use ringkeeper_protocol::{Zxid, path};
 use super::quotas::Limited;
 use super::subtrees::Subtrees;
 use crate::access::{AclEntry, AclTable, LargeAcls};
-use crate::tree::{Kind, Node, NodePath, NodeRef, Tree, WARMED};
+use crate::tree::{Kind, Node, NodePath, NodeRef, Tree};
 
 /// The tree, and all that must change with it.
 #[derive(Clone, Debug)]
@@ -78,16 +78,6 @@ impl Nodes {
         }
         self.reapable.extend(may_be_reaped.then_some(path));
         old
-    }
-
-    /// Empties `loaded` into the tree, and says whether all of them were new to it.
-    pub fn put_all(&mut self, loaded: &mut Vec<NodeRef>) -> bool {
-        let (mut rest, mut are_new) = (loaded.drain(..), true);
-        while rest.len() > 0 {
-            self.tree.warm(rest.as_slice().iter().map(|node| node.path()));
-            rest.by_ref().take(WARMED).for_each(|node| are_new &= self.put(node).is_none());
-        }
-        are_new
     }
 
     pub fn remove(&mut self, path: &str) -> Option<NodeRef> {

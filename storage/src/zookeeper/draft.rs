@@ -15,9 +15,10 @@ use triomphe::Arc;
 use super::log_file::{Change, Transaction};
 use super::{owner_of, password_of};
 use crate::access::{AclEntry, AclList, DIGEST, IP, SASL, X509};
+use crate::state::indexer::Indexer;
 use crate::state::nodes::Nodes;
 use crate::state::{Session, Sessions};
-use crate::tree::{Counters, Kind, Node, NodePath, NodeRef, WARMED};
+use crate::tree::{Counters, Kind, Node, NodePath, NodeRef};
 
 /// The nodes and sessions that an import has read so far.
 pub(super) struct Draft {
@@ -288,33 +289,36 @@ struct Branch {
 
 /// The nodes from the root down to the last one read. ZooKeeper writes each before its children.
 /// Any other order gives the same tree, only more slowly.
-#[derive(Default)]
 pub(super) struct Descent {
     branches: Vec<Branch>,
-    /// They are stored several at a time.
-    settled: Vec<NodeRef>,
+    settled: Indexer,
 }
 
 impl Descent {
-    /// Takes the snapshot's next node, or its end. Returns false if a path has come twice.
-    pub fn advance(&mut self, next: Option<Node>, draft: &mut Draft) -> bool {
-        let parent = next.as_ref().and_then(|node| parent_of(node.path()));
+    pub fn new() -> Self {
+        Descent { branches: Vec::new(), settled: Indexer::new(true) }
+    }
+
+    /// Takes the snapshot's next node.
+    pub fn advance(&mut self, node: Node, draft: &mut Draft) {
+        self.climb_to(parent_of(node.path()), draft);
+        let parent = self.branches.last_mut().filter(|it| may_adopt(&it.node, node.path()));
+        let is_adopted = parent.map(|it| it.children.push(node.path().clone())).is_some();
+        self.branches.push(Branch { node, children: Vec::new(), is_adopted });
+    }
+
+    /// Gives `draft` its nodes. Returns false if a path has come twice.
+    pub fn finish(mut self, draft: &mut Draft) -> bool {
+        self.climb_to(None, draft);
+        self.settled.finish(&mut draft.nodes)
+    }
+
+    fn climb_to(&mut self, parent: Option<&str>, draft: &mut Draft) {
         while let Some(complete) =
             self.branches.pop_if(|it| Some(it.node.path().as_str()) != parent)
         {
-            self.settled.push(draft.settle(complete));
+            self.settled.add(draft.settle(complete));
         }
-        let is_due = next.is_none() || self.settled.len() >= WARMED;
-        if is_due && !draft.nodes.put_all(&mut self.settled) {
-            return false;
-        }
-        if let Some(node) = next {
-            let parent =
-                self.branches.last_mut().filter(|parent| may_adopt(&parent.node, node.path()));
-            let is_adopted = parent.map(|it| it.children.push(node.path().clone())).is_some();
-            self.branches.push(Branch { node, children: Vec::new(), is_adopted });
-        }
-        true
     }
 }
 

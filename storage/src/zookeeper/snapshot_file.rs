@@ -127,17 +127,15 @@ impl Fields {
         for _ in 0..self.int()? {
             acls.insert(self.long()?, draft.acl(self.acl()?));
         }
-        let mut descent = Descent::default();
+        let mut descent = Descent::new();
         for count in 1_usize.. {
-            let node = self.node(&draft, &acls)?;
-            let is_end = node.is_none();
-            require(descent.advance(node, &mut draft), "it holds a node twice")?;
-            if is_end {
-                break;
-            } else if count.is_multiple_of(PROGRESS_NODES) {
+            let Some(node) = self.node(&draft, &acls)? else { break };
+            descent.advance(node, &mut draft);
+            if count.is_multiple_of(PROGRESS_NODES) {
                 tracing::info!("read {count} nodes");
             }
         }
+        require(descent.finish(&mut draft), "it holds a node twice")?;
         self.seal()?;
         Ok((draft, self.trailer()?))
     }
