@@ -18,6 +18,7 @@ use ringkeeper_storage::state::{Outline, Position};
 use super::entries::{Entries, from_raft, to_raft};
 use super::message::{PeerMessage, RaftMessage};
 use super::peers::Peers;
+use super::window;
 use crate::time::Moment;
 
 pub(super) const ELECTION_TICKS: usize = 12;
@@ -26,7 +27,6 @@ const HEARTBEAT_TICKS: usize = 4;
 /// A member this few entries behind the commit index counts as caught up.
 const SYNCED_LAG: u64 = 4096;
 const MAX_APPEND_BYTES: u64 = 1 << 20;
-const MAX_APPENDS_IN_FLIGHT: usize = 64;
 /// Of messages waiting for a stalled disk. Whatever is dropped past it gets sent again.
 const MAX_GATED_MESSAGES: usize = 4096;
 
@@ -83,7 +83,7 @@ impl Consensus {
             pre_vote: true,
             check_quorum: true,
             max_size_per_msg: MAX_APPEND_BYTES,
-            max_inflight_msgs: MAX_APPENDS_IN_FLIGHT,
+            max_inflight_msgs: window::STEP,
             ..Default::default()
         };
         let hard_state = HardState {
@@ -197,7 +197,7 @@ impl Consensus {
         let next = self.last_index() + 1;
         if let Some(progress) = self.node.raft.mut_prs().get_mut(raft_id(member)) {
             let recent_active = progress.recent_active;
-            *progress = Progress { recent_active, ..Progress::new(next, MAX_APPENDS_IN_FLIGHT) };
+            *progress = Progress { recent_active, ..Progress::new(next, window::STEP) };
         }
     }
 
@@ -340,6 +340,7 @@ impl Consensus {
 
     pub fn broadcast(&mut self) {
         self.node.raft.bcast_append();
+        window::fit(&mut self.node.raft);
     }
 
     pub(super) fn step(&mut self, message: Message) {

@@ -22,6 +22,7 @@ mod reconfig;
 mod takeover;
 mod transfer;
 mod voters;
+mod window;
 
 use std::collections::VecDeque;
 use std::time::Duration;
