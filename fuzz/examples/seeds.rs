@@ -102,6 +102,8 @@ fn peer_frames(Recovered { summary, roster, state, tail, .. }: &Recovered) {
         votes_from: Some(0),
         marks: roster.marks().into(),
         listing: Listing {
+            edited_at: Some(1),
+            client_port: Some(2181),
             version: 1,
             logged: members.clone(),
             voters: vec![from],

@@ -43,10 +43,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             );
             while !shard.handle_feed(&feed, NOW) {}
         }
-        while let Some(id) = shard.next_due() {
-            let count = shard.output(id).len();
-            if count != 0 {
-                shard.sent(id, count, NOW);
+        while let due @ 1.. = shard.begin_writes() {
+            for left in (0..due).rev() {
+                let Some(id) = shard.next_due(left) else { continue };
+                let count = shard.output(id).len();
+                if count != 0 {
+                    shard.sent(id, count, NOW);
+                }
             }
         }
     }

@@ -14,7 +14,7 @@ COMMANDS = """conf crst cons dirs dump gtmk hash icfg isro lsnp lead orst obsr r
 CORE_FIGURES = """znode_count watch_count ephemerals_count approximate_data_size global_sessions
     num_alive_connections outstanding_requests packets_received packets_sent avg_latency
     max_latency min_latency open_file_descriptor_count max_file_descriptor_count uptime"""
-OWN_FIGURES = {"digest", "raft_term", "members_catching_up"}
+OWN_FIGURES = {"digest", "leader_id", "raft_term", "members_catching_up"}
 # Their keys are session ids, paths and times.
 MAPS = ("session_id_to", "path_to", "expiry_time_to")
 

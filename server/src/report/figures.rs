@@ -78,22 +78,19 @@ fn of_connections(all: &mut Figures, facts: &Facts<'_>) {
     use Count::*;
     let rejected = facts.server.rejected_connections.load(Ordering::Relaxed);
     all.count("connection_rejected", rejected, "Connections closed at once for a limit");
+    // These only rise too, but ZooKeeper has them as gauges.
+    for (name, count, meaning) in [
+        ("non_mtls_local_conn_count", PlainLocalConnections, "Plain connections from loopback"),
+        ("non_mtls_remote_conn_count", PlainRemoteConnections, "Plain connections from elsewhere"),
+        ("auth_failed_count", FailedAuthentications, "Failures of TLS, SASL and auth requests"),
+    ] {
+        all.add(name, facts.count(count), meaning);
+    }
     for (name, count, meaning) in [
         ("bytes_received_count", BytesReceived, "Bytes from clients"),
         ("response_bytes", ReplyBytes, "Bytes of replies"),
         ("watch_bytes", EventBytes, "Bytes of watch events"),
-        (
-            "non_mtls_local_conn_count",
-            PlainLocalConnections,
-            "Connections without TLS, from loopback",
-        ),
-        (
-            "non_mtls_remote_conn_count",
-            PlainRemoteConnections,
-            "Connections without TLS, from elsewhere",
-        ),
         ("unsuccessful_handshake", FailedTlsHandshakes, "TLS handshakes that failed"),
-        ("auth_failed_count", FailedAuthentications, "Failures of TLS, SASL and auth requests"),
         ("connection_request_count", Handshakes, "Requests to open or resume a session"),
         ("connection_revalidate_count", Resumptions, "Requests to resume a session"),
         (

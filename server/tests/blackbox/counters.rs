@@ -41,6 +41,8 @@ fn refusals_and_expiries_are_counted() {
     let mut crowd = Vec::from_iter((0..5).map(|_| Connection::open(server.address()).unwrap()));
     crowd[4].until_closed();
     drop(crowd);
+    // Until the server has closed those, it turns away the question too.
+    wait_until("room", || server.mode().is_some());
     let rejected = || server.metric("zk_connection_rejected").and_then(|it| it.parse::<u32>().ok());
     wait_until("the rejections", || rejected() >= Some(2));
 }

@@ -66,7 +66,8 @@ fn one_huge_multi_read_is_bounded(setup: Setup) {
 }
 
 fn unread_acls_and_identities_behind_a_write_are_bounded(setup: Setup) {
-    let mut greedy = endure(&mut setup.standalone(), 1, |clients| {
+    let mut server = setup.standalone();
+    let mut greedy = endure(&mut server, 1, |clients| {
         for number in 0..255 {
             let credential = format!("{number:01000}:secret").into_bytes();
             clients[0]

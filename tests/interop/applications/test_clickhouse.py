@@ -34,7 +34,13 @@ def test_clickhouse(ensemble, client, daemons, free_port):
     def start(port):
         home = daemons.directory / str(port)
         home.mkdir()
-        fields = {"host": HOST, "port": port, "parts_port": free_port(), "native_port": free_port(), "home": home}
+        fields = {
+            "host": HOST,
+            "port": port,
+            "parts_port": free_port(),
+            "native_port": free_port(),
+            "home": home,
+        }
         (home / "config.xml").write_text(CONFIG.format(members=members, **fields))
         command = ["clickhouse-server", f"--config-file={home}/config.xml"]
         return daemons.start(f"clickhouse-{port}", command)
