@@ -43,8 +43,11 @@ impl Health<'_> {
             (self.state.membership(), self.cluster.enrolment().votes_from);
         let is_removed = || self.own_line().is_none() && self.lease.mode() == Mode::Up;
         let has_place = membership.votes(self.config.me()) || self.is_observer() || is_removed();
+        // Entries are applied ahead of this disk, and a power cut must not take the vote back.
+        let keeps_vote =
+            votes_from.is_some_and(|index| self.cluster.consensus.persisted() >= index);
         Fitness {
-            may_serve: has_place && self.cluster.may_vote(),
+            may_serve: has_place && keeps_vote && self.cluster.may_vote(),
             has_data: self.cluster.may_vote()
                 && votes_from.is_some_and(|index| self.state.applied().index >= index),
             is_joint: !membership.outgoing.is_empty(),
