@@ -99,11 +99,7 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub fn text(&mut self) -> Result<Text<'a>, DecodeError> {
-        // The strict check is several times as quick.
-        let decode = |bytes| {
-            str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into)
-        };
-        Ok(self.buffer()?.map(decode))
+        Ok(self.buffer()?.map(String::from_utf8_lossy))
     }
 
     /// A count below -1 is empty, as in ZooKeeper. The list grows only as elements really decode.

@@ -44,7 +44,10 @@ pub fn run(server: &Inspector, bus: &Bus, acceptor: &Acceptor) {
         });
         // The cores have a round in which to collect.
         match round {
-            _ if is_pressed => (bus.collect(), allocator::release()).1,
+            _ if is_pressed => {
+                bus.collect();
+                allocator::release();
+            }
             _ if loads.iter().sum::<f64>() > QUIET => {}
             0 => bus.collect(),
             1 => allocator::release(),

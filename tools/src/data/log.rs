@@ -12,8 +12,7 @@ use ringkeeper_storage::command::{Batch, ConnectionId, Directive, Entry, LoneVot
 use ringkeeper_storage::files::Files;
 use ringkeeper_storage::inspect::{self, Finding};
 use ringkeeper_storage::log::Record;
-use ringkeeper_storage::membership::Founding;
-use ringkeeper_storage::membership::MemberId;
+use ringkeeper_storage::membership::{Founding, MemberId};
 use ringkeeper_storage::{State, archive, snapshot};
 use serde_json::json;
 
