@@ -77,6 +77,8 @@ check_config() {
         dataLogDir) data_log_dir=$value ;;
         clientPortAddress) client_host=${value:-localhost} ;;
         clientPort) client_port=$value ;;
+        secureClientPortAddress) secure_host=${value:-localhost} ;;
+        secureClientPort) secure_port=$value ;;
         probeAddress) probe_host=${value:-localhost} ;;
         probePort) probe_port=$value ;;
         esac
@@ -162,11 +164,19 @@ stop() {
     echo STOPPED
 }
 
-# Sends $3 to port $2 of host $1, and prints the answer.
+# Prints the server's answer to $1. Over TLS it shows the server's own certificate, unless
+# CLIENT_JVMFLAGS names a client's key store, as it must with ZooKeeper.
 ask() {
-    # shellcheck disable=SC2016 # The inner shell expands these.
-    timeout "$STATUS_LIMIT_S" bash -c 'exec 3<>"/dev/tcp/$1/$2" && printf %s "$3" >&3 && cat <&3' \
-        - "$@" 2>/dev/null
+    local flags flag prefix key own=()
+    IFS=$' \t\r\n' read -r -d '' -a flags <<<"$CLIENT_JVMFLAGS"
+    for prefix in ssl ssl.quorum metricsProvider.ssl; do
+        [[ $CLIENT_JVMFLAGS == *-Dzookeeper.ssl.keyStore.location=* ]] || break
+        for key in keyLocation password passwordPath; do own+=("-D$prefix.keyStore.$key="); done
+        for flag in "${flags[@]}"; do
+            [[ $flag == -Dzookeeper.ssl.keyStore.*=* ]] && own+=("-D$prefix.${flag#-Dzookeeper.ssl.}")
+        done
+    done
+    timeout "$STATUS_LIMIT_S" "$server" --ask "$1" --log-level error "${settings[@]}" "${own[@]}" "$config"
 }
 
 # Unlike `status`, this lets a roll go on past a member that waits for it.
@@ -176,7 +186,7 @@ started() {
         status
         return
     }
-    answer=$(ask "$probe_host" "$probe_port" $'GET /started HTTP/1.0\r\n\r\n')
+    answer=$(ask started)
     [[ $answer == *'"started" : '* ]] || fail "Ringkeeper does not answer on $probe_host:$probe_port."
     echo "${answer#*$'\r\n\r\n'}"
     [[ $answer == *'"started" : true'* ]]
@@ -184,9 +194,12 @@ started() {
 
 status() {
     local answer
-    [[ $client_port ]] || fail "There is no clientPort to ask; send srvr to secureClientPort with openssl s_client."
-    echo "Client port found: $client_port. Client address: $client_host. Client SSL: false."
-    answer=$(ask "$client_host" "$client_port" srvr)
+    if [[ $client_port ]]; then
+        echo "Client port found: $client_port. Client address: $client_host. Client SSL: false."
+    else
+        echo "Client port found: $secure_port. Client address: $secure_host. Client SSL: true."
+    fi
+    answer=$(ask srvr)
     grep '^Mode: ' <<<"$answer" && return
     echo "Error contacting service. It is probably not running."
     [[ $answer == *'not currently serving'* ]] && echo "It answers, but has no quorum or no vote; its log and /ready say which." >&2

@@ -1,29 +1,22 @@
 //! The command line.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
-use clap::{Args, Parser, Subcommand, value_parser};
-use ringkeeper_tls::{Context, Settings, Store};
+use clap::{Args, Parser, Subcommand};
 
+use crate::load_options::{LoadOptions, SecurityOptions};
 use crate::race;
-use crate::spec::{Spec, Workload};
-use crate::target::Target;
 
-pub const DEFAULT_VALUE_BYTES: usize = 100;
 pub const DEFAULT_READ_PERCENT: u32 = 90;
-const DEFAULT_COUNT: usize = 100_000;
 
 pub const MAX_SESSIONS: u64 = 1_000_000;
 pub const MAX_THREADS: u64 = 1024;
 pub const MAX_ROUNDS: u64 = 1000;
 pub const MAX_COUNT: u64 = 1_000_000_000;
-const MAX_DEPTH: u64 = 100_000;
-const MAX_VALUE_BYTES: u64 = 64 << 20;
+pub const MAX_VALUE_BYTES: u64 = 64 << 20;
 const MAX_RATE: u64 = 1_000_000_000;
-const MAX_BYTES_IN_FLIGHT: usize = 8 << 30;
 const MIN_LENGTH: Duration = Duration::from_millis(10);
 const MAX_TIME: Duration = Duration::from_secs(24 * 3600);
 
@@ -46,6 +39,10 @@ pub enum Command {
     Race(race::Options),
     /// Join saved results into one report
     Report(ReportOptions),
+    /// Compare a run with a saved one, and fail if it is worse by more than a threshold
+    Compare(CompareOptions),
+    /// Run a share of the load of an `rkbench run --generators` on another machine
+    Join(JoinOptions),
     /// Write the man pages and shell completions below DIR, such as ~/.local/share
     #[command(long_flag = "write-manuals")]
     WriteManuals { dir: PathBuf },
@@ -62,7 +59,7 @@ pub struct RunOptions {
     /// How often to run on each server; the table shows medians
     #[arg(long, default_value_t = 1, value_parser = between(1, MAX_ROUNDS))]
     pub rounds: usize,
-    /// For failover: a shell command that kills the server named by $RKBENCH_LEADER (host:port)
+    /// Run through a failover: a shell command that kills the server in $RKBENCH_LEADER (host:port)
     #[arg(long, value_name = "COMMAND")]
     pub kill_command: Option<String>,
     #[command(flatten)]
@@ -84,11 +81,32 @@ pub struct SweepOptions {
 /// The options of `rkbench report`.
 #[derive(Args)]
 pub struct ReportOptions {
-    /// Directories that --out wrote, or their report.json; a later case replaces its namesake
+    /// Directories that --out wrote, or their report.json
     #[arg(required = true)]
     pub results: Vec<PathBuf>,
     #[command(flatten)]
     pub output: OutputOptions,
+}
+
+/// The options of `rkbench compare`.
+#[derive(Args)]
+pub struct CompareOptions {
+    /// The directory that --out wrote for the earlier run, or its report.json
+    pub saved: PathBuf,
+    /// The same for the run to judge
+    pub new: PathBuf,
+    /// By how many percent a main figure may be worse
+    #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = parse_percent)]
+    pub threshold: f64,
+}
+
+/// The options of `rkbench join`.
+#[derive(Args)]
+pub struct JoinOptions {
+    /// The host:port that the coordinator was given as --listen
+    pub coordinator: String,
+    #[command(flatten)]
+    pub security: SecurityOptions,
 }
 
 /// Where results go, and in which form.
@@ -102,53 +120,6 @@ pub struct OutputOptions {
     pub json: bool,
 }
 
-/// The load that `run` and `sweep` both make.
-#[derive(Args)]
-pub struct LoadOptions {
-    #[arg(ignore_case = true)]
-    workload: Workload,
-    /// [name=][tls://]host:port[,host:port…][/path]; repeat it to compare servers with the first
-    #[arg(long = "server", value_name = "CONNECT", default_value = "127.0.0.1:2181")]
-    servers: Vec<Target>,
-    #[arg(long, default_value_t = 16, value_parser = between(1, MAX_SESSIONS))]
-    sessions: usize,
-    /// Operations in flight on each session
-    #[arg(long, default_value_t = 1, value_parser = between(1, MAX_DEPTH))]
-    depth: usize,
-    /// The generator's threads
-    #[arg(long, default_value_t = 1, value_parser = between(1, MAX_THREADS))]
-    threads: usize,
-    /// The size of a node's value
-    #[arg(long, value_name = "BYTES", default_value_t = DEFAULT_VALUE_BYTES, value_parser = between(0, MAX_VALUE_BYTES))]
-    value_size: usize,
-    /// For mixed: the share of reads [default: 90]
-    #[arg(long, value_parser = value_parser!(u32).range(0..=100))]
-    read_percent: Option<u32>,
-    /// For fill, list, watches and close: nodes or watches in all [default: 100000]
-    #[arg(long, value_parser = between(1, MAX_COUNT))]
-    count: Option<usize>,
-    /// For lock and handoff: how long a holder keeps the lock [default: 0s]
-    #[arg(long, value_parser = parse_time)]
-    hold: Option<Duration>,
-    /// Unmeasured load before the measured part
-    #[arg(long, default_value = "2s", value_parser = parse_time)]
-    warmup: Duration,
-    #[arg(long, default_value = "10s", value_parser = parse_length)]
-    duration: Duration,
-    /// Also how long the server may answer nothing before the run fails
-    #[arg(long, default_value = "30s", value_parser = parse_length)]
-    session_timeout: Duration,
-    /// The server's processes on this machine, for their CPU time and memory
-    #[arg(long = "server-pid", value_name = "PID", value_delimiter = ',')]
-    pids: Vec<u32>,
-    /// For tls://: the authorities to trust, as PEM. Servers' host names are not checked
-    #[arg(long, value_name = "FILE")]
-    trust_store: Option<PathBuf>,
-    /// For tls://: the client's key and certificate, as PEM
-    #[arg(long, value_name = "FILE", requires = "trust_store")]
-    key_store: Option<PathBuf>,
-}
-
 /// Options that cannot go together.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -159,81 +130,6 @@ impl Misuse {
 
     pub fn unless(fine: bool, message: impl Into<String>) -> Result<(), Misuse> {
         if fine { Ok(()) } else { Err(Misuse(message.into())) }
-    }
-}
-
-impl LoadOptions {
-    pub fn spec(&self) -> Result<Spec, Misuse> {
-        use Workload::*;
-        let workload = self.workload;
-        for (option, given, applies) in [
-            ("--depth", self.depth > 1, workload.is_pipelined()),
-            ("--read-percent", self.read_percent.is_some(), workload == Mixed),
-            ("--count", self.count.is_some(), workload.is_counted()),
-            ("--hold", self.hold.is_some(), workload.takes_locks()),
-        ] {
-            Misuse::unless(applies || !given, format!("{option} does not apply to {workload}"))?;
-        }
-        let enough = self.sessions > 1 || !matches!(workload, Handoff | Grant | Fanout);
-        Misuse::unless(enough, format!("{workload} needs --sessions 2 or more"))?;
-        Misuse::unless(
-            self.sessions * self.depth * (self.value_size + 100) <= MAX_BYTES_IN_FLIGHT,
-            "over 8 GiB would be in flight; lower --sessions, --depth or --value-size",
-        )?;
-        Ok(Spec {
-            workload,
-            sessions: self.sessions,
-            depth: self.depth,
-            threads: self.threads,
-            value_bytes: self.value_size,
-            read_percent: self.read_percent.unwrap_or(DEFAULT_READ_PERCENT),
-            count: self.count.unwrap_or(if workload.is_counted() { DEFAULT_COUNT } else { 0 }),
-            hold: self.hold.unwrap_or_default(),
-            rate: None,
-            warmup: self.warmup,
-            duration: self.duration,
-            session_timeout: self.session_timeout,
-        })
-    }
-
-    pub fn targets(&self) -> Result<Vec<Target>, Misuse> {
-        let (servers, pids) = (&self.servers, &self.pids);
-        Misuse::unless(
-            pids.is_empty() || servers.len() == 1,
-            "--server-pid needs a single --server",
-        )?;
-        let alive = pids.is_empty() || crate::host::cpu_time(pids).is_some();
-        Misuse::unless(alive, "--server-pid names a process that is not running on this machine")?;
-        for (index, Target { name, .. }) in servers.iter().enumerate() {
-            let unique = servers[..index].iter().all(|earlier| earlier.name != *name);
-            Misuse::unless(
-                unique,
-                format!("two servers are called {name:?}; write name=host:port"),
-            )?;
-        }
-        let tls = self.tls()?;
-        let complete = |target: &Target| {
-            let tls = tls.clone().filter(|_| target.is_secure);
-            Target { pids: pids.clone(), tls, ..target.clone() }
-        };
-        Ok(servers.iter().map(complete).collect())
-    }
-
-    fn tls(&self) -> Result<Option<Arc<Context>>, Misuse> {
-        let is_wanted = self.servers.iter().any(|target| target.is_secure);
-        Misuse::unless(
-            is_wanted == self.trust_store.is_some(),
-            "a tls:// server and --trust-store need each other",
-        )?;
-        Misuse::unless(
-            !is_wanted || self.workload != Workload::Failover,
-            "failover finds the leader in plain text; leave out tls://",
-        )?;
-        let [key_store, trust_store] =
-            [&self.key_store, &self.trust_store].map(|path| path.clone().map(Store::at));
-        let context = is_wanted
-            .then(|| Context::load(Settings { key_store, trust_store, ..Settings::default() }));
-        Ok(context.transpose().map_err(|error| Misuse(error.to_string()))?.map(Arc::new))
     }
 }
 
@@ -253,6 +149,11 @@ pub fn parse_time(text: &str) -> Result<Duration, String> {
 
 pub fn parse_length(text: &str) -> Result<Duration, String> {
     Some(parse_time(text)?).filter(|&time| time >= MIN_LENGTH).ok_or("the least is 10ms".into())
+}
+
+fn parse_percent(text: &str) -> Result<f64, String> {
+    let percent = text.trim().trim_end_matches('%').parse().ok();
+    percent.filter(|it| (0.0..=1e6).contains(it)).ok_or("write a percentage, such as 10".into())
 }
 
 /// Reads `2500`, `2.5k` or `1M`.

@@ -1,4 +1,4 @@
-//! The two ways to fail that have an exit status of their own.
+//! The ways to fail that have an exit status of their own.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -13,6 +13,15 @@ pub struct Violation(pub String);
 
 impl Violation {
     pub const EXIT_STATUS: u8 = 3;
+}
+
+/// A run is worse than the saved one that it was compared with.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Regression(pub String);
+
+impl Regression {
+    pub const EXIT_STATUS: u8 = 4;
 }
 
 /// A signal has ended the run.

@@ -1,5 +1,6 @@
 //! Ways to run a load that `run`, `sweep` and `race` share.
 
+use std::net::SocketAddr;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -14,33 +15,39 @@ use crate::target::Target;
 /// A sweep's steps, as parts of the closed loop's throughput.
 const SWEEP_STEPS: [f64; 7] = [0.05, 0.2, 0.4, 0.6, 0.75, 0.9, 1.0];
 
-/// What a workload is mainly run for.
-pub fn headline(workload: Workload) -> &'static [Metric] {
-    match workload {
-        Workload::Failover => &[Metric::LongestGap],
-        Workload::Close => &[Metric::Max],
-        Workload::Handoff | Workload::Grant | Workload::Fanout | Workload::List => {
-            &[Metric::P50, Metric::P99]
-        }
+/// What a load is mainly run for. At a fixed rate that cannot be its throughput.
+pub fn headline(spec: &Spec) -> &'static [Metric] {
+    use Workload::*;
+    match spec.workload {
+        _ if spec.kills_leader => &[Metric::LongestGap],
+        Close => &[Metric::Max],
+        File if spec.model.as_ref().is_some_and(|it| it.mix.locks.0 > 0) => match spec.rate {
+            Some(_) => &[Metric::WaitP50, Metric::WaitP99],
+            None => &[Metric::Throughput, Metric::WaitP99],
+        },
+        Handoff | Grant | Fanout | List => &[Metric::P50, Metric::P99],
+        _ if spec.rate.is_some() => &[Metric::P50, Metric::P99],
         _ => &[Metric::Throughput, Metric::P99],
     }
 }
 
 /// Gives each target a round in turn, so that a drift in the machine's speed falls on all alike.
+/// A round that fails is the last.
 pub fn alternate(
     title: &str,
-    names: &[String],
+    mut all: Vec<Series>,
     rounds: usize,
     headline: Metric,
     mut run: impl FnMut(usize, &str) -> Result<Round>,
 ) -> Result<Vec<Series>> {
-    let mut all: Vec<_> = names.iter().map(|name| Series::new(name)).collect();
     for number in 1..=rounds {
         for (target, series) in all.iter_mut().enumerate() {
             let label = format!("{title}, {}, round {number} of {rounds}", series.name);
             let round = run(target, &label).with_context(|| label.clone())?;
             note_result(&label, &round, headline);
-            series.rounds.push(round);
+            if series.rounds.push_mut(round).failure.is_some() {
+                return Ok(all);
+            }
         }
     }
     Ok(all)
@@ -67,35 +74,57 @@ pub fn sweep(spec: &Spec, target: &Target, rates: &[u64]) -> Result<Series> {
     }
     rates.sort_unstable();
     rates.dedup();
-    let rounds = rates.into_iter().map(|rate| run(Some(rate))).collect::<Result<_>>()?;
-    Ok(Series { rounds, ..Series::new(&target.name) })
+    let mut series = Series::new(target);
+    for rate in rates {
+        if series.rounds.push_mut(run(Some(rate))?).failure.is_some() {
+            break;
+        }
+    }
+    Ok(series)
 }
 
-/// Calls `kill` a quarter of the way through. Fails unless writes resume before the end, since the
-/// gap would otherwise be only as long as the run.
+/// Calls `kill` with the leader, a quarter of the way through. Fails unless that brings a new
+/// leader and the load resumes before the end, since the gap would otherwise mean nothing.
 pub fn failover(
     label: &str,
     spec: &Spec,
     target: &Target,
-    kill: impl FnOnce() -> Result<()>,
+    kill: impl FnOnce(SocketAddr) -> Result<()>,
 ) -> Result<Round> {
-    let (mut kill, mut killed_at) = (Some(kill), spec.duration);
+    let (mut kill, mut killed) = (Some(kill), None);
     let mut round = measure(label, spec, target, |load| {
-        load.finish_with(|_, elapsed| {
-            if let Some(kill) = kill.take_if(|_| elapsed >= spec.duration / 4) {
-                let started = Instant::now();
-                kill()?;
-                killed_at = elapsed + started.elapsed();
+        load.finish_with(|load, elapsed| {
+            let is_due = match spec.workload.is_finite() {
+                true => load.operations_so_far() >= spec.count as u64 / 4,
+                false => elapsed >= spec.duration / 4,
+            };
+            if let Some(kill) = kill.take_if(|_| is_due) {
+                let (started, leader) = (Instant::now(), target.leader()?);
+                let epoch = target.epoch(leader)?;
+                kill(leader)?;
+                killed = Some((elapsed + started.elapsed(), leader, epoch));
             }
             Ok(())
         })
     })?;
-    // Replies that were under way at the kill show nothing, so some must come well after it.
-    ensure!(
-        spec.duration.saturating_sub(round.final_silence) > killed_at + spec.duration / 10,
-        "writes had not resumed by the end of the run; raise --duration"
-    );
     // The killed server's CPU time is gone with it.
     round.metrics.remove(&Metric::ServerCpu);
+    if round.failure.is_some() {
+        return Ok(round);
+    }
+    let (killed_at, leader, epoch) =
+        killed.context("the run ended before the kill; make it longer")?;
+    // A new epoch shows in the zxid only once something has been written, as cleaning up has.
+    ensure!(
+        target.epoch(target.leader()?)? > epoch,
+        "{leader} went on leading, so there was no failover to measure; have --kill-command end \
+         the server that $RKBENCH_LEADER names"
+    );
+    // Replies that were under way at the kill show nothing, so some must come well after it.
+    ensure!(
+        spec.workload.is_finite()
+            || spec.duration.saturating_sub(round.final_silence) > killed_at + spec.duration / 10,
+        "the load had not resumed by the end of the run; raise --duration"
+    );
     Ok(round)
 }

@@ -33,31 +33,32 @@ pub fn measure(
     finish: impl FnOnce(Load) -> Result<Round>,
 ) -> Result<Round> {
     if target.dialect == Dialect::Redis {
-        return finish(Load::start(label, spec, target, workload::redis_locks(spec, target))?);
+        let drivers = workload::redis_locks(spec, target).into_iter().enumerate().collect();
+        return finish(Load::start(label, spec, target, ("", drivers))?);
     }
     Scratch::with(spec, target, |scratch| {
         let round = finish(scratch.start(label)?)?;
-        scratch.verify()?;
+        round.failure.is_none().then(|| scratch.verify()).transpose()?;
         Ok(round)
     })
 }
 
 impl<'a> Scratch<'a> {
-    /// Removes the node after `work`, however that ends.
-    pub fn with<T>(
+    /// Removes the node after `work`, however that ends. If that fails, the figures still stand.
+    pub fn with(
         spec: &Spec,
         target: &Target,
-        work: impl FnOnce(&Scratch) -> Result<T>,
-    ) -> Result<T> {
+        work: impl FnOnce(&Scratch) -> Result<Round>,
+    ) -> Result<Round> {
         let scratch = Scratch::create(spec, target)?;
         let result = work(&scratch);
-        match (result, scratch.remove()) {
-            (Err(first), Err(second)) => {
-                progress::note(&format!("rkbench: {second:#}"));
-                Err(first)
-            }
-            (result, removal) => removal.and(result),
-        }
+        // The servers have had their time already.
+        let has_failed = result.as_ref().is_ok_and(|round| round.failure.is_some());
+        let patience = if has_failed { Duration::ZERO } else { CLEAN_UP_PATIENCE };
+        let Err(left) = scratch.remove(patience) else { return result };
+        progress::note(&format!("rkbench: {left:#}"));
+        let failure = "no server could be reached after the run".into();
+        result.map(|round| Round { failure: round.failure.or(Some(failure)), ..round })
     }
 
     /// For a server that is thrown away with all its nodes.
@@ -68,14 +69,24 @@ impl<'a> Scratch<'a> {
 
     pub fn start(&self, label: &str) -> Result<Load> {
         progress::status(&format!("{label}: creating nodes"));
+        let mut admin = Admin::connect(self.target)?;
+        // A contender whose node is too large would only lose its connection, over and over.
+        let payload = self
+            .spec
+            .model
+            .as_ref()
+            .map_or(self.spec.value_bytes, |it| it.locks.payload.0.max(it.data.payload.0));
+        let trial = (payload >= LARGE_VALUE_BYTES)
+            .then(|| (format!("{}/trial", self.root), vec![0; payload]));
         let created =
-            Admin::connect(self.target)?.create_all(workload::first_nodes(self.spec, &self.root));
-        created.with_context(|| match self.spec.value_bytes {
-            LARGE_VALUE_BYTES.. => "cannot create the nodes; is --value-size over jute.maxbuffer?",
+            admin.create_all(trial.into_iter().chain(workload::first_nodes(self.spec, &self.root)));
+        drop(admin);
+        created.with_context(|| match payload {
+            LARGE_VALUE_BYTES.. => "cannot create the nodes; is their size over jute.maxbuffer?",
             _ => "cannot create the nodes",
         })?;
-        let sessions = workload::sessions(self.spec, self.target, &self.root);
-        Load::start(label, self.spec, self.target, sessions)
+        let sessions = workload::sessions(self.spec, self.target, &self.root, 0);
+        Load::start(label, self.spec, self.target, (&self.root, sessions))
     }
 
     /// Checks what a finite workload has left.
@@ -91,13 +102,13 @@ impl<'a> Scratch<'a> {
         workload::verify(self.spec, &self.root, admin)
     }
 
-    fn remove(&self) -> Result<()> {
+    fn remove(&self, patience: Duration) -> Result<()> {
         progress::status(&format!("removing {}", self.root));
         let mut first_failure = None;
         let result = loop {
             let attempt = Admin::connect(self.target).and_then(|mut it| it.delete_tree(&self.root));
             if attempt.is_ok()
-                || first_failure.get_or_insert_with(Instant::now).elapsed() > CLEAN_UP_PATIENCE
+                || first_failure.get_or_insert_with(Instant::now).elapsed() >= patience
             {
                 break attempt;
             }

@@ -7,6 +7,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use ringkeeper_protocol::srvr;
+use ringkeeper_sasl::Security;
+
+use crate::engine::Fleet;
 
 const DEFAULT_PORT: u16 = 2181;
 const SRVR_TIMEOUT: Duration = Duration::from_secs(2);
@@ -22,20 +26,29 @@ pub enum Dialect {
 }
 
 /// One server or ensemble, with the name that results give it.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Target {
     pub name: String,
     pub dialect: Dialect,
+    /// For each server, its host and port as they were written.
+    pub hosts: Vec<String>,
     /// For each server, every address that its name has.
     pub servers: Vec<Vec<SocketAddr>>,
     /// The node to work under, with no final slash: empty for the root.
     pub chroot: String,
     /// The server's processes, if they are on this machine.
     pub pids: Vec<u32>,
-    /// Whether its connect string asked for TLS, and then the certificates for it.
+    /// Whether its connect string asked for TLS.
     pub is_secure: bool,
-    pub tls: Option<Arc<ringkeeper_tls::Context>>,
+    pub security: Security,
+    /// The other generators, if the load is shared.
+    pub fleet: Option<Arc<Fleet>>,
 }
+
+/// A blocking connection, with or without TLS.
+pub trait Stream: Read + Write + Send {}
+
+impl<T: Read + Write + Send> Stream for T {}
 
 impl Target {
     /// Where a session goes on its `attempt`th connection. Sessions start on different servers.
@@ -48,10 +61,52 @@ impl Target {
         self.servers.iter().flatten().copied()
     }
 
+    /// The name by which the server at `address` must prove itself.
+    pub fn host_of(&self, address: SocketAddr) -> &str {
+        let host =
+            &self.hosts[self.servers.iter().position(|it| it.contains(&address)).unwrap_or(0)];
+        host.rsplit_once(':').map_or(&**host, |it| it.0).trim_matches(['[', ']'])
+    }
+
+    pub fn connect_string(&self) -> String {
+        let scheme = if self.security.tls.is_some() { "tls://" } else { "" };
+        format!("{scheme}{}{}", self.hosts.join(","), self.chroot)
+    }
+
+    pub fn secure(&self, stream: TcpStream) -> std::io::Result<Box<dyn Stream>> {
+        let address = stream.peer_addr()?;
+        let expected = self.security.expected(self.host_of(address));
+        Ok(match &self.security.tls {
+            Some(tls) => Box::new(tls.connect_over(address.ip(), expected, stream)?),
+            None => Box::new(stream),
+        })
+    }
+
+    /// Sends a text command and reads until the server closes.
+    pub fn ask(&self, address: SocketAddr, command: &str) -> std::io::Result<String> {
+        let stream = TcpStream::connect_timeout(&address, SRVR_TIMEOUT)?;
+        stream.set_read_timeout(Some(SRVR_TIMEOUT))?;
+        let mut stream = self.secure(stream)?;
+        stream.write_all(command.as_bytes())?;
+        std::io::read_to_string(stream.take(MAX_SRVR_BYTES))
+    }
+
+    /// The server's role, or nothing while it does not serve.
+    pub fn mode(&self, address: SocketAddr) -> Option<String> {
+        srvr::mode(&self.ask(address, "srvr").ok()?).map(str::to_owned)
+    }
+
+    /// A number that rises with each new leader.
+    pub fn epoch(&self, address: SocketAddr) -> Result<u64> {
+        let answer = self.ask(address, "srvr")?;
+        let zxid = srvr::field(&answer, "Zxid").and_then(|it| it.strip_prefix("0x"));
+        Ok(u64::from_str_radix(zxid.context("the server has lost its quorum")?, 16)? >> 32)
+    }
+
     /// Asks for a while, since a loaded leader may be slow to say so.
     pub fn leader(&self) -> Result<SocketAddr> {
         let started = Instant::now();
-        let ask_all = || self.addresses().find(|&it| mode(it).as_deref() == Some("leader"));
+        let ask_all = || self.addresses().find(|&it| self.mode(it).as_deref() == Some("leader"));
         let mut leader = ask_all();
         while leader.is_none() && started.elapsed() < LEADER_PATIENCE {
             std::thread::sleep(LEADER_POLL);
@@ -73,41 +128,33 @@ impl FromStr for Target {
         let (front, chroot) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let (name, hosts) = front.split_once('=').unwrap_or((text, front));
         let hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty());
-        let servers = hosts.map(resolve).collect::<Result<Vec<_>>>()?;
+        let hosts = Vec::from_iter(hosts.map(with_port));
+        let servers = hosts.iter().map(|host| resolve(host)).collect::<Result<Vec<_>>>()?;
         ensure!(!servers.is_empty(), "it names no server; write host:port[,host:port…][/path]");
         Ok(Target {
             name: name.trim().to_owned(),
             dialect: Dialect::ZooKeeper,
+            hosts,
             servers,
             chroot: chroot.trim_end_matches('/').to_owned(),
             pids: Vec::new(),
             is_secure: rest != text,
-            tls: None,
+            security: Security::default(),
+            fleet: None,
         })
     }
 }
 
-fn resolve(host: &str) -> Result<Vec<SocketAddr>> {
+fn with_port(host: &str) -> String {
     let has_port = host.contains(':') && !host.ends_with(']');
-    let full = if has_port { host.to_owned() } else { format!("{host}:{DEFAULT_PORT}") };
-    match full.to_socket_addrs() {
+    if has_port { host.to_owned() } else { format!("{host}:{DEFAULT_PORT}") }
+}
+
+fn resolve(host: &str) -> Result<Vec<SocketAddr>> {
+    match host.to_socket_addrs() {
         Ok(addresses) => Ok(addresses.collect()),
         Err(error) => anyhow::bail!("cannot resolve {host:?} ({error}); write host or host:port"),
     }
-}
-
-/// The server's role, or nothing while it does not serve.
-pub fn mode(address: SocketAddr) -> Option<String> {
-    let answer = ask(address, "srvr").ok()?;
-    ringkeeper_protocol::srvr::mode(&answer).map(str::to_owned)
-}
-
-/// Sends a text command and reads until the server closes.
-pub fn ask(address: SocketAddr, command: &str) -> std::io::Result<String> {
-    let mut stream = TcpStream::connect_timeout(&address, SRVR_TIMEOUT)?;
-    stream.set_read_timeout(Some(SRVR_TIMEOUT))?;
-    stream.write_all(command.as_bytes())?;
-    std::io::read_to_string(Read::take(stream, MAX_SRVR_BYTES))
 }
 
 #[cfg(test)]
@@ -133,7 +180,7 @@ mod tests {
     #[test]
     fn bad_connect_strings_say_what_to_write() {
         for text in ["", "/path", "127.0.0.1:port"] {
-            assert!(text.parse::<Target>().unwrap_err().to_string().contains("host:port"));
+            assert!(text.parse::<Target>().err().unwrap().to_string().contains("host:port"));
         }
     }
 }

@@ -2,5 +2,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let _ = ringkeeper::config::jaas::parse(text, "Server");
+    let _ = ringkeeper_sasl::jaas::parse(text, "Server");
 });

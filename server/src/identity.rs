@@ -24,7 +24,7 @@ pub fn digest_identity(credential: &[u8], rules: &ClientRules) -> (Credential, b
 /// Checks `user:password` against the JAAS file. Also says whether that is a super user.
 pub fn sasl_identity(credential: &str, rules: &ClientRules) -> Option<(Credential, bool)> {
     let (user, given) = credential.split_once(':')?;
-    let password = rules.auth.sasl_users.as_ref()?.get(user);
+    let password = rules.auth.sasl_users()?.get(user);
     // Hashed, for an unknown user too, so that the time taken tells of neither name nor length.
     let [known, given] = [password.map_or("", |it| it.expose()), given].map(Sha256::digest);
     let is_right = bool::from(known.ct_eq(&given)) && password.is_some();

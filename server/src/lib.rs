@@ -15,6 +15,7 @@ pub mod load;
 pub mod local_cluster;
 pub mod locks;
 pub mod messages;
+pub mod probe;
 pub mod report;
 pub mod sequencer;
 pub mod serve;

@@ -6,9 +6,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use ringkeeper::allocator::Allocator;
-use ringkeeper::config::{Config, ConfigError, Properties};
+use ringkeeper::config::http::HttpAddress;
+use ringkeeper::config::{Config, ConfigError, KRB5_CONF_KEY, Properties, SecurePort};
 use ringkeeper::startup::StartError;
-use ringkeeper::{VERSION, local_cluster, serve};
+use ringkeeper::{VERSION, local_cluster, probe, serve};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::LevelFilter;
 
@@ -45,6 +46,9 @@ struct Arguments {
     /// Check the configuration, print its directories and client address, then exit
     #[arg(long, conflicts_with_all = ["seed_new_cluster", "local_cluster"])]
     check_config: bool,
+    /// Ask the running server that CONFIG describes, over TLS if need be, and print its answer
+    #[arg(long, value_name = "QUESTION", conflicts_with_all = ["check_config", "seed_new_cluster", "local_cluster"])]
+    ask: Option<probe::Question>,
     /// Write the man page and shell completions below DIR, such as ~/.local/share, then exit
     #[arg(long, value_name = "DIR", exclusive = true)]
     write_manuals: Option<PathBuf>,
@@ -91,6 +95,13 @@ fn run(arguments: &Arguments) -> Result<(), StartError> {
         return local_cluster::run(members, &arguments.settings);
     }
     let mut config = Config::from_properties(properties(arguments)?)?;
+    if let Some(question) = arguments.ask {
+        return Ok(write!(
+            std::io::stdout(),
+            "{}",
+            probe::ask(&config, question).map_err(StartError::NoAnswer)?
+        )?);
+    }
     if let Some(ensemble) = &mut config.ensemble {
         ensemble.bootstrap = arguments.bootstrap;
     } else if arguments.bootstrap {
@@ -108,8 +119,15 @@ fn check_config(properties: Properties) -> Result<(), StartError> {
     let config = Config::from_properties(properties)?;
     writeln!(out, "dataLogDir={}", config.log_dir.display())?;
     writeln!(out, "clientPortAddress={}", config.client_host.unwrap_or_default())?;
-    if let Some((host, port)) = config.http.probe_address() {
+    if let Some(HttpAddress { host, port: Some(port), .. }) = config.http.probe_address() {
         writeln!(out, "probeAddress={}\nprobePort={port}", host.unwrap_or_default())?;
+    }
+    if let Some(SecurePort { host, port }) = config.secure_port {
+        writeln!(
+            out,
+            "secureClientPortAddress={}\nsecureClientPort={port}",
+            host.unwrap_or_default()
+        )?;
     }
     let port = config.client_port.map(|port| port.to_string());
     Ok(writeln!(out, "clientPort={}", port.unwrap_or_default())?)
@@ -134,6 +152,10 @@ fn properties(arguments: &Arguments) -> Result<Properties, ConfigError> {
             || ConfigError::new(format!("-D{setting} has no value; write -Dkey=value"));
         let (key, value) = setting.split_once('=').ok_or_else(lacks_value)?;
         properties.set(key, value, PLACE);
+    }
+    if let Some(path) = properties.clone().text(KRB5_CONF_KEY) {
+        // SAFETY: the only other thread so far is the log's, which reads no variable.
+        unsafe { ringkeeper_sasl::use_krb5_conf(&path) };
     }
     Ok(properties)
 }

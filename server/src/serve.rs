@@ -16,7 +16,7 @@ use ringkeeper_storage::state::epochs;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::config::Config;
+use crate::config::{Config, Sasl};
 use crate::core::{Bus, Core, First, Waker};
 use crate::io::acceptor::{self, Acceptor};
 use crate::io::host::{self, LinuxHost};
@@ -30,6 +30,7 @@ use crate::shard::{Shard, Start};
 use crate::startup::{StartError, Startup};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+const KERBEROS_THREADS: usize = 2;
 
 /// What other threads tell the main one.
 type Milestones = Receiver<Result<Milestone, StartError>>;
@@ -101,6 +102,11 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     })?;
     let (asked, reported) = (Arc::clone(&bus), Arc::clone(&inspector));
     workers::spawn("admin", move || asked.answer_questions(&inspector))?;
+    if let Some(Sasl::Kerberos(..)) = config.clients.auth.sasl {
+        for bus in vec![Arc::clone(&bus); KERBEROS_THREADS] {
+            workers::spawn("kerberos", move || bus.take_logins())?;
+        }
+    }
     // No copy of the first tree may stay here, where it would keep every node's first version alive.
     for ((index, io), start) in ios.into_iter().enumerate().zip(vec![start; config.cores]) {
         let (config, bus, first, main) = (config.clone(), bus.clone(), first.take(), main.clone());

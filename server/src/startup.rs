@@ -45,6 +45,8 @@ pub enum StartError {
     Listen { address: String, key: String, source: io::Error },
     #[error("{0}, or set admin.enableServer=false")]
     NoAdminServer(Box<StartError>),
+    #[error("the server does not answer: {0}")]
+    NoAnswer(io::Error),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
     #[error("stopping: {0}")]
@@ -66,7 +68,7 @@ impl StartError {
             Store(_) | Damaged(_) | Locked { .. } | Takeover(_) => 3,
             WrongServer { .. } | NothingToSeed { .. } => 3,
             NoAdminServer(_) => 4,
-            Listen { .. } | System(_) | Failed(_) => 1,
+            Listen { .. } | NoAnswer(_) | System(_) | Failed(_) => 1,
         }
     }
 }

@@ -488,11 +488,11 @@ fn users_come_from_the_jaas_file_however_it_was_saved() {
     ] {
         let config = with_jaas(&jaas, "SASLAuthenticationProvider.superPassword=other").unwrap();
         assert!(!format!("{config:?}").contains("plain"));
-        let users = config.clients.auth.sasl_users.unwrap();
+        let users = config.clients.auth.sasl_users().unwrap();
         let users: Vec<_> = users.iter().map(|(name, secret)| (&**name, secret.expose())).collect();
         assert_eq!(users, [("ann", "a \"b\" \\ A\t // ; é"), ("bob", "plain"), ("super", "other")]);
     }
-    assert!(with_jaas("", "").unwrap().clients.auth.sasl_users.is_none());
+    assert!(with_jaas("", "").unwrap().clients.auth.sasl.is_none());
 }
 
 #[test]

@@ -6,11 +6,12 @@ use std::path::Path;
 use regex_lite::Regex;
 
 /// Each may import only those before it, so there is no circle.
-const LAYERS: [&str; 19] = [
+const LAYERS: [&str; 20] = [
     "allocator",
     "time",
     "histogram",
     "config",
+    "probe",
     "identity",
     "messages",
     "load",

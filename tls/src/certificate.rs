@@ -1,10 +1,13 @@
 //! Whom a certificate names.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use rustls::CertificateError;
+use rustls::{CertificateError, OtherError};
 use x509_parser::asn1_rs::{Tag, ToDer};
 use x509_parser::prelude::{AttributeTypeAndValue, GeneralName, X509Certificate};
+
+use crate::Error;
 
 /// The attributes that RFC 2253 has a word for. Java writes any other as its number.
 const KEYWORDS: [(&str, &str); 9] = [
@@ -19,10 +22,13 @@ const KEYWORDS: [(&str, &str); 9] = [
     ("0.9.2342.19200300.100.1.25", "DC"),
 ];
 
-pub(crate) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, CertificateError> {
+pub(crate) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, rustls::Error> {
     match x509_parser::parse_x509_certificate(der) {
         Ok(([], certificate)) => Ok(certificate),
-        _ => Err(CertificateError::BadEncoding),
+        _ => {
+            let why = Error("a certificate in its chain is damaged; make it again".into());
+            Err(CertificateError::Other(OtherError(Arc::new(why))).into())
+        }
     }
 }
 
@@ -50,8 +56,12 @@ impl Peer {
         Peer { subject: parts.join(","), hosts }
     }
 
-    /// Whether the certificate is for this host name or address.
-    pub fn is_host(&self, host: &str) -> bool {
+    /// Whether the certificate is for `host`, or for the address of the connection to it.
+    pub fn is_at(&self, host: &str, address: IpAddr) -> bool {
+        self.is_host(host) || self.is_host(&address.to_canonical().to_string())
+    }
+
+    fn is_host(&self, host: &str) -> bool {
         if let Ok(address) = host.parse::<IpAddr>() {
             return self.hosts.iter().any(|name| name.parse() == Ok(address));
         }

@@ -6,17 +6,25 @@ use std::{fmt, io};
 
 use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
+use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::NoServerSessionStorage;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{
-    ClientConfig, ClientConnection, ServerConfig, ServerConnection, SupportedCipherSuite,
-    SupportedProtocolVersion,
+    ClientConfig, ClientConnection, DistinguishedName, ServerConfig, ServerConnection,
+    SupportedCipherSuite, SupportedProtocolVersion,
 };
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use crate::certificate::parse;
-use crate::trust::Trust;
-use crate::{Error, Store, Tunnel, store};
+use crate::chain::{self, Anchors, Purpose};
+use crate::revocation::DistributionPoints;
+use crate::trust::{Call, Trust};
+use crate::{Error, Expected, Peer, Revocation, Store, Tunnel, explain, store};
+
+/// The names of the authorities must fit a handshake message.
+const MAX_HINT_BYTES: usize = 16 << 10;
 
 /// Whether a client must show a certificate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,6 +43,7 @@ pub struct Settings {
     /// Needed to make connections, and to ask callers for certificates.
     pub trust_store: Option<Store>,
     pub client_auth: ClientAuth,
+    pub revocation: Revocation,
     /// Both hold Java's names, and allow everything when empty.
     pub protocols: Vec<String>,
     pub cipher_suites: Vec<String>,
@@ -44,14 +53,16 @@ pub struct Settings {
 pub struct Context {
     settings: Settings,
     current: Mutex<Sides>,
-    /// The files as they were at the last attempt to load them.
+    points: Arc<DistributionPoints>,
+    /// The files and lists as they were at the last attempt to load them.
     seen: Mutex<Vec<Option<Vec<u8>>>>,
 }
 
 /// What it takes to accept, and to connect.
 struct Sides {
     server: Option<Arc<ServerConfig>>,
-    client: Option<Arc<ClientConfig>>,
+    client: ClientConfig,
+    trust: Arc<Trust>,
 }
 
 impl fmt::Debug for Context {
@@ -60,91 +71,166 @@ impl fmt::Debug for Context {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("no holder panics")
 }
 
 impl Context {
     pub fn load(settings: Settings) -> Result<Context, Error> {
-        let seen = settings.read_files().into();
-        Ok(Context { current: settings.load()?.into(), seen, settings })
+        let points = Arc::default();
+        let seen = settings.read_inputs(&points).into();
+        Ok(Context { current: settings.load(&points)?.into(), points, seen, settings })
     }
 
-    /// Loads the files again if they have changed. After a failure the old ones stay in use.
+    /// Fetches the revocation lists that are due, and loads everything again if anything has
+    /// changed. After a failure the old files stay in use.
     pub fn renew(&self) -> Option<Result<(), Error>> {
-        let files = self.settings.read_files();
-        let has_changed = std::mem::replace(&mut *lock(&self.seen), files.clone()) != files;
-        has_changed.then(|| self.settings.load().map(|sides| *lock(&self.current) = sides))
+        self.points.refresh();
+        let inputs = self.settings.read_inputs(&self.points);
+        let has_changed = std::mem::replace(&mut *lock(&self.seen), inputs.clone()) != inputs;
+        has_changed.then(|| self.settings.load(&self.points).map(|it| *lock(&self.current) = it))
     }
 
     pub fn accept(&self) -> io::Result<Tunnel> {
-        let config = lock(&self.current).server.clone();
-        let config = config.ok_or_else(|| io::Error::other("there is no key store"))?;
-        Ok(Tunnel::new(ServerConnection::new(config).map_err(io::Error::other)?.into()))
+        Ok(Tunnel::new(ServerConnection::new(self.server()?).map_err(io::Error::other)?.into()))
     }
 
-    /// The handshake checks that the server is trusted, but not that it is the one that was meant.
-    /// For that there is [`Tunnel::peer`].
-    pub fn connect(&self, address: IpAddr) -> io::Result<Tunnel> {
-        Ok(Tunnel::new(self.client(address)?.into()))
+    pub async fn accept_async<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        stream: S,
+    ) -> io::Result<server::TlsStream<S>> {
+        TlsAcceptor::from(self.server()?).accept(stream).await.map_err(explain)
     }
 
-    /// As [`Self::connect`], on a blocking stream.
+    /// Whom a chain names, if these settings would let a client in with it. The caller must know
+    /// that the client holds its key.
+    pub fn vouch_for(&self, chain: &[CertificateDer<'_>]) -> Option<Peer> {
+        let (own, others) = chain.split_first()?;
+        let trust = Arc::clone(&lock(&self.current).trust);
+        let asks = self.settings.client_auth != ClientAuth::None;
+        trust.verify(own, others, Purpose::Client).ok().filter(|()| asks)?;
+        Some(Peer::of(&parse(own).ok()?))
+    }
+
+    pub fn connect(&self, address: IpAddr, expected: Expected) -> io::Result<Tunnel> {
+        let (config, name) = self.client(address, expected);
+        Ok(Tunnel::new(ClientConnection::new(config, name).map_err(io::Error::other)?.into()))
+    }
+
+    /// As [`Self::connect`], on a blocking stream. [`explain`] puts its errors into words.
     pub fn connect_over<S: io::Read + io::Write>(
         &self,
         address: IpAddr,
+        expected: Expected,
         stream: S,
     ) -> io::Result<impl io::Read + io::Write + use<S>> {
-        Ok(rustls::StreamOwned::new(self.client(address)?, stream))
+        let (config, name) = self.client(address, expected);
+        let connection = ClientConnection::new(config, name).map_err(io::Error::other)?;
+        Ok(rustls::StreamOwned::new(connection, stream))
     }
 
-    fn client(&self, address: IpAddr) -> io::Result<ClientConnection> {
-        let config = lock(&self.current).client.clone();
-        let config = config.ok_or_else(|| io::Error::other("there is no trust store"))?;
-        ClientConnection::new(config, address.into()).map_err(io::Error::other)
+    pub async fn connect_async<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        address: IpAddr,
+        expected: Expected,
+        stream: S,
+    ) -> io::Result<client::TlsStream<S>> {
+        let (config, name) = self.client(address, expected);
+        TlsConnector::from(config).connect(name, stream).await.map_err(explain)
+    }
+
+    fn server(&self) -> io::Result<Arc<ServerConfig>> {
+        lock(&self.current).server.clone().ok_or_else(|| io::Error::other("there is no key store"))
+    }
+
+    fn client(
+        &self,
+        address: IpAddr,
+        expected: Expected,
+    ) -> (Arc<ClientConfig>, ServerName<'static>) {
+        // Only for a proxy that routes by it. The verifier has its own copy.
+        let name = match &expected {
+            Expected::Host(host) => ServerName::try_from(host.clone()).ok(),
+            _ => None,
+        };
+        let sides = lock(&self.current);
+        let (mut config, call) =
+            (sides.client.clone(), Call(sides.trust.clone(), expected, address));
+        config.dangerous().set_certificate_verifier(Arc::new(call));
+        (config.into(), name.unwrap_or(address.into()))
     }
 }
 
 impl Settings {
     /// Contents and not times, since a renewal may swap a symbolic link or keep the time.
-    fn read_files(&self) -> Vec<Option<Vec<u8>>> {
+    fn read_inputs(&self, points: &DistributionPoints) -> Vec<Option<Vec<u8>>> {
+        let lists = if let Revocation::InFile(path) = &self.revocation { Some(path) } else { None };
         let files = self.key_store.iter().chain(&self.trust_store).flat_map(Store::files);
-        files.map(|path| store::read(path).ok()).collect()
+        let files = files.chain(lists).map(|path| store::read(path).ok());
+        files.chain(points.lists().into_iter().map(Some)).collect()
     }
 
     /// Sessions are never resumed, so every connection's certificate is judged as of now.
-    fn load(&self) -> Result<Sides, Error> {
+    fn load(&self, points: &Arc<DistributionPoints>) -> Result<Sides, Error> {
         let (provider, versions) = self.algorithms()?;
         let own = self.key_store.as_ref().map(|store| load_own(store, &provider)).transpose()?;
-        let is_mandatory = self.client_auth == ClientAuth::Need;
-        let trust = self.trust_store.as_ref().map(|it| load_trust(it, &provider, is_mandatory));
-        let trust = trust.transpose()?;
+        let trust = Arc::new(self.load_trust(&provider, points)?);
+        // The other side's certificate most likely comes from the same authority.
+        if let (Some(points), Some(own)) = (&trust.points, &own) {
+            own.cert.iter().for_each(|der| points.note(der));
+        }
+        let own = own.map(|own| Arc::new(SingleCertAndKey::from(own)));
         const USABLE: &str = "each version has a cipher suite";
-        let may_accept = trust.is_some() || self.client_auth == ClientAuth::None;
-        let server = own.clone().filter(|_| may_accept).map(|own| {
+        let server = own.clone().map(|own| {
             let builder = ServerConfig::builder_with_provider(provider.clone());
             let builder = builder.with_protocol_versions(&versions).expect(USABLE);
-            let builder = match trust.clone().filter(|_| self.client_auth != ClientAuth::None) {
-                Some(trust) => builder.with_client_cert_verifier(trust),
-                None => builder.with_no_client_auth(),
+            let builder = match self.client_auth {
+                ClientAuth::None => builder.with_no_client_auth(),
+                _ => builder.with_client_cert_verifier(trust.clone()),
             };
             let mut config = builder.with_cert_resolver(own);
             config.session_storage = Arc::new(NoServerSessionStorage {});
             config.send_tls13_tickets = 0;
             Arc::new(config)
         });
-        let client = trust.map(|trust| {
-            let builder = ClientConfig::builder_with_provider(provider);
-            let builder = builder.with_protocol_versions(&versions).expect(USABLE);
-            let builder = builder.dangerous().with_custom_certificate_verifier(trust);
-            let mut config = match own {
-                Some(own) => builder.with_client_cert_resolver(own),
-                None => builder.with_no_client_auth(),
-            };
-            config.resumption = Resumption::disabled();
-            Arc::new(config)
-        });
-        Ok(Sides { server, client })
+        let builder = ClientConfig::builder_with_provider(provider);
+        let builder = builder.with_protocol_versions(&versions).expect(USABLE);
+        // It trusts nobody, until each call gives it a verifier.
+        let builder = builder.with_root_certificates(rustls::RootCertStore::empty());
+        let mut client = match own {
+            Some(own) => builder.with_client_cert_resolver(own),
+            None => builder.with_no_client_auth(),
+        };
+        client.resumption = Resumption::disabled();
+        Ok(Sides { server, client, trust })
+    }
+
+    /// Without a trust store, nobody is trusted.
+    fn load_trust(
+        &self,
+        provider: &CryptoProvider,
+        points: &Arc<DistributionPoints>,
+    ) -> Result<Trust, Error> {
+        let trusted = self.trust_store.as_ref().map(load_trusted).transpose()?.unwrap_or_default();
+        let lists = match &self.revocation {
+            Revocation::InFile(path) => load_lists(path)?,
+            _ => points.lists(),
+        };
+        let damaged = || Error("a certificate in the trust store is damaged; remove it".into());
+        let subject = |der: &CertificateDer<'_>| {
+            Some(DistinguishedName::from(parse(der).ok()?.subject().as_raw().to_vec()))
+        };
+        let subjects: Vec<_> =
+            trusted.iter().map(subject).collect::<Option<_>>().ok_or_else(damaged)?;
+        let fits = subjects.iter().map(|it| it.as_ref().len()).sum::<usize>() <= MAX_HINT_BYTES;
+        Ok(Trust {
+            anchors: Anchors::new(&trusted, &lists).ok_or_else(damaged)?,
+            subjects: if fits { subjects } else { Vec::new() },
+            algorithms: provider.signature_verification_algorithms,
+            is_mandatory: self.client_auth == ClientAuth::Need,
+            checks_revocation: !matches!(self.revocation, Revocation::Unchecked),
+            points: matches!(self.revocation, Revocation::Published).then(|| Arc::clone(points)),
+        })
     }
 
     fn algorithms(
@@ -153,8 +239,7 @@ impl Settings {
         let allows = |list: &[String], name: &str| {
             list.is_empty() || list.iter().any(|listed| listed.eq_ignore_ascii_case(name))
         };
-        #[allow(deprecated, reason = "its successor, aws-lc, is a large C build")]
-        let mut provider = rustls::crypto::ring::default_provider();
+        let mut provider = rustls::crypto::aws_lc_rs::default_provider();
         let known: Vec<_> = provider.cipher_suites.iter().map(java_name).collect();
         provider.cipher_suites.retain(|suite| allows(&self.cipher_suites, &java_name(suite)));
         let mut versions = vec![("TLSv1.3", &TLS13), ("TLSv1.2", &TLS12)];
@@ -177,21 +262,22 @@ fn java_name(suite: &SupportedCipherSuite) -> String {
     suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_")
 }
 
-fn load_trust(
-    store: &Store,
-    provider: &Arc<CryptoProvider>,
-    is_mandatory: bool,
-) -> Result<Arc<Trust>, Error> {
-    let certificates = store.open()?.certificates;
-    if certificates.is_empty() {
-        return Err(store.error("it holds no certificate; add those of the authorities to trust"));
-    }
-    let trust = Trust::new(certificates, provider, is_mandatory);
-    trust.map(Arc::new).map_err(|_| store.error("one of its certificates is damaged; remove it"))
+fn load_trusted(store: &Store) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let certificates = Some(store.open()?.certificates).filter(|all| !all.is_empty());
+    let why = "it holds no certificate; add those of the authorities to trust";
+    certificates.ok_or_else(|| store.error(why))
+}
+
+fn load_lists(path: &std::path::Path) -> Result<Vec<Vec<u8>>, Error> {
+    let wrong = |why: &str| Error(format!("{}: {why}", path.display()));
+    let lists = store::revocation_lists(store::read(path)?).map_err(|why| wrong(&why))?;
+    let are_sound = !lists.is_empty() && lists.iter().all(|der| chain::is_revocation_list(der));
+    let why = "it holds no revocation list, or a damaged one; make one with openssl ca -gencrl";
+    are_sound.then_some(lists).ok_or_else(|| wrong(why))
 }
 
 /// The first key, its certificate, and that one's issuers, in whatever order the file has them.
-fn load_own(store: &Store, provider: &CryptoProvider) -> Result<Arc<SingleCertAndKey>, Error> {
+fn load_own(store: &Store, provider: &CryptoProvider) -> Result<CertifiedKey, Error> {
     let contents = store.open()?;
     let key = contents.keys.into_iter().next().ok_or_else(|| {
         store.error(
@@ -199,8 +285,9 @@ fn load_own(store: &Store, provider: &CryptoProvider) -> Result<Arc<SingleCertAn
         )
     })?;
     let key = provider.key_provider.load_private_key(key).map_err(|_| {
-        store
-            .error("its key is not RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519; make another")
+        store.error(
+            "its key is not RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519; make another",
+        )
     })?;
     let mut others: Vec<_> =
         contents.certificates.iter().filter_map(|der| Some((der, parse(der).ok()?))).collect();
@@ -221,5 +308,5 @@ fn load_own(store: &Store, provider: &CryptoProvider) -> Result<Arc<SingleCertAn
     if chain.is_empty() {
         return Err(store.error("it holds no certificate for its key; add the one issued for it"));
     }
-    Ok(Arc::new(CertifiedKey::new(chain, key).into()))
+    Ok(CertifiedKey::new(chain, key))
 }

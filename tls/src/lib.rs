@@ -2,8 +2,11 @@
 //! Java's spelling of names, over rustls.
 
 mod certificate;
+mod chain;
 mod context;
+mod fault;
 pub mod jks;
+mod revocation;
 mod store;
 mod trust;
 mod tunnel;
@@ -12,7 +15,10 @@ use std::fmt;
 
 pub use certificate::Peer;
 pub use context::{ClientAuth, Context, Settings};
+pub use fault::explain;
+pub use revocation::Revocation;
 pub use store::{Password, Store};
+pub use trust::Expected;
 pub use tunnel::{Tunnel, is_handshake};
 
 /// Says what is wrong and what to do, and never quotes a password or a key.

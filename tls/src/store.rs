@@ -14,7 +14,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use crate::{Error, Secret, jks};
 
 /// Some twenty times the size of a bundle of every public authority.
-const MAX_FILE_BYTES: u64 = 4 << 20;
+pub(crate) const MAX_FILE_BYTES: u64 = 4 << 20;
 const PEM_BEGIN: &str = "-----BEGIN ";
 pub(crate) const WRONG_PASSWORD: &str =
     "the password is wrong, or the file is damaged; correct the store's password";
@@ -40,6 +40,7 @@ pub enum Password {
 pub struct Contents {
     pub keys: Vec<PrivateKeyDer<'static>>,
     pub certificates: Vec<CertificateDer<'static>>,
+    pub revocation_lists: Vec<Vec<u8>>,
 }
 
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Error> {
@@ -97,6 +98,14 @@ impl Store {
     }
 }
 
+/// Any number as PEM, or one as DER.
+pub(crate) fn revocation_lists(bytes: Vec<u8>) -> Result<Vec<Vec<u8>>, String> {
+    match String::from_utf8_lossy(&bytes) {
+        text if text.contains(PEM_BEGIN) => Ok(parse_pem(&text, "")?.revocation_lists),
+        _ => Ok(vec![bytes]),
+    }
+}
+
 fn parse_pkcs12(bytes: &[u8], password: &str) -> Result<Contents, String> {
     let archive = Pkcs12Archive::from_pkcs12(bytes, password).map_err(|error| match error {
         p12_keystore::error::Error::MacError(_) => WRONG_PASSWORD,
@@ -108,7 +117,11 @@ fn parse_pkcs12(bytes: &[u8], password: &str) -> Result<Contents, String> {
     let keys =
         archive.keys.iter().map(|bag| PrivateKeyDer::Pkcs8(bag.key.as_der().to_vec().into()));
     let certificates = archive.certs.iter().map(|bag| bag.cert.as_der().to_vec().into());
-    Ok(Contents { keys: keys.collect(), certificates: certificates.collect() })
+    Ok(Contents {
+        keys: keys.collect(),
+        certificates: certificates.collect(),
+        ..Contents::default()
+    })
 }
 
 /// rustls's own reader skips an encrypted key, and any block that has been indented.
@@ -126,6 +139,7 @@ fn parse_pem(text: &str, password: &str) -> Result<Contents, String> {
         let der = der.map_err(|_| damaged())?;
         match label {
             "CERTIFICATE" => contents.certificates.push(der.into()),
+            "X509 CRL" => contents.revocation_lists.push(der),
             "PRIVATE KEY" => contents.keys.push(PrivateKeyDer::Pkcs8(der.into())),
             "RSA PRIVATE KEY" => contents.keys.push(PrivateKeyDer::Pkcs1(der.into())),
             "EC PRIVATE KEY" => contents.keys.push(PrivateKeyDer::Sec1(der.into())),

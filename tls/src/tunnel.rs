@@ -5,9 +5,10 @@
 
 use std::io::{self, BufRead, ErrorKind, Write};
 
-use rustls::{CertificateError, Connection};
+use rustls::Connection;
 
 use crate::certificate::{Peer, parse};
+use crate::fault::in_words;
 
 /// The most that is encrypted ahead of the socket.
 const UNSENT_BYTES: usize = 128 << 10;
@@ -50,7 +51,7 @@ impl Tunnel {
         while !wire.is_empty() && !self.has_ended {
             self.connection.read_tls(&mut wire)?;
             self.has_ended =
-                self.connection.process_new_packets().map_err(explain)?.peer_has_closed();
+                self.connection.process_new_packets().map_err(in_words)?.peer_has_closed();
             let mut reader = self.connection.reader();
             while let Ok(chunk @ [_, ..]) = reader.fill_buf() {
                 let count = chunk.len();
@@ -81,33 +82,4 @@ impl Tunnel {
     pub fn finish(&mut self) {
         self.connection.send_close_notify();
     }
-}
-
-fn explain(error: rustls::Error) -> io::Error {
-    use CertificateError::*;
-    use rustls::Error::*;
-    let why = match &error {
-        NoCertificatesPresented => "it has no certificate; give it one that the trust store trusts",
-        InvalidCertificate(Expired | ExpiredContext { .. }) => {
-            "its certificate has expired; renew it"
-        }
-        InvalidCertificate(NotValidYet | NotValidYetContext { .. }) => {
-            "its certificate is not valid yet; check the clocks"
-        }
-        InvalidCertificate(UnknownIssuer | BadSignature) => {
-            "its certificate is not trusted; add its authority to the trust store"
-        }
-        InvalidCertificate(InvalidPurpose | InvalidPurposeContext { .. }) => {
-            "its certificate is for another purpose; issue it for both clientAuth and serverAuth"
-        }
-        InvalidMessage(rustls::InvalidMessage::InvalidContentType) => {
-            "it does not speak TLS; turn TLS on there, or use a plain-text port"
-        }
-        AlertReceived(alert) => {
-            let why = format!("it refused the TLS connection with {alert:?}; see its own log");
-            return io::Error::new(ErrorKind::InvalidData, why);
-        }
-        _ => return io::Error::new(ErrorKind::InvalidData, format!("TLS failed: {error}")),
-    };
-    io::Error::new(ErrorKind::InvalidData, why)
 }

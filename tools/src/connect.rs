@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use ringkeeper_recipes::{Error, Keeper, zk};
+use ringkeeper_recipes::transport::{Connection, split_servers};
+use ringkeeper_recipes::{Error, Keeper, Security, zk};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::failure::{Failure, Outcome};
@@ -15,20 +15,33 @@ use crate::options::Options;
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(4);
 const PROBE_LIMIT: Duration = Duration::from_secs(2);
 const MAX_SRVR_BYTES: u64 = 64 * 1024;
+/// An alert record, and its major version.
+const TLS_ALERT: [u8; 2] = [0x15, 3];
+pub const NEEDS_LOGIN: &str = "it requires a login; pass -auth sasl:user:password, or \
+                               -client-configuration for Kerberos or a certificate";
+const NEEDS_TLS: &str = "it speaks only TLS; pass -client-configuration, with a file that sets \
+                         zookeeper.client.secure=true and names the stores";
 
 pub async fn connect(options: &Options) -> Outcome<Keeper> {
     let servers = without_spaces(&options.servers);
-    let (code, reason) = match Keeper::connect_with(connector(options)?, &servers).await {
+    let (code, reason) = match Keeper::connect_securely(
+        connector(options)?,
+        &servers,
+        &options.security,
+    )
+    .await
+    {
         Ok(keeper) => return Ok(keeper),
         Err(Error::Client(zk::Error::BadArguments(why))) => {
             ("BadArguments", format!(": {why}; write host:port,host:port[/chroot]"))
         }
         Err(Error::Client(zk::Error::AuthFailed)) => {
-            ("AuthFailed", ": authentication failed; check -auth".to_owned())
+            ("AuthFailed", format!(": authentication failed; check -auth, or else {NEEDS_LOGIN}"))
         }
+        Err(Error::Refused(why)) => ("AuthFailed", format!("\n  {}", why.replace('\n', "\n  "))),
         Err(_) => {
             let reasons =
-                join_all(addresses(&servers).into_iter().map(|it| diagnose(it, options.read_only)))
+                join_all(split_servers(&servers).0.into_iter().map(|it| diagnose(it, options)))
                     .await
                     .concat();
             let remedy = "Name running servers with -server host:port, or wait for them with -waitforconnection.";
@@ -50,14 +63,8 @@ pub fn connector(options: &Options) -> Outcome<zk::Connector> {
         connector = connector.with_fail_eagerly();
     }
     for auth in &options.auth {
-        connector = match split_auth(auth)? {
-            ("sasl", credential) => {
-                let (user, password) = split_auth(credential)?;
-                connector
-                    .with_sasl(zk::SaslOptions::digest_md5(user.to_owned(), password.to_owned()))
-            }
-            (scheme, credential) => connector.with_auth(scheme, credential.as_bytes()),
-        };
+        let (scheme, credential) = split_auth(auth)?;
+        connector = connector.with_auth(scheme, credential.as_bytes());
     }
     Ok(connector)
 }
@@ -71,21 +78,10 @@ pub fn without_spaces(servers: &str) -> String {
     servers.split(',').map(str::trim).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(",")
 }
 
-/// Each `host:port` of a connect string.
-pub fn addresses(servers: &str) -> Vec<String> {
-    let servers = servers.replace("tcp://", "");
-    let hosts = servers.split_once('/').map_or(&*servers, |(hosts, _chroot)| hosts);
-    let has_port = |host: &str| host.contains(':') && !host.ends_with(']');
-    hosts
-        .split(',')
-        .map(|host| if has_port(host) { host.to_owned() } else { format!("{host}:2181") })
-        .collect()
-}
-
-async fn diagnose(address: String, accepts_read_only: bool) -> String {
-    let reason = match srvr(&address).await {
+pub async fn diagnose(address: String, options: &Options) -> String {
+    let reason = match srvr(&address, &options.security).await {
         Ok(answer) if ringkeeper_protocol::srvr::mode(&answer) == Some("read-only") => {
-            let remedy = match accepts_read_only {
+            let remedy = match options.read_only {
                 true => {
                     "it gives a session then only with localSessionsEnabled=true in its zoo.cfg"
                 }
@@ -105,16 +101,19 @@ async fn diagnose(address: String, accepts_read_only: bool) -> String {
 }
 
 /// Asks a server about itself, which needs no session and is always allowed.
-pub async fn srvr(address: &str) -> Result<String, String> {
+pub async fn srvr(address: &str, security: &Security) -> Result<String, String> {
     let exchange = async {
-        let mut stream = TcpStream::connect(address).await?;
+        let mut stream = Connection::open(address, security).await?.stream;
         stream.write_all(b"srvr").await?;
         let mut answer = Vec::new();
         stream.take(MAX_SRVR_BYTES).read_to_end(&mut answer).await?;
-        std::io::Result::Ok(String::from_utf8_lossy(&answer).into_owned())
+        if answer.starts_with(&TLS_ALERT) {
+            return Err(std::io::Error::other(NEEDS_TLS));
+        }
+        Ok(String::from_utf8_lossy(&answer).into_owned())
     };
     match timeout(PROBE_LIMIT, exchange).await {
-        Ok(answer) => answer.map_err(|error| error.to_string()),
+        Ok(answer) => answer.map_err(|error| ringkeeper_tls::explain(error).to_string()),
         Err(_) => Err(format!("no answer in {} s", PROBE_LIMIT.as_secs())),
     }
 }

@@ -45,7 +45,7 @@ fn run(options: &Options, command: &[OsString]) -> Outcome<u8> {
     }
 }
 
-fn block_on(program: impl Future<Output = Outcome<u8>>) -> Outcome<u8> {
+fn block_on<T>(program: impl Future<Output = Outcome<T>>) -> Outcome<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(program);
     // A name lookup that hangs must not delay the exit.

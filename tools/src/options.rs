@@ -6,7 +6,11 @@ use std::fs::File;
 use std::io::BufReader;
 use std::time::Duration;
 
+use ringkeeper_recipes::{Credentials, Security, Settings};
+
+use crate::connect::split_auth;
 use crate::failure::{Failure, Outcome};
+use crate::lock::{supervisor, watchdog};
 use crate::output::Output;
 
 pub const USAGE: &str = "\
@@ -21,7 +25,8 @@ Options, with one dash or two:
   -r                              accept a read-only server
   -auth scheme:credential         as addauth, or sasl:user:password; default: $RKCLI_AUTH
   -json                           answer each command with one line of JSON
-  -client-configuration file      zkCli's properties file; TLS and SASL are refused
+  -client-configuration file      zkCli's properties, for TLS and SASL; default: $RKCLI_CONFIG
+  -Dkey=value                     one such property, which overrides the file
   -write-manuals dir              write man pages and completions, as to ~/.local/share
 ";
 
@@ -38,19 +43,24 @@ pub struct Options {
     pub wait_for_connection: bool,
     /// Each is `scheme:credential`.
     pub auth: Vec<String>,
+    pub security: Security,
     pub json: bool,
     pub manuals_dir: Option<String>,
 }
 
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
 impl Options {
     pub fn from_env() -> Self {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         Self {
             servers: variable("RKCLI_SERVER").unwrap_or_else(|| "localhost:2181".to_owned()),
             timeout: None,
             read_only: false,
             wait_for_connection: false,
             auth: variable("RKCLI_AUTH").into_iter().collect(),
+            security: Security::default(),
             json: false,
             manuals_dir: None,
         }
@@ -65,7 +75,8 @@ impl Options {
         &mut self,
         mut arguments: impl Iterator<Item = OsString>,
     ) -> Outcome<Vec<OsString>> {
-        let mut command = Vec::new();
+        let (mut command, mut file, mut properties) =
+            (Vec::new(), variable("RKCLI_CONFIG"), Vec::new());
         while let Some(argument) = arguments.next() {
             let option = argument
                 .to_str()
@@ -79,8 +90,10 @@ impl Options {
                 command.push(argument);
             } else if let "h" | "help" | "V" | "version" = name {
                 command.push(if matches!(name, "h" | "help") { "help" } else { "version" }.into());
+            } else if let (Some(key), Some(value)) = (name.strip_prefix('D'), attached) {
+                properties.push((key.to_owned(), value.to_owned()));
             } else {
-                self.set(name, || match attached {
+                self.set(name, &mut file, || match attached {
                     Some(value) => Ok(value.to_owned()),
                     None => text(
                         &arguments
@@ -90,10 +103,41 @@ impl Options {
                 })?;
             }
         }
+        // The helpers of `rkcli lock` inherit its environment, and never connect.
+        if command.first().is_none_or(|name| name != watchdog::NAME && name != supervisor::NAME) {
+            self.secure(file, &properties)?;
+        }
         Ok(command)
     }
 
-    fn set(&mut self, name: &str, mut value: impl FnMut() -> Outcome<String>) -> Outcome<()> {
+    fn secure(&mut self, file: Option<String>, properties: &[(String, String)]) -> Outcome<()> {
+        let mut settings = Settings::default();
+        file.iter().try_for_each(|path| settings.read(path)).map_err(Failure::new)?;
+        properties.iter().for_each(|(key, value)| settings.set(key, value));
+        if let Some(path) = settings.take("java.security.krb5.conf") {
+            // SAFETY: options are parsed before any other thread is started.
+            unsafe { ringkeeper_sasl::use_krb5_conf(&path) };
+        }
+        self.security = Security::new(&mut settings).map_err(Failure::new)?;
+        for key in settings.unused().filter(|key| properties.iter().all(|it| it.0 != *key)) {
+            let path = file.as_deref().unwrap_or_default();
+            Output::new(false)
+                .note(&format!("{path}: ignoring {key}, which only the Java client has"));
+        }
+        for auth in self.auth.extract_if(.., |auth| auth.starts_with("sasl:")) {
+            let (user, password) = split_auth(split_auth(&auth)?.1)?;
+            let (user, password) = (user.into(), password.to_owned().into());
+            self.security.credentials = Some(Credentials::Password { user, password });
+        }
+        Ok(())
+    }
+
+    fn set(
+        &mut self,
+        name: &str,
+        file: &mut Option<String>,
+        mut value: impl FnMut() -> Outcome<String>,
+    ) -> Outcome<()> {
         match name {
             "server" => self.servers = value()?,
             "timeout" => {
@@ -107,7 +151,7 @@ impl Options {
             "auth" => self.auth.push(value()?),
             "json" => self.json = true,
             "write-manuals" => self.manuals_dir = Some(value()?),
-            "client-configuration" => check_client_configuration(&value()?)?,
+            "client-configuration" => *file = Some(value()?),
             _ => {
                 return Err(Failure::new(format!(
                     "Unrecognized option: -{name}\n{}",
@@ -137,19 +181,4 @@ pub fn read_properties(path: &str) -> Outcome<BTreeMap<String, String>> {
     let properties =
         java_properties::read(BufReader::new(file)).map_err(|error| unreadable(&error))?;
     Ok(properties.into_iter().map(|(key, value)| (key, value.trim().to_owned())).collect())
-}
-
-/// The file tunes the Java client. Going on in plain text when it asks for protection would be wrong.
-fn check_client_configuration(path: &str) -> Outcome<()> {
-    for (key, value) in read_properties(path)? {
-        if matches!(key.as_str(), "zookeeper.client.secure" | "zookeeper.sasl.client")
-            && value.eq_ignore_ascii_case("true")
-        {
-            return Err(Failure::new(format!(
-                "{path} sets {key}, but rkcli has no TLS, and takes SASL only as -auth sasl:user:password"
-            )));
-        }
-        Output::new(false).note(&format!("{path}: ignoring {key}, which only the Java client has"));
-    }
-    Ok(())
 }

@@ -1,16 +1,17 @@
 //! A blocking client for the work round a load.
 
-use std::io::{BufReader, ErrorKind, Read, Write};
+use std::io::{BufReader, ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ringkeeper_protocol::client::{Client, Incoming, read_frame};
 use ringkeeper_protocol::{CreateMode, ErrorCode, OpCode, Request, Stat};
+use ringkeeper_tls::explain;
 
 use super::reply::{MAX_REPLY_BYTES, Reply};
 use crate::failure::{Violation, check, stop_if_interrupted, violation};
-use crate::target::Target;
+use crate::target::{Stream, Target};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -18,11 +19,6 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 const BATCH: usize = 256;
 /// Little enough for a socket to take, so that a refusal is read at once.
 const BATCH_BYTES: usize = 1 << 20;
-
-/// A connection, with or without TLS.
-trait Stream: Read + Write + Send {}
-
-impl<T: Read + Write + Send> Stream for T {}
 
 /// One session, for setting a run up, checking it and cleaning up after it.
 pub struct Admin {
@@ -53,10 +49,7 @@ impl Admin {
         stream.set_read_timeout(Some(patience))?;
         stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
         let socket = stream.try_clone()?;
-        let stream: Box<dyn Stream> = match &target.tls {
-            Some(tls) => Box::new(tls.connect_over(address.ip(), stream)?),
-            None => Box::new(stream),
-        };
+        let stream = target.secure(stream)?;
         let (stream, client, mut output) = (BufReader::new(stream), Client::default(), Vec::new());
         client.handshake(REPLY_TIMEOUT.as_millis() as i32).encode_frame(&mut output);
         let mut admin = Admin { address, stream, client };
@@ -64,18 +57,26 @@ impl Admin {
         let answer = admin.read()?;
         admin.client.receive(&answer).map_err(|why| anyhow!("the session was refused: {why}"))?;
         socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        let (mut login, mut reply) = (target.security.login(target.host_of(address)), None);
+        while let Some(login) = &mut login
+            && let Some(frame) = login.next(reply.as_deref()).map_err(anyhow::Error::msg)?
+        {
+            admin.write(&frame)?;
+            reply = Some(admin.read()?);
+        }
         Ok(admin)
     }
 
     fn write(&mut self, output: &[u8]) -> Result<()> {
-        Ok(self.stream.get_mut().write_all(output).and_then(|()| self.stream.get_mut().flush())?)
+        let stream = self.stream.get_mut();
+        Ok(stream.write_all(output).and_then(|()| stream.flush()).map_err(explain)?)
     }
 
     fn read(&mut self) -> Result<Vec<u8>> {
         read_frame(&mut self.stream, MAX_REPLY_BYTES).map_err(|error| match error.kind() {
             ErrorKind::WouldBlock => anyhow!("no answer came"),
             ErrorKind::UnexpectedEof => anyhow!("closed by the server"),
-            _ => error.into(),
+            _ => explain(error).into(),
         })
     }
 

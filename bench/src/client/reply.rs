@@ -74,16 +74,15 @@ impl<'a> Reply<'a> {
 fn refusal(error: ErrorCode, path: &str) -> anyhow::Result<()> {
     use ErrorCode::*;
     match error {
-        NoAuth
-        | AuthFailed
-        | SessionClosedRequireSaslAuth
-        | InvalidAcl
-        | QuotaExceeded
-        | NotReadOnly
-        | EphemeralOnLocalSession => anyhow::bail!(
-            "the server refused {path:?} with {error:?}; end the connect string with a path where \
+        AuthFailed | SessionClosedRequireSaslAuth => {
+            anyhow::bail!("the server requires a login; give --client-configuration")
+        }
+        NoAuth | InvalidAcl | QuotaExceeded | NotReadOnly | EphemeralOnLocalSession => {
+            anyhow::bail!(
+                "the server refused {path:?} with {error:?}; end the connect string with a path where \
              anyone may create nodes of any kind"
-        ),
+            )
+        }
         _ => violation!("a request on {path:?} that must succeed got {error:?}"),
     }
 }

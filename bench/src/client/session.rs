@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use ringkeeper_protocol::client::{Client, Incoming};
 use ringkeeper_protocol::wire::split_frame;
 use ringkeeper_protocol::{ErrorCode, Request, SessionId, WatchEvent};
+use ringkeeper_sasl::Login;
 
 use super::reply::{MAX_REPLY_BYTES, Reply};
 use crate::engine::{Activity, Context, Driver, Phase, Socket};
@@ -91,6 +92,8 @@ pub struct Session<S: Script> {
     ever_established: bool,
     reconnecting: bool,
     client: Client<Option<S::Step>>,
+    /// While it lasts, the connection carries nothing else.
+    login: Option<Login>,
     /// A close outlives the connection, and is sent again on the next.
     is_closing: bool,
     /// Of a connection that is ending.
@@ -113,6 +116,7 @@ impl<S: Script> Session<S> {
             ever_established: false,
             reconnecting: false,
             client: Client::default(),
+            login: None,
             is_closing: false,
             unanswered: Vec::new(),
             attempts: 0,
@@ -130,10 +134,14 @@ impl<S: Script> Session<S> {
         if self.client.session.session == SessionId::NONE && !self.script.wants_session(cx) {
             return Ok(());
         }
-        match cx
-            .connect(self.target.address(self.number, self.attempts), self.target.tls.as_deref())
-        {
+        let (address, security) =
+            (self.target.address(self.number, self.attempts), &self.target.security);
+        let host = self.target.host_of(address);
+        let tunnel =
+            security.tls.as_ref().map(|tls| tls.connect(address.ip(), security.expected(host)));
+        match tunnel.transpose().and_then(|tunnel| cx.connect(address, tunnel)) {
             Ok(mut socket) => {
+                self.login = security.login(host);
                 let timeout_ms = self.requested_timeout.as_millis().try_into().unwrap_or(i32::MAX);
                 self.client.handshake(timeout_ms).encode_frame(&mut socket.output);
                 (self.socket, self.last_heard) = (Some(socket), cx.now());
@@ -160,7 +168,7 @@ impl<S: Script> Session<S> {
         } else if cx.now() > self.last_heard + self.timeout() * 2 / 3 {
             return Ok(Some(Hangup::Lost(io::ErrorKind::TimedOut.into())));
         }
-        if self.client.is_connected() && !self.is_closing {
+        if self.is_ready() && !self.is_closing {
             self.fill(&mut socket.output, cx);
         }
         match socket.send() {
@@ -169,6 +177,10 @@ impl<S: Script> Session<S> {
             Err(error) => return Ok(Some(Hangup::Lost(error))),
         }
         Ok(None)
+    }
+
+    fn is_ready(&self) -> bool {
+        self.client.is_connected() && self.login.is_none()
     }
 
     fn timeout(&self) -> Duration {
@@ -191,16 +203,23 @@ impl<S: Script> Session<S> {
     }
 
     fn handle_input(&mut self, socket: &mut Socket, cx: &mut Context) -> Result<Option<Hangup>> {
-        let (was_connected, mut rest) = (self.client.is_connected(), socket.input());
+        let (was_connected, mut rest) = (self.is_ready(), socket.input());
+        let mut token = None;
         let too_long = |error| Violation(format!("a reply is malformed: {error}"));
         while let Some((frame, after)) = split_frame(rest, MAX_REPLY_BYTES).map_err(too_long)? {
             rest = after;
-            if let Some(hangup) = self.handle_frame(frame, cx)? {
+            let is_for_login = self.login.is_some() && self.client.is_connected();
+            if !is_for_login && let Some(hangup) = self.handle_frame(frame, cx)? {
                 return Ok(Some(hangup));
+            }
+            if let Some(login) = &mut self.login {
+                token = login.next(is_for_login.then_some(frame)).map_err(anyhow::Error::msg)?;
+                self.login.take_if(|_| token.is_none());
             }
         }
         socket.consume(socket.input().len() - rest.len());
-        if self.client.is_connected() && !was_connected && self.is_closing {
+        socket.output.extend(token.into_iter().flatten());
+        if self.is_ready() && !was_connected && self.is_closing {
             self.client.send(None, &Request::CloseSession, &mut socket.output);
         }
         Ok(None)
@@ -282,6 +301,7 @@ impl<S: Script> Session<S> {
     }
 
     fn handle_failed_attempt(&self, cause: &io::Error, cx: &mut Context) -> Result<()> {
+        cx.note_reachable(false);
         if cx.phase() != Phase::Preparing && !self.reconnecting {
             cx.meter.error("ConnectFailed", 1);
         }
@@ -310,11 +330,12 @@ impl<S: Script> Driver for Session<S> {
                 None => self.socket = Some(socket),
             }
         }
+        if self.is_ready() {
+            cx.note_reachable(true);
+        }
         Ok(match cx.phase() {
             Phase::Closing if self.socket.is_none() => Activity::Closed,
-            Phase::Preparing if self.socket.is_some() && !self.client.is_connected() => {
-                Activity::Preparing
-            }
+            Phase::Preparing if self.socket.is_some() && !self.is_ready() => Activity::Preparing,
             Phase::Preparing if self.attempts > 0 && !self.client.is_connected() => {
                 Activity::Preparing
             }

@@ -5,8 +5,43 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 /// Latencies in nanoseconds, to three significant figures.
 pub type Histogram = hdrhistogram::Histogram<u64>;
+
+/// A histogram as it travels between generators.
+pub mod packing {
+    use hdrhistogram::serialization::{self, Serializer as _, V2Serializer};
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+
+    use super::Histogram;
+
+    pub fn serialize<S: Serializer>(histogram: &Histogram, out: S) -> Result<S::Ok, S::Error> {
+        let mut bytes = Vec::new();
+        V2Serializer::new().serialize(histogram, &mut bytes).map_err(ser::Error::custom)?;
+        bytes.serialize(out)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(input: D) -> Result<Histogram, D::Error> {
+        let bytes = Vec::<u8>::deserialize(input)?;
+        serialization::Deserializer::new().deserialize(&mut &bytes[..]).map_err(de::Error::custom)
+    }
+}
+
+/// A kind of latency that is also kept apart, where a load has several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Part {
+    ExclusiveWait,
+    SharedWait,
+    Read,
+    Write,
+    Watch,
+}
+
+/// One part's latencies.
+#[derive(Serialize, Deserialize)]
+pub struct Latencies(#[serde(with = "packing")] pub Histogram);
 
 pub fn histogram() -> Histogram {
     Histogram::new(3).expect("three significant figures are supported")
@@ -18,6 +53,8 @@ pub struct Window {
     pub warmup_start: Instant,
     pub start: Instant,
     pub end: Instant,
+    /// Only operations that fall due in the window count, so a backlog from before it adds nothing.
+    pub is_open_loop: bool,
 }
 
 /// What all of a load's threads add to.
@@ -35,15 +72,20 @@ pub struct Totals {
 }
 
 /// One second of one thread's measurements.
+#[derive(Serialize, Deserialize)]
 pub struct Interval {
     pub second: u64,
     pub operations: u64,
+    #[serde(with = "packing")]
     pub latencies: Histogram,
+    /// A bit for each millisecond in which an operation ended. Gaps over several machines are
+    /// found from these.
+    pub active: [u64; 16],
 }
 
 impl Interval {
     pub fn new(second: u64) -> Interval {
-        Interval { second, operations: 0, latencies: histogram() }
+        Interval { second, operations: 0, latencies: histogram(), active: [0; 16] }
     }
 }
 
@@ -55,6 +97,9 @@ pub struct Meter {
     measuring: bool,
     /// Operations that finished at `now` and are in no count yet.
     fresh: u64,
+    /// Those of them that fell due before the window.
+    fresh_backlog: u64,
+    pub parts: BTreeMap<Part, Latencies>,
     interval: Interval,
     pub finished: Vec<Interval>,
 }
@@ -62,7 +107,8 @@ pub struct Meter {
 impl Meter {
     pub fn new(totals: Arc<Totals>, now: Instant) -> Meter {
         let (interval, finished) = (Interval::new(0), Vec::new());
-        Meter { totals, window: None, now, measuring: false, fresh: 0, interval, finished }
+        let (window, measuring, fresh, fresh_backlog, parts) = Default::default();
+        Meter { totals, window, now, measuring, fresh, fresh_backlog, parts, interval, finished }
     }
 
     pub fn open(&mut self, window: Window) {
@@ -96,14 +142,17 @@ impl Meter {
     }
 
     fn count_fresh(&mut self) {
-        let fresh = std::mem::take(&mut self.fresh);
+        let (fresh, backlog) =
+            (std::mem::take(&mut self.fresh), std::mem::take(&mut self.fresh_backlog));
         if fresh == 0 {
             return;
         }
         self.totals.operations.fetch_add(fresh, Relaxed);
         let Some(window) = self.window.filter(|window| self.now >= window.start) else { return };
         if self.now < window.end {
-            self.interval.operations += fresh;
+            self.interval.operations += fresh - backlog;
+            let ms = (self.now - window.start).subsec_millis() as usize;
+            self.interval.active[ms / 64] |= 1 << (ms % 64);
         }
         let offset_ns = (self.now - window.start).as_nanos() as u64;
         let previous_ns = self.totals.last_operation_ns.fetch_max(offset_ns, Relaxed);
@@ -112,13 +161,33 @@ impl Meter {
 
     /// Counts an operation that began at `started` and has just succeeded.
     pub fn complete(&mut self, started: Instant) {
-        self.count();
+        self.count(started);
         self.time(started);
     }
 
     /// Counts an operation whose latency is taken apart, by [`Meter::time`].
-    pub fn count(&mut self) {
+    pub fn count(&mut self, started: Instant) {
         self.fresh += 1;
+        self.fresh_backlog += u64::from(self.is_backlog(started));
+    }
+
+    fn is_backlog(&self, started: Instant) -> bool {
+        self.window.is_some_and(|window| window.is_open_loop && started < window.start)
+    }
+
+    /// Whether an operation that began then belongs in the figures.
+    pub fn measures(&self, started: Instant) -> bool {
+        self.measuring && !self.is_backlog(started)
+    }
+
+    pub fn time_part(&mut self, part: Part, started: Instant) {
+        if self.measures(started) {
+            let latencies = self.parts.entry(part).or_insert_with(|| Latencies(histogram()));
+            latencies
+                .0
+                .record((self.now - started).as_nanos() as u64)
+                .expect("the histogram grows");
+        }
     }
 
     pub fn time(&mut self, started: Instant) {
@@ -126,7 +195,7 @@ impl Meter {
     }
 
     pub fn time_many(&mut self, started: Instant, count: u64) {
-        if self.measuring {
+        if self.measures(started) {
             let latency_ns = (self.now - started).as_nanos() as u64;
             self.interval.latencies.record_n(latency_ns, count).expect("the histogram grows");
         }
@@ -153,7 +222,12 @@ mod tests {
         let at = |ms| origin + Duration::from_millis(ms);
         let totals = Arc::new(Totals::default());
         let mut meter = Meter::new(totals.clone(), origin);
-        meter.open(Window { warmup_start: origin, start: at(1000), end: at(4000) });
+        meter.open(Window {
+            warmup_start: origin,
+            start: at(1000),
+            end: at(4000),
+            is_open_loop: false,
+        });
         for (started, ended) in [(0, 900), (1000, 1100), (1100, 3500), (3900, 4200)] {
             meter.advance(at(ended));
             meter.complete(at(started));
@@ -164,5 +238,22 @@ mod tests {
         assert_eq!(seconds.collect::<Vec<_>>(), [(1, 1), (0, 0), (1, 2)]);
         assert_eq!(totals.longest_gap_ns.load(Relaxed), 2_400_000_000);
         assert_eq!(totals.operations.load(Relaxed), 4);
+    }
+
+    #[test]
+    fn an_open_loop_leaves_out_what_fell_due_in_the_warm_up() {
+        let origin = Instant::now();
+        let at = |ms| origin + Duration::from_millis(ms);
+        let mut meter = Meter::new(Arc::default(), origin);
+        meter.open(Window {
+            warmup_start: origin,
+            start: at(1000),
+            end: at(2000),
+            is_open_loop: true,
+        });
+        meter.advance(at(1500));
+        [100, 999, 1000].into_iter().for_each(|due| meter.complete(at(due)));
+        meter.finish_interval();
+        assert_eq!((meter.finished[0].operations, meter.finished[0].latencies.len()), (1, 1));
     }
 }

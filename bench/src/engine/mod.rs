@@ -1,25 +1,32 @@
 //! Runs sessions on threads, and gathers what they measure.
 
+mod crew;
+mod fleet;
+mod generator;
 mod meter;
 mod recording;
 mod schedule;
 mod socket;
+mod wire;
 mod worker;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Arc, OnceLock};
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
-use mio::Waker;
+use anyhow::{Result, bail};
 
-use self::meter::{Totals, Window};
+pub use self::crew::Drivers;
+use self::crew::{Crew, Shared};
+use self::fleet::Deployed;
+pub use self::fleet::Fleet;
+pub use self::generator::join;
+pub use self::meter::Part;
 use self::recording::Recording;
 pub use self::socket::Socket;
+use self::wire::Job;
 pub use self::worker::Context;
-use self::worker::{Ending, Message, Worker};
+use self::worker::{Ending, Message};
 use crate::failure::stop_if_interrupted;
 use crate::report::{Metric, Round};
 use crate::spec::Spec;
@@ -31,8 +38,6 @@ const TICK: Duration = Duration::from_millis(20);
 const STATUS_PERIOD: Duration = Duration::from_millis(500);
 /// The window of a load that ends by itself, or when dropped.
 pub const ENDLESS: Duration = Duration::from_secs(7 * 24 * 3600);
-/// Descriptors kept for everything but the sessions.
-const SPARE_FILES: usize = 64;
 
 /// How far a thread has come with its run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,20 +78,14 @@ pub trait Driver: Send {
     fn turn(&mut self, cx: &mut Context) -> Result<Activity>;
 }
 
-/// What all the threads of a run can see.
-struct Shared {
-    spec: Spec,
-    totals: Arc<Totals>,
-    window: OnceLock<Window>,
-    aborted: AtomicBool,
-}
-
 /// A load in progress. Dropping it stops it and closes its sessions.
 pub struct Load {
     label: String,
     pids: Vec<u32>,
-    shared: Arc<Shared>,
-    threads: Vec<(JoinHandle<()>, Waker)>,
+    crew: Crew,
+    others: Option<Deployed>,
+    /// Over all generators.
+    threads: usize,
     messages: Receiver<Message>,
     preparing: usize,
     preparation: Duration,
@@ -97,84 +96,60 @@ pub struct Load {
 }
 
 impl Load {
-    /// Returns once every session is prepared and the warm-up has begun.
+    /// Returns once every session is prepared and the warm-up has begun. `drivers` are this
+    /// process's sessions, and `root` is the node that the other generators work under too.
     pub fn start(
         label: &str,
         spec: &Spec,
         target: &Target,
-        drivers: Vec<Box<dyn Driver>>,
+        (root, drivers): (&str, Drivers),
     ) -> Result<Load> {
-        let began = Instant::now();
-        let mut load = Load::spawn(label, spec, target, drivers)?;
+        let (began, (sender, messages)) = (Instant::now(), mpsc::channel());
+        let crew = Crew::spawn(spec, drivers, &sender)?;
+        let job = Job {
+            spec: spec.clone(),
+            servers: target.connect_string(),
+            root: root.into(),
+            generator: 0,
+        };
+        let others = target.fleet.as_ref().map(|it| it.deploy(&job, &crew.shared.totals, &sender));
+        let threads = spec.threads_used() * (1 + spec.other_generators);
+        let mut load = Load {
+            label: label.to_owned(),
+            pids: target.pids.clone(),
+            others: others.transpose()?,
+            crew,
+            threads,
+            messages,
+            preparing: threads,
+            preparation: Duration::ZERO,
+            recording: Recording::new(threads),
+            endings: Vec::new(),
+            shown: (Instant::now(), 0),
+        };
+        drop(sender);
         progress::status(&format!("{label}: preparing {} sessions", spec.sessions));
         while load.preparing > 0 {
             load.receive(TICK)?;
         }
         load.preparation = began.elapsed();
-        let (warmup, duration) = match spec.workload.is_finite() {
-            true => (Duration::ZERO, ENDLESS),
-            false => (spec.warmup, spec.duration),
-        };
-        let warmup_start = Instant::now();
-        let start = warmup_start + warmup;
-        load.shared.window.get_or_init(|| Window { warmup_start, start, end: start + duration });
-        load.threads.iter().try_for_each(|(_, waker)| waker.wake())?;
-        Ok(load)
-    }
-
-    fn spawn(
-        label: &str,
-        spec: &Spec,
-        target: &Target,
-        drivers: Vec<Box<dyn Driver>>,
-    ) -> Result<Load> {
-        let thread_count = spec.threads_used();
-        let (limit, needed) = (host::raise_file_limit()?, spec.sessions + 3 * thread_count);
-        ensure!(
-            (needed + SPARE_FILES) as u64 <= limit,
-            "{} sessions need more than the {limit} open files allowed; raise `ulimit -Hn`",
-            spec.sessions
-        );
-        let shared = Arc::new(Shared {
-            spec: spec.clone(),
-            totals: Arc::default(),
-            window: OnceLock::new(),
-            aborted: AtomicBool::new(false),
-        });
-        let (sender, messages) = mpsc::channel();
-        let mut load = Load {
-            label: label.to_owned(),
-            pids: target.pids.clone(),
-            shared,
-            threads: Vec::new(),
-            messages,
-            preparing: thread_count,
-            preparation: Duration::ZERO,
-            recording: Recording::new(thread_count),
-            endings: Vec::new(),
-            shown: (Instant::now(), 0),
-        };
-        let mut shares: Vec<Vec<_>> = (0..thread_count).map(|_| Vec::new()).collect();
-        for (number, driver) in drivers.into_iter().enumerate() {
-            shares[number % thread_count].push((number, driver));
-        }
-        for sessions in shares {
-            let (worker, waker) = Worker::new(sessions, load.shared.clone(), sender.clone())?;
-            let thread = thread::Builder::new().name("sessions".to_owned());
-            load.threads.push((thread.spawn(|| worker.run())?, waker));
-        }
-        Ok(load)
+        load.others.iter().try_for_each(Deployed::begin)?;
+        load.crew.begin().map(|()| load)
     }
 
     /// Leaves latencies out, or takes them in again.
     pub fn mute(&self, muted: bool) {
-        self.shared.totals.muted.store(muted, Relaxed);
+        self.crew.shared.totals.muted.store(muted, Relaxed);
     }
 
     /// Operations so far, or the error that has ended the load.
     pub fn operations(&mut self) -> Result<u64> {
         while self.receive(Duration::ZERO)? {}
-        Ok(self.shared.totals.operations.load(Relaxed))
+        Ok(self.operations_so_far())
+    }
+
+    pub fn operations_so_far(&self) -> u64 {
+        self.crew.shared.totals.operations.load(Relaxed)
     }
 
     pub fn finish(self) -> Result<Round> {
@@ -186,7 +161,7 @@ impl Load {
         mut self,
         mut tick: impl FnMut(&Load, Duration) -> Result<()>,
     ) -> Result<Round> {
-        let window = *self.shared.window.get().expect("start opens the window");
+        let window = *self.crew.shared.window.get().expect("start opens the window");
         self.wait_until(window.start, &mut |_| Ok(()))?;
         let (cpu_before, resident_before) =
             (host::cpu_time(&self.pids), host::resident_mib(&self.pids));
@@ -196,9 +171,14 @@ impl Load {
 
         let measured = self.endings.iter().map(|ending| ending.measured).max().unwrap_or_default();
         let mut round = self.recording.finish(measured)?;
-        let totals = &self.shared.totals;
-        let last_operation = Duration::from_nanos(totals.last_operation_ns.load(Relaxed));
-        let inner_gap = Duration::from_nanos(totals.longest_gap_ns.load(Relaxed));
+        let totals = &self.crew.shared.totals;
+        let [last_operation, inner_gap] = match self.others {
+            Some(_) => self.recording.activity(),
+            None => [&totals.last_operation_ns, &totals.longest_gap_ns]
+                .map(|ns| Duration::from_nanos(ns.load(Relaxed))),
+        };
+        recording::add_parts(&mut round, &self.endings)?;
+        round.failure = self.endings.iter().find_map(|ending| ending.failure.clone());
         round.final_silence = measured.saturating_sub(last_operation);
         round.set_time(Metric::LongestGap, inner_gap.max(round.final_silence));
         round.set_time(Metric::Preparation, self.preparation);
@@ -208,7 +188,7 @@ impl Load {
         }
         round.metrics.extend(resident_before.map(|mib| (Metric::ResidentBefore, mib)));
         round.metrics.extend(resident.map(|mib| (Metric::Resident, mib)));
-        round.offered_rate = self.shared.spec.rate;
+        round.offered_rate = self.crew.shared.spec.rate;
         round.unsent = self.endings.iter().map(|ending| ending.unsent).sum();
         round.errors = totals.errors.lock().unwrap().clone();
         round.reconnects = totals.reconnects.load(Relaxed);
@@ -221,7 +201,7 @@ impl Load {
         time: Instant,
         tick: &mut dyn FnMut(&Load) -> Result<()>,
     ) -> Result<()> {
-        while self.endings.len() < self.threads.len() && Instant::now() < time {
+        while self.endings.len() < self.threads && Instant::now() < time {
             tick(self)?;
             self.receive(TICK.min(time - Instant::now()))?;
             self.show_status();
@@ -244,15 +224,16 @@ impl Load {
 
     fn show_status(&mut self) {
         let (shown_at, shown_operations) = self.shown;
-        let Some(window) = self.shared.window.get().filter(|_| shown_at.elapsed() >= STATUS_PERIOD)
+        let Some(window) =
+            self.crew.shared.window.get().filter(|_| shown_at.elapsed() >= STATUS_PERIOD)
         else {
             return;
         };
-        let (now, totals) = (Instant::now(), &self.shared.totals);
+        let (now, totals) = (Instant::now(), &self.crew.shared.totals);
         let operations = totals.operations.load(Relaxed);
         self.shown = (now, operations);
         let rate = (operations - shown_operations) as f64 / (now - shown_at).as_secs_f64();
-        let stage = if self.shared.spec.workload.is_finite() {
+        let stage = if self.crew.shared.spec.workload.is_finite() {
             format!("{operations} done")
         } else if now < window.start {
             format!("warming up, {:.0} s left", (window.start - now).as_secs_f64())
@@ -274,10 +255,6 @@ impl Load {
 
 impl Drop for Load {
     fn drop(&mut self) {
-        self.shared.aborted.store(true, Relaxed);
-        // A thread that misses its wake-up sees the flag on its next patrol.
-        self.threads.iter().for_each(|(_, waker)| drop(waker.wake()));
-        self.threads.drain(..).for_each(|(thread, _waker)| drop(thread.join()));
         progress::status("");
     }
 }

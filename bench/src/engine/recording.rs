@@ -7,7 +7,8 @@ use anyhow::Result;
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::IntervalLogWriterBuilder;
 
-use super::meter::{Histogram, Interval, histogram};
+use super::meter::{Histogram, Interval, Part, histogram};
+use super::worker::Ending;
 use crate::report::{Metric, Round, Second};
 
 const PERCENTILES: [(Metric, f64); 6] = [
@@ -32,12 +33,24 @@ pub struct Recording {
     latencies: Histogram,
     timeline: Vec<Second>,
     log_lines: Vec<u8>,
+    /// The last millisecond in which an operation ended, and the longest run of them without one.
+    last_active_ms: u64,
+    longest_gap_ms: u64,
 }
 
 impl Recording {
     pub fn new(threads: usize) -> Recording {
         let (timeline, log_lines) = (Vec::new(), Vec::new());
-        Recording { threads, open: BTreeMap::new(), latencies: histogram(), timeline, log_lines }
+        let (open, last_active_ms, longest_gap_ms) = Default::default();
+        Recording {
+            threads,
+            open,
+            latencies: histogram(),
+            timeline,
+            log_lines,
+            last_active_ms,
+            longest_gap_ms,
+        }
     }
 
     pub fn add(&mut self, part: Interval) -> Result<()> {
@@ -46,6 +59,7 @@ impl Recording {
         *reported += 1;
         whole.operations += part.operations;
         whole.latencies.add(&part.latencies)?;
+        whole.active.iter_mut().zip(part.active).for_each(|(all, one)| *all |= one);
         if *reported == self.threads {
             self.close_first()?;
         }
@@ -54,7 +68,12 @@ impl Recording {
 
     fn close_first(&mut self) -> Result<()> {
         let Some((second, (_, interval))) = self.open.pop_first() else { return Ok(()) };
-        let Interval { operations, latencies, .. } = interval;
+        let Interval { operations, latencies, active, .. } = interval;
+        for ms in (0..1000).filter(|ms| active[ms / 64] >> (ms % 64) & 1 == 1) {
+            let at = second * 1000 + ms as u64;
+            self.longest_gap_ms = self.longest_gap_ms.max(at.saturating_sub(self.last_active_ms));
+            self.last_active_ms = at;
+        }
         self.latencies.add(&latencies)?;
         let p99_us = (!latencies.is_empty()).then(|| micros(&latencies, 99.0));
         self.timeline.push(Second { operations, p99_us });
@@ -72,6 +91,11 @@ impl Recording {
         let lines = text.split_inclusive(|&byte| byte == b'\n');
         self.log_lines.extend(lines.filter(|line| !line.starts_with(b"#")).flatten());
         Ok(())
+    }
+
+    /// When the last operation ended, and the longest gap before that, to a millisecond.
+    pub fn activity(&self) -> [Duration; 2] {
+        [self.last_active_ms, self.longest_gap_ms].map(Duration::from_millis)
     }
 
     pub fn latest_p99_us(&self) -> Option<f64> {
@@ -118,6 +142,67 @@ impl Recording {
     }
 }
 
+/// The figures of each kind of operation, and how evenly the sessions got their locks.
+pub fn add_parts(round: &mut Round, endings: &[Ending]) -> Result<()> {
+    use Part::*;
+    let waits = &[ExclusiveWait, SharedWait][..];
+    let has_both = waits.iter().all(|part| endings.iter().any(|it| it.parts.contains_key(part)));
+    let by_mode = [
+        (Metric::ExclusiveWaitP99, &[ExclusiveWait][..], 99.0),
+        (Metric::SharedWaitP99, &[SharedWait], 99.0),
+    ];
+    let figures = [
+        (Metric::WaitP50, waits, 50.0),
+        (Metric::WaitP99, waits, 99.0),
+        (Metric::WaitMax, waits, 100.0),
+        (Metric::ReadP99, &[Read], 99.0),
+        (Metric::WriteP99, &[Write], 99.0),
+        (Metric::WatchP99, &[Watch], 99.0),
+    ];
+    for (metric, parts, percentile) in
+        figures.into_iter().chain(by_mode.into_iter().filter(|_| has_both))
+    {
+        let mut all = histogram();
+        let mut found =
+            endings.iter().flat_map(|it| parts.iter().filter_map(|part| it.parts.get(part)));
+        found.try_for_each(|it| all.add(&it.0))?;
+        round.metrics.extend((!all.is_empty()).then(|| (metric, micros(&all, percentile))));
+    }
+    let grants =
+        Vec::from_iter(endings.iter().flat_map(|it| &it.grants).map(|&count| count as f64));
+    round.metrics.extend(fairness(&grants).map(|index| (Metric::Fairness, index)));
+    Ok(())
+}
+
+/// Jain's index, which is 1 when all got as many, and 1/n when one got them all.
+fn fairness(grants: &[f64]) -> Option<f64> {
+    let (sum, squares): (f64, f64) = (grants.iter().sum(), grants.iter().map(|it| it * it).sum());
+    (sum > 0.0).then(|| sum * sum / (grants.len() as f64 * squares))
+}
+
 fn micros(latencies: &Histogram, percentile: f64) -> f64 {
     latencies.value_at_percentile(percentile) as f64 / 1e3
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fairness_falls_as_sessions_are_starved() {
+        let indexes = [[5.0; 4], [5.0, 5.0, 0.0, 0.0], [9.0, 0.0, 0.0, 0.0], [0.0; 4]]
+            .map(|it| fairness(&it));
+        assert_eq!(indexes, [Some(1.0), Some(0.5), Some(0.25), None]);
+    }
+
+    #[test]
+    fn a_gap_is_a_time_in_which_no_generator_finished_anything() {
+        let mut recording = Recording::new(2);
+        for (second, ms) in [(0, 10), (0, 700), (1, 100), (1, 900)] {
+            let mut interval = Interval::new(second);
+            interval.active[ms / 64] = 1 << (ms % 64);
+            recording.add(interval).unwrap();
+        }
+        assert_eq!(recording.activity(), [1900, 800].map(Duration::from_millis));
+    }
 }

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
-use ringkeeper_tls::{Context, Tunnel};
+use ringkeeper_tls::Tunnel;
 
 /// Small, for the sake of runs with many sessions. It doubles whenever a read fills it.
 const FIRST_INPUT_BYTES: usize = 1024;
@@ -28,14 +28,13 @@ pub struct Socket {
 impl Socket {
     pub fn connect(
         address: SocketAddr,
-        tls: Option<&Context>,
+        tunnel: Option<Tunnel>,
         registry: &Registry,
         token: Token,
     ) -> io::Result<Socket> {
         let mut stream = TcpStream::connect(address)?;
         stream.set_nodelay(true)?;
         registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
-        let tunnel = tls.map(|tls| tls.connect(address.ip())).transpose()?;
         Ok(Socket {
             stream,
             tunnel: tunnel.map(|tunnel| (tunnel, Vec::new()).into()),

@@ -1,7 +1,7 @@
 //! One thread's event loop. It knows sockets, time and phases, and no protocol.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -10,15 +10,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+use serde::{Deserialize, Serialize};
 
-use super::meter::{Interval, Meter, Window};
+use super::meter::{Interval, Latencies, Meter, Part, Window};
 use super::schedule::Schedule;
 use super::{Activity, Driver, Phase, Shared, Socket};
 use crate::host;
+use crate::model::Model;
 
 const WAKER: Token = Token(usize::MAX);
 const TIMER: Token = Token(usize::MAX - 1);
@@ -27,6 +29,8 @@ const MAX_PREPARING: usize = 32;
 /// Every session gets a turn this often, for its pings and timeouts.
 const PATROL_PERIOD: Duration = Duration::from_millis(500);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Once the run is over, servers that have been out of reach for this long are not waited for.
+const UNREACHABLE_LIMIT: Duration = Duration::from_secs(2);
 /// A longer backlog is recorded in strides.
 const MAX_BACKLOG_SAMPLES: u64 = 1000;
 
@@ -38,12 +42,17 @@ pub enum Message {
 }
 
 /// A thread's last figures.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Ending {
     pub measured: Duration,
     pub cpu_time: Duration,
     /// Operations of an open loop that were due and never left.
     pub unsent: u64,
+    pub parts: BTreeMap<Part, Latencies>,
+    /// How often each session got a lock that others contend for.
+    pub grants: Vec<u64>,
+    /// Why the thread gave up, which leaves its figures incomplete.
+    pub failure: Option<String>,
 }
 
 /// What the loop keeps for each session.
@@ -51,6 +60,7 @@ struct Slot {
     /// The session's number among all threads.
     number: usize,
     admitted: u64,
+    grants: u64,
     activity: Activity,
     queued: bool,
     wake_at: Option<Instant>,
@@ -67,6 +77,8 @@ pub struct Context {
     timers: BinaryHeap<Reverse<(Instant, usize)>>,
     schedule: Option<Schedule>,
     last_progress: Instant,
+    /// Since when attempts to connect have failed, with no session connected.
+    unreachable_since: Option<Instant>,
 }
 
 impl Context {
@@ -129,12 +141,23 @@ impl Context {
         self.last_progress = self.now();
     }
 
+    pub fn note_reachable(&mut self, is_reachable: bool) {
+        self.unreachable_since =
+            self.unreachable_since.or(Some(self.now())).filter(|_| !is_reachable);
+    }
+
+    /// The session has got a contended lock, for which it asked at `started`.
+    pub fn note_grant(&mut self, wait: Part, started: Instant) {
+        self.slots[self.current].grants += u64::from(self.meter.measures(started));
+        self.meter.time_part(wait, started);
+    }
+
     pub fn connect(
         &self,
         address: SocketAddr,
-        tls: Option<&ringkeeper_tls::Context>,
+        tunnel: Option<ringkeeper_tls::Tunnel>,
     ) -> std::io::Result<Socket> {
-        Socket::connect(address, tls, self.poll.registry(), Token(self.current))
+        Socket::connect(address, tunnel, self.poll.registry(), Token(self.current))
     }
 }
 
@@ -169,7 +192,14 @@ impl Worker {
         poll.registry().register(&mut SourceFd(&timer.as_raw_fd()), TIMER, Interest::READABLE)?;
         let (numbers, drivers): (Vec<_>, Vec<_>) = sessions.into_iter().unzip();
         let activity = Activity::Preparing;
-        let slot = |number| Slot { number, admitted: 0, activity, queued: false, wake_at: None };
+        let slot = |number| Slot {
+            number,
+            admitted: 0,
+            grants: 0,
+            activity,
+            queued: false,
+            wake_at: None,
+        };
         let now = Instant::now();
         let cx = Context {
             meter: Meter::new(shared.totals.clone(), now),
@@ -181,6 +211,7 @@ impl Worker {
             timers: BinaryHeap::new(),
             schedule: None,
             last_progress: now,
+            unreachable_since: None,
         };
         let mut census = [0; Activity::COUNT];
         census[activity as usize] = drivers.len();
@@ -209,6 +240,8 @@ impl Worker {
         }
         self.cx.meter.finish_interval();
         self.send_intervals();
+        self.ending.parts = std::mem::take(&mut self.cx.meter.parts);
+        self.ending.grants = self.cx.slots.iter().map(|slot| slot.grants).collect();
         let _ = self.messages.send(Message::Ended(result.map(|()| self.ending)));
     }
 
@@ -328,6 +361,14 @@ impl Worker {
             (Phase::Preparing, _) => self.prepare(),
             (Phase::Prepared, Some(window)) => self.start(window),
             (Phase::Running, Some(window)) => self.watch_window(window),
+            (Phase::Draining, Some(window))
+                if self
+                    .cx
+                    .unreachable_since
+                    .is_some_and(|it| self.cx.now() > it + UNREACHABLE_LIMIT) =>
+            {
+                self.give_up(window, "no server could be reached at the end of the run".into());
+            }
             (Phase::Draining, _) if self.count(Activity::Busy) == 0 => self.enter(Phase::Closing),
             _ => {}
         }
@@ -335,12 +376,21 @@ impl Worker {
         if waiting == 0 {
             self.cx.progress();
         }
-        let patience = self.shared.spec.session_timeout + self.shared.spec.hold;
-        ensure!(
-            self.cx.now() < self.cx.last_progress + patience,
+        let spec = &self.shared.spec;
+        let pause = spec.model.as_ref().map_or(spec.hold, Model::longest_pause);
+        // A waiter also waits for the holders on other threads, of which this one hears nothing.
+        let holders = (1 + spec.sessions - self.drivers.len()) as u32;
+        let patience = spec.session_timeout + pause * holders;
+        if self.cx.now() < self.cx.last_progress + patience {
+            return Ok(());
+        }
+        let why = format!(
             "{waiting} sessions are waiting and none has had an answer for {patience:?}; check \
              that the server is up and has a quorum, or raise --session-timeout"
         );
+        let Some(&window) = self.shared.window.get() else { bail!(why) };
+        self.give_up(window, why);
+        self.shared.aborted.store(true, Relaxed);
         Ok(())
     }
 
@@ -378,25 +428,41 @@ impl Worker {
         if now < window.end && self.count(Activity::Finished) < self.drivers.len() {
             return;
         }
+        self.stop_measuring(window);
+        self.enter(Phase::Draining);
+    }
+
+    /// What was measured until now stands, with `why` beside it.
+    fn give_up(&mut self, window: Window, why: String) {
+        if self.cx.phase == Phase::Running {
+            self.stop_measuring(window);
+        }
+        self.ending.failure = Some(why);
+        self.enter(Phase::Closing);
+    }
+
+    fn stop_measuring(&mut self, window: Window) {
+        let now = self.cx.now();
         self.ending.measured = now.min(window.end) - window.start;
         let cpu_time = self.cpu_time_at_start.map(|start| host::thread_cpu_time() - start);
         self.ending.cpu_time = cpu_time.unwrap_or_default();
         if now >= window.end {
-            self.record_backlog(window.end);
+            self.record_backlog(window);
         }
-        self.enter(Phase::Draining);
     }
 
     /// Operations that never left have waited at least until now. Leaving them out would hide a
     /// stall at the end of the run.
-    fn record_backlog(&mut self, end: Instant) {
+    fn record_backlog(&mut self, window: Window) {
         let Some(schedule) = self.cx.schedule else { return };
         for slot in self.cx.slots.iter().filter(|slot| (slot.number as u64) < schedule.sessions) {
-            let due = schedule.due_before(slot.number as u64, end);
-            let unsent = due.saturating_sub(slot.admitted);
+            let [first, due] =
+                [window.start, window.end].map(|it| schedule.due_before(slot.number as u64, it));
+            let first = first.max(slot.admitted);
+            let unsent = due.saturating_sub(first);
             self.ending.unsent += unsent;
             let stride = unsent.div_ceil(MAX_BACKLOG_SAMPLES).max(1);
-            for number in (slot.admitted..due).step_by(stride as usize) {
+            for number in (first..due).step_by(stride as usize) {
                 let started = schedule.due(slot.number as u64, number);
                 self.cx.meter.time_many(started, stride.min(due - number));
             }

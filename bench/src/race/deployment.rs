@@ -15,7 +15,7 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::failure::stop_if_interrupted;
-use crate::target::{self, Dialect, Target};
+use crate::target::{Dialect, Target};
 use crate::{host, progress};
 
 /// Below Linux's ephemeral ports, so that no outgoing connection takes a killed server's.
@@ -156,7 +156,9 @@ impl Deployment {
             servers: self.members.iter().map(|member| vec![member.address]).collect(),
             chroot: String::new(),
             is_secure: false,
-            tls: None,
+            security: Default::default(),
+            fleet: None,
+            hosts: self.members.iter().map(|member| member.address.to_string()).collect(),
             pids: self.members.iter().filter_map(|it| it.process.as_ref().map(Child::id)).collect(),
         }
     }
@@ -175,10 +177,8 @@ impl Deployment {
         self.spawn()?;
         let target = self.target();
         let serves = |address| match target.dialect {
-            Dialect::ZooKeeper => target::mode(address).is_some(),
-            Dialect::Redis => {
-                target::ask(address, "QUIT\r\n").is_ok_and(|it| it.starts_with("+OK"))
-            }
+            Dialect::ZooKeeper => target.mode(address).is_some(),
+            Dialect::Redis => target.ask(address, "QUIT\r\n").is_ok_and(|it| it.starts_with("+OK")),
         };
         self.wait_for(|| target.addresses().all(serves).then_some(()))
     }

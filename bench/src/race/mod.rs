@@ -42,6 +42,7 @@ pub fn list(options: &Options) -> String {
 /// Adds each case to `report` as it ends, and saves, so that a long race can be cut short.
 pub fn run(options: &Options, report: &mut Report, output: &Output) -> Result<()> {
     let entries = cases::select(&options.cases)?;
+    options.check(&entries)?;
     host::raise_file_limit()?;
     let directory = &options.data_dir;
     let file_system = rustix::fs::statfs(directory)
@@ -67,8 +68,9 @@ pub fn run(options: &Options, report: &mut Report, output: &Output) -> Result<()
         {
             report.warn("not a fair run: fewer than three rounds, or a shortened JVM warm-up");
         }
-        report.cases.push(Case::new(entry.name, heat.title, &heat.spec, entry.headline, targets));
-        output.save(report)?;
+        let case = Case::new(entry.name, heat.title, &heat.spec, entry.headline, targets);
+        report.cases.push(Case { settings: options.applied(), ..case });
+        output.save(report).and(report.check_complete())?;
     }
     ensure!(!report.cases.is_empty(), "Redis runs only the cases lock, lock-alone and quicklock");
     Ok(())
@@ -89,14 +91,21 @@ impl<'a> Heat<'a> {
             sessions: options.sessions.unwrap_or(entry.sessions),
             depth: entry.depth,
             threads: options.threads,
-            value_bytes: cli::DEFAULT_VALUE_BYTES,
-            read_percent: cli::DEFAULT_READ_PERCENT,
-            count: options.count.unwrap_or(entry.count),
+            value_bytes: entry.workload.default_value_bytes(),
+            read_percent: if entry.workload == Workload::Mixed {
+                cli::DEFAULT_READ_PERCENT
+            } else {
+                0
+            },
+            count: options.count.filter(|_| entry.count != 0).unwrap_or(entry.count),
             hold: Duration::ZERO,
             rate: None,
             warmup: options.warmup,
             duration: options.duration,
             session_timeout: Duration::from_secs(30),
+            model: None,
+            other_generators: 0,
+            kills_leader: entry.procedure == Procedure::Failover,
         };
         let title = match entry.procedure {
             Procedure::BesideList => format!("{spec}, beside a list of {}", spec.count),
@@ -113,11 +122,12 @@ impl<'a> Heat<'a> {
     }
 
     fn run(&self, programs: &[&Program]) -> Result<Vec<Series>> {
-        let names: Vec<_> = programs.iter().map(|program| program.name()).collect();
+        let series =
+            || programs.iter().map(|it| Series { name: it.name(), ..Series::default() }).collect();
         let alternate = |run: &mut dyn FnMut(usize, &str) -> Result<Round>| {
             procedure::alternate(
                 &self.title,
-                &names,
+                series(),
                 self.options.rounds,
                 self.entry.headline[0],
                 run,
@@ -216,8 +226,8 @@ impl<'a> Heat<'a> {
             self.warm(servers, 4)?;
         }
         let target = servers.target();
-        procedure::failover(label, &self.spec, &target, || {
-            servers.kill(target.leader()?);
+        procedure::failover(label, &self.spec, &target, |leader| {
+            servers.kill(leader);
             Ok(())
         })
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use ringkeeper_protocol::codes::{ANY_VERSION, AddWatchMode};
-use ringkeeper_protocol::{CreateMode, ErrorCode, OpCode, Request, Write, srvr};
+use ringkeeper_protocol::{CreateMode, ErrorCode, OpCode, Request, Write};
 
 use crate::client::Admin;
 use crate::failure::check;
@@ -15,7 +15,7 @@ use crate::progress;
 use crate::report::Round;
 use crate::scratch::measure;
 use crate::spec::Spec;
-use crate::target::{self, Target};
+use crate::target::Target;
 
 const ROOT: &str = "/neighbour";
 const LISTED_CHILDREN: usize = 20_000;
@@ -141,11 +141,7 @@ impl Deed {
 pub fn measure_beside(deed: Deed, label: &str, spec: &Spec, target: &Target) -> Result<Round> {
     progress::status(&format!("{label}: preparing"));
     let mut ready = Some(deed.prepare(spec.count, target)?);
-    let epoch = || {
-        let answer = target::ask(target.address(0, 0), "srvr")?;
-        let zxid = srvr::field(&answer, "Zxid").and_then(|it| it.strip_prefix("0x"));
-        anyhow::Ok(u64::from_str_radix(zxid.context("the server has lost its quorum")?, 16)? >> 32)
-    };
+    let epoch = || target.epoch(target.address(0, 0));
     let epoch_before = epoch()?;
     let round = thread::scope(|scope| {
         let mut doer = None;

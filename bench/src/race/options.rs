@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
+use super::cases::Entry;
 use super::deployment::Program;
-use crate::cli::{self, OutputOptions, between};
+use crate::cli::{self, Misuse, OutputOptions, between};
 use crate::report::Report;
 
 const CLASSPATH_SCRIPT: &str =
@@ -79,6 +80,34 @@ pub struct Options {
 impl Options {
     fn wants(&self, side: Side) -> bool {
         self.only.is_empty() || self.only.contains(&side)
+    }
+
+    /// Refuses an option that would change nothing.
+    pub fn check(&self, entries: &[Entry]) -> Result<(), Misuse> {
+        let (zookeeper, ringkeeper) = (self.wants(Side::Zookeeper), self.wants(Side::Ringkeeper));
+        for (option, given, applies) in [
+            ("--count", self.count.is_some(), entries.iter().any(|entry| entry.count != 0)),
+            ("--cores", !self.cores.is_empty(), ringkeeper),
+            ("--ringkeeper", self.ringkeeper.is_some(), ringkeeper),
+            ("--java-option", !self.java_options.is_empty(), zookeeper),
+            ("--zookeeper-classpath", self.zookeeper_classpath.is_some(), zookeeper),
+        ] {
+            Misuse::unless(
+                applies || !given,
+                format!("{option} does not apply to these cases and servers"),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// What a report must record besides each case's load.
+    pub fn applied(&self) -> Vec<String> {
+        let lines = self.settings.iter().map(|line| format!("{line} in zoo.cfg"));
+        let java = self.java_options.iter().map(|option| format!("{option} for the JVM"));
+        let warmup = self
+            .jvm_warmup
+            .map(|it| format!("servers warmed for up to {}", humantime::format_duration(it)));
+        lines.chain(java).chain(warmup).chain(["new servers on loopback".into()]).collect()
     }
 
     /// ZooKeeper comes first, as the one that the others are compared with.

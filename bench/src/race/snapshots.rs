@@ -24,7 +24,13 @@ const LENGTHENING: u32 = 4;
 
 /// Leaves `spec.count` nodes on the server.
 pub fn fill(spec: &Spec, target: &Target) -> Result<()> {
-    let spec = Spec { workload: Workload::Fill, sessions: 16, depth: 32, ..spec.clone() };
+    let spec = Spec {
+        workload: Workload::Fill,
+        sessions: 16,
+        depth: 32,
+        value_bytes: Workload::Fill.default_value_bytes(),
+        ..spec.clone()
+    };
     let scratch = Scratch::create(&spec, target)?;
     scratch.start(&format!("filling {}", target.name))?.finish()?;
     scratch.verify()

@@ -1,11 +1,10 @@
 //! The report as one page that loads nothing else.
 
-use humantime::format_duration;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::plot::Plot;
 use super::table::{self, Table};
-use super::{Case, Report};
+use super::{Case, Report, description};
 
 pub fn page(report: &Report, plots: &[Plot]) -> String {
     let summary = table::summary(report);
@@ -21,13 +20,19 @@ pub fn page(report: &Report, plots: &[Plot]) -> String {
             body {
                 h1 { "rkbench report" }
                 p.quiet { (report.started) " · rkbench " (report.version) " · " (report.machine) }
+                @if let Err(why) = report.check_complete() { p.warning { (why) } }
                 @for warning in &report.warnings { p.warning { (warning) } }
+                @if let [only] = &report.cases[..] { (words(only)) } @else {
+                    p { "This report has " (report.cases.len()) " cases. Each has a section below, which says what ran." }
+                }
+                p { (table::glossary(report)) }
                 @if !summary.rows.is_empty() { (grid(&summary)) }
                 (figures(plots, None))
                 @for (index, case) in report.cases.iter().enumerate() {
                     h2 { (case.title) }
-                    p.quiet { (method(case)) }
+                    @if report.cases.len() > 1 { (words(case)) }
                     (grid(&table::details(case)))
+                    @if let Some(parts) = table::parts(case) { (grid(&parts)) }
                     @for remark in table::remarks(case) { p.quiet { (remark) } }
                     (figures(plots, Some(index)))
                 }
@@ -37,21 +42,8 @@ pub fn page(report: &Report, plots: &[Plot]) -> String {
     page.into_string()
 }
 
-fn method(case: &Case) -> String {
-    let spec = &case.spec;
-    let rounds = case.targets.iter().map(|series| series.rounds.len()).max().unwrap_or(0);
-    let length = match spec.workload.is_finite() {
-        true => "to completion".to_owned(),
-        false => format!("of {}", format_duration(spec.duration)),
-    };
-    let runs = match rounds {
-        _ if case.is_sweep() => format!("Steps {length}"),
-        1 => format!("One round {length}"),
-        _ => format!("Medians of {rounds} rounds {length}; plots show the middle round"),
-    };
-    let open = if case.is_sweep() || spec.rate.is_some() { "Open" } else { "Closed" };
-    let (bytes, threads) = (spec.value_bytes, spec.threads_used());
-    format!("{runs}. {open} loop, values of {bytes} bytes, generator threads: {threads}.")
+fn words(case: &Case) -> Markup {
+    html! { @for (heading, text) in description::paragraphs(case) { p { b { (heading) ": " } (text) } } }
 }
 
 fn grid(table: &Table) -> Markup {

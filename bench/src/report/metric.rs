@@ -33,6 +33,24 @@ pub enum Metric {
     Resident,
     #[serde(rename = "restart_us")]
     Restart,
+    #[serde(rename = "lock_wait_p50_us")]
+    WaitP50,
+    #[serde(rename = "lock_wait_p99_us")]
+    WaitP99,
+    #[serde(rename = "lock_wait_max_us")]
+    WaitMax,
+    #[serde(rename = "exclusive_wait_p99_us")]
+    ExclusiveWaitP99,
+    #[serde(rename = "shared_wait_p99_us")]
+    SharedWaitP99,
+    #[serde(rename = "fairness")]
+    Fairness,
+    #[serde(rename = "read_p99_us")]
+    ReadP99,
+    #[serde(rename = "write_p99_us")]
+    WriteP99,
+    #[serde(rename = "watch_p99_us")]
+    WatchP99,
 }
 
 impl Metric {
@@ -52,6 +70,15 @@ impl Metric {
             Metric::ResidentBefore => "memory when prepared",
             Metric::Resident => "resident memory",
             Metric::Restart => "kill -9 to serving",
+            Metric::WaitP50 => "lock wait p50",
+            Metric::WaitP99 => "lock wait p99",
+            Metric::WaitMax => "longest wait",
+            Metric::ExclusiveWaitP99 => "exclusive p99",
+            Metric::SharedWaitP99 => "shared p99",
+            Metric::Fairness => "fairness",
+            Metric::ReadP99 => "read p99",
+            Metric::WriteP99 => "write p99",
+            Metric::WatchP99 => "watch p99",
         }
     }
 
@@ -59,6 +86,7 @@ impl Metric {
         let units: &[(f64, &str)] = match self {
             Metric::Throughput => &[(1e6, "M/s"), (1e3, "k/s"), (1.0, "/s")],
             Metric::Resident | Metric::ResidentBefore => &[(1.0, " MiB")],
+            Metric::Fairness => return format!("{value:.3}"),
             _ if value == 0.0 => return "0".to_owned(),
             _ => &[(1e6, " s"), (1e3, " ms"), (1.0, " µs"), (1e-3, " ns")],
         };
@@ -67,9 +95,13 @@ impl Metric {
         format!("{}{unit}", three_figures(value / size))
     }
 
+    pub fn is_better_higher(self) -> bool {
+        matches!(self, Metric::Throughput | Metric::Fairness)
+    }
+
     /// How many times better `value` is than `baseline`, unless one of them is zero.
     pub fn advantage(self, value: f64, baseline: f64) -> Option<f64> {
-        let ratio = if self == Metric::Throughput { value / baseline } else { baseline / value };
+        let ratio = if self.is_better_higher() { value / baseline } else { baseline / value };
         ratio.is_normal().then_some(ratio)
     }
 }

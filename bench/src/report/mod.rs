@@ -1,5 +1,7 @@
 //! Results, and the forms they are written in.
 
+mod comparison;
+mod description;
 mod html;
 mod metric;
 mod plot;
@@ -11,12 +13,14 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+pub use self::comparison::compare;
 pub use self::metric::Metric;
 use crate::host;
 use crate::spec::Spec;
+use crate::target::Target;
 
 const JSON_FILE: &str = "report.json";
 
@@ -40,6 +44,12 @@ pub struct Case {
     pub name: String,
     pub title: String,
     pub spec: Spec,
+    /// In words, whatever else was applied.
+    #[serde(default)]
+    pub settings: Vec<String>,
+    /// When and where it ran, in a report that joins several runs.
+    #[serde(default)]
+    pub origin: Option<String>,
     /// The metrics that the case exists for. A sweep has none: its rounds are steps of load.
     pub headline: Vec<Metric>,
     pub targets: Vec<Series>,
@@ -49,6 +59,9 @@ pub struct Case {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Series {
     pub name: String,
+    /// Its connect string, unless a race started it.
+    #[serde(default)]
+    pub servers: Option<String>,
     pub median: Metrics,
     /// How many times better than the first target each median is.
     pub advantage: Metrics,
@@ -67,6 +80,9 @@ pub struct Round {
     pub errors: BTreeMap<String, u64>,
     pub reconnects: u64,
     pub unsent: u64,
+    /// Why the figures cover only a part of the run, or a broken one.
+    #[serde(default)]
+    pub failure: Option<String>,
     /// Percentiles, each with its latency in microseconds.
     pub percentiles: Vec<(f64, f64)>,
     pub timeline: Vec<Second>,
@@ -102,16 +118,37 @@ impl Round {
 }
 
 impl Series {
-    pub fn new(name: &str) -> Series {
-        Series { name: name.to_owned(), ..Series::default() }
+    pub fn new(target: &Target) -> Series {
+        Series {
+            name: target.name.clone(),
+            servers: Some(target.connect_string()),
+            ..Series::default()
+        }
     }
 
-    /// The round whose value of the metric is in the middle.
-    fn typical_round(&self, metric: Metric) -> Option<&Round> {
-        let mut rounds: Vec<_> =
-            self.rounds.iter().filter_map(|it| Some((it.get(metric)?, it))).collect();
-        rounds.sort_by(|a, b| a.0.total_cmp(&b.0));
-        rounds.get(rounds.len() / 2).map(|(_, round)| *round)
+    fn failure(&self) -> Option<&str> {
+        self.rounds.iter().find_map(|round| round.failure.as_deref())
+    }
+
+    /// The lowest and the highest of the rounds.
+    fn range(&self, metric: Metric) -> Option<(f64, f64)> {
+        let values = || self.rounds.iter().filter_map(|round| round.get(metric));
+        values().reduce(f64::min).zip(values().reduce(f64::max))
+    }
+
+    /// Whether the rounds of the two leave it open which is better.
+    fn overlaps(&self, other: &Series, metric: Metric) -> bool {
+        let ranges = self.range(metric).zip(other.range(metric));
+        ranges.is_some_and(|(ours, theirs)| ours.0 <= theirs.1 && theirs.0 <= ours.1)
+    }
+
+    /// For each percentile that all rounds reach, their median, as the tables have it.
+    fn median_curve(&self) -> Vec<(f64, f64)> {
+        let curves = || self.rounds.iter().map(|it| &it.percentiles).filter(|it| !it.is_empty());
+        let shortest = curves().min_by_key(|curve| curve.len()).into_iter().flatten().enumerate();
+        shortest
+            .map(|(at, point)| (point.0, median(curves().map(|it| it[at].1).collect())))
+            .collect()
     }
 }
 
@@ -124,7 +161,8 @@ impl Case {
         targets: Vec<Series>,
     ) -> Case {
         let (name, spec, headline) = (name.to_owned(), spec.clone(), headline.to_vec());
-        let mut case = Case { name, title, spec, headline, targets };
+        let mut case =
+            Case { name, title, spec, settings: Vec::new(), origin: None, headline, targets };
         if !case.is_sweep() {
             case.summarize();
         }
@@ -144,7 +182,7 @@ impl Case {
             series.median = values.into_iter().map(|(metric, all)| (metric, median(all))).collect();
         }
         let Some((first, others)) = self.targets.split_first_mut() else { return };
-        for series in others {
+        for series in others.iter_mut().filter(|it| it.failure().or(first.failure()).is_none()) {
             let compare = |(&metric, &value): (&Metric, &f64)| {
                 Some((metric, metric.advantage(value, *first.median.get(&metric)?)?))
             };
@@ -178,17 +216,52 @@ impl Report {
             .with_context(|| format!("{file:?} is not a {JSON_FILE} that this rkbench wrote"))
     }
 
-    /// Adds the other's cases, which replace any of the same name.
+    /// Adds the other's cases. One whose name is taken gets a number, and one that is here already
+    /// is not added again.
     pub fn merge(&mut self, other: Report) {
-        for case in other.cases {
-            match self.cases.iter_mut().find(|known| known.name == case.name) {
-                Some(known) => *known = case,
-                None => self.cases.push(case),
+        let origin = |report: &Report| format!("{} on {}", report.started, report.machine);
+        let (ours, theirs) = (origin(self), origin(&other));
+        self.cases.iter_mut().for_each(|case| _ = case.origin.get_or_insert(ours.clone()));
+        for mut case in other.cases {
+            let figures = |case: &Case| serde_json::to_string(&case.targets).ok();
+            if self
+                .cases
+                .iter()
+                .any(|known| known.spec == case.spec && figures(known) == figures(&case))
+            {
+                continue;
             }
+            let (name, title) = (case.name.clone(), case.title.clone());
+            for run in 2.. {
+                if self.cases.iter().all(|known| known.name != case.name) {
+                    break;
+                }
+                (case.name, case.title) =
+                    (format!("{name}-run{run}"), format!("{title} (run {run})"));
+            }
+            case.origin.get_or_insert(theirs.clone());
+            self.cases.push(case);
         }
         self.warnings.extend(other.warnings);
         if other.machine != self.machine {
             self.warn(&format!("some cases ran on {}", other.machine));
+        }
+    }
+
+    /// Each server's name, in the order in which they first appear.
+    fn names(&self) -> Vec<&str> {
+        let mut seen = BTreeSet::new();
+        let names = self.cases.iter().flat_map(|case| &case.targets).map(|it| it.name.as_str());
+        names.filter(|name| seen.insert(*name)).collect()
+    }
+
+    pub fn check_complete(&self) -> Result<()> {
+        let mut series = self.cases.iter().flat_map(|case| &case.targets);
+        match series.find_map(|it| Some((&it.name, it.failure()?))) {
+            Some((name, why)) => {
+                bail!("the run on {name} failed, so its figures are incomplete: {why}")
+            }
+            None => Ok(()),
         }
     }
 
@@ -251,4 +324,22 @@ impl Output {
 /// Names come from users, and may hold slashes or be longer than a file's name can be.
 fn file_stem(name: &str) -> String {
     name.chars().take(100).map(|it| if it.is_ascii_alphanumeric() { it } else { '-' }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_plotted_curve_is_the_median_of_the_rounds_as_the_table_is() {
+        let round = |latencies: &[f64]| Round {
+            percentiles: [50.0, 99.0, 99.9].into_iter().zip(latencies.iter().copied()).collect(),
+            ..Round::default()
+        };
+        let series = Series {
+            rounds: vec![round(&[1.0, 320.0, 900.0]), round(&[3.0, 10.0])],
+            ..Series::default()
+        };
+        assert_eq!(series.median_curve(), [(50.0, 2.0), (99.0, 165.0)]);
+    }
 }

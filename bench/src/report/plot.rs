@@ -22,7 +22,9 @@ const FONT: (&str, u32) = ("sans-serif", 15);
 const CAPTION_FONT: (&str, u32) = ("sans-serif", 18);
 const CHART_SIZE: (u32, u32) = (540, 320);
 const LEGEND_ROW: i32 = 18;
-const MAX_LEGEND_CHARS: usize = 28;
+/// A longer name goes on in the next row.
+const LEGEND_CHARS: usize = 44;
+const LABEL_CHARS: usize = 64;
 
 /// A finished picture, and the case that it belongs to.
 pub struct Plot {
@@ -33,8 +35,8 @@ pub struct Plot {
 }
 
 pub fn draw(report: &Report) -> Result<Vec<Plot>> {
-    let mut plots = Vec::new();
-    plots.extend(advantages(report)?.map(|svg| Plot {
+    let (mut plots, palette) = (Vec::new(), Palette(report.names()));
+    plots.extend(advantages(report, &palette)?.map(|svg| Plot {
         name: "summary".to_owned(),
         case: None,
         svg,
@@ -49,7 +51,7 @@ pub fn draw(report: &Report) -> Result<Vec<Plot>> {
             plots.push(Plot {
                 name,
                 case: Some(index),
-                svg: svg(chart.size(), |it| chart.draw(it))?,
+                svg: svg(chart.size(), |it| chart.draw(it, &palette))?,
             });
         }
     }
@@ -69,8 +71,22 @@ fn svg(size: (u32, u32), draw: impl FnOnce(&Area) -> Result<()>) -> Result<Strin
     Ok(text)
 }
 
-fn color(target: usize) -> RGBColor {
-    COLORS[target % COLORS.len()]
+/// Every server of a report, so that each has one colour in all its plots.
+struct Palette<'a>(Vec<&'a str>);
+
+impl Palette<'_> {
+    fn color(&self, name: &str) -> RGBAColor {
+        /// Steps round the circle of hues without coming back to one.
+        const GOLDEN: f64 = 0.618_034;
+        let place = self.0.iter().position(|it| *it == name).expect("it is in the report");
+        COLORS
+            .get(place)
+            .map_or(HSLColor((place as f64 * GOLDEN).fract(), 0.7, 0.3).to_rgba(), Color::to_rgba)
+    }
+}
+
+fn rows_of(text: &str, width: usize) -> Vec<String> {
+    textwrap::wrap(text, width).into_iter().map(Into::into).collect()
 }
 
 /// A scale, with the function that labels it.
@@ -119,7 +135,7 @@ struct Chart<'a> {
 }
 
 impl Chart<'_> {
-    fn draw(&self, area: &Area) -> Result<()> {
+    fn draw(&self, area: &Area, palette: &Palette) -> Result<()> {
         let (x, y) = self.axes;
         let points = self.lines.iter().flat_map(|(_, points)| points);
         let (area, legend) = area.split_vertically(CHART_SIZE.1);
@@ -143,30 +159,28 @@ impl Chart<'_> {
             .x_label_formatter(&|&place| x.label(place))
             .y_label_formatter(&|&place| y.label(place))
             .draw()?;
-        for (target, (name, points)) in self.lines.iter().enumerate() {
-            let style = color(target).filled().stroke_width(2);
+        let mut rows = (4..).step_by(LEGEND_ROW as usize);
+        for (name, points) in &self.lines {
+            let style = palette.color(name).filled().stroke_width(2);
             let places = points.iter().map(|point| (x.place(point.0), y.place(point.1)));
             chart.draw_series(LineSeries::new(places, style).point_size(2))?;
-            let (x, y) = (76 + 220 * (target as i32 % 2), LEGEND_ROW * (target as i32 / 2) + 4);
-            legend.draw(&PathElement::new([(x, y + 6), (x + 18, y + 6)], style))?;
-            let name: String = name.chars().take(MAX_LEGEND_CHARS).collect();
-            legend.draw(&Text::new(name, (x + 24, y), FONT))?;
+            for (part, y) in rows_of(name, LEGEND_CHARS).into_iter().zip(&mut rows) {
+                legend.draw(&PathElement::new([(76, y + 6), (94, y + 6)], style))?;
+                legend.draw(&Text::new(part, (100, y), FONT))?;
+            }
         }
         Ok(())
     }
 
-    /// The legend goes below, two names to a row, where it hides no line.
+    /// The legend goes below, where it hides no line.
     fn size(&self) -> (u32, u32) {
-        (CHART_SIZE.0, CHART_SIZE.1 + LEGEND_ROW as u32 * self.lines.len().div_ceil(2) as u32 + 8)
+        let rows: usize = self.lines.iter().map(|line| rows_of(line.0, LEGEND_CHARS).len()).sum();
+        (CHART_SIZE.0, CHART_SIZE.1 + LEGEND_ROW as u32 * rows as u32 + 8)
     }
 }
 
 fn lines(case: &Case, points: impl Fn(&Series) -> Vec<(f64, f64)>) -> Vec<Line<'_>> {
     case.targets.iter().map(|series| (series.name.as_str(), points(series))).collect()
-}
-
-fn typical_lines(case: &Case, points: impl Fn(&Round) -> Vec<(f64, f64)>) -> Vec<Line<'_>> {
-    lines(case, |series| series.typical_round(case.headline[0]).map(&points).unwrap_or_default())
 }
 
 fn percentiles(case: &Case) -> Chart<'_> {
@@ -179,23 +193,24 @@ fn percentiles(case: &Case) -> Chart<'_> {
         name: "percentiles",
         caption: "Latency by percentile".to_owned(),
         axes: (Axis::Log(percentile), LATENCY),
-        lines: typical_lines(case, |round| round.percentiles.iter().map(point).collect()),
+        lines: lines(case, |series| series.median_curve().iter().map(point).collect()),
     }
 }
 
 fn timeline(case: &Case) -> Chart<'_> {
-    let whole_seconds = |round: &Round| {
-        let seconds = round.timeline.iter().take(round.seconds as usize).zip(1..);
+    let whole_seconds = |series: &Series| {
+        let rounds = series.rounds.iter();
+        let seconds = rounds.flat_map(|it| it.timeline.iter().take(it.seconds as usize)).zip(1..);
         seconds.map(|(second, end)| (f64::from(end), second.operations as f64)).collect()
     };
     Chart {
         name: "timeline",
-        caption: "Throughput in each second".to_owned(),
+        caption: "Throughput in each second, round after round".to_owned(),
         axes: (
             Axis::Linear(|seconds| format!("{} s", (seconds * 10.0).round() / 10.0)),
             THROUGHPUT,
         ),
-        lines: typical_lines(case, whole_seconds),
+        lines: lines(case, whole_seconds),
     }
 }
 
@@ -210,7 +225,7 @@ fn sweep(case: &Case, metric: Metric) -> Chart<'_> {
 }
 
 /// A bar for each headline, from 1× on a logarithmic scale: wins go right and losses go left.
-fn advantages(report: &Report) -> Result<Option<String>> {
+fn advantages(report: &Report, palette: &Palette) -> Result<Option<String>> {
     const ROW: i32 = 24;
     const TOP: i32 = 44;
     const LABELS: i32 = 560;
@@ -218,9 +233,10 @@ fn advantages(report: &Report) -> Result<Option<String>> {
     let mut bars = Vec::new();
     for case in &report.cases {
         for &metric in &case.headline {
-            for (target, series) in case.targets.iter().enumerate() {
+            for series in &case.targets {
                 let label = format!("{}: {}, {}", case.title, metric.label(), series.name);
-                bars.extend(series.advantage.get(&metric).map(|&ratio| (label, ratio, target)));
+                let (label, color) = (rows_of(&label, LABEL_CHARS), palette.color(&series.name));
+                bars.extend(series.advantage.get(&metric).map(|&ratio| (label, ratio, color)));
             }
         }
     }
@@ -233,7 +249,7 @@ fn advantages(report: &Report) -> Result<Option<String>> {
     let (low, high) =
         bars.iter().fold((1f64, 2f64), |(low, high), bar| (low.min(bar.1), high.max(bar.1)));
     let x = |ratio: f64| LABELS + 12 + (BARS * (ratio / low).ln() / (high / low).ln()) as i32;
-    let bottom = TOP + ROW * bars.len() as i32;
+    let bottom = TOP + ROW * bars.iter().map(|bar| bar.0.len() as i32).sum::<i32>();
     let text = |side| TextStyle::from(FONT.into_font()).pos(Pos::new(side, VPos::Center));
     let draw = |area: &Area| {
         let same = report
@@ -248,13 +264,13 @@ fn advantages(report: &Report) -> Result<Option<String>> {
             (12, 12),
             CAPTION_FONT,
         ))?;
-        for ((label, ratio, target), row) in bars.iter().zip(0..) {
-            let y = TOP + ROW * row + ROW / 2;
-            area.draw(&Text::new(label.as_str(), (LABELS, y), text(HPos::Right)))?;
-            area.draw(&Rectangle::new(
-                [(x(1.0), y - 8), (x(*ratio), y + 8)],
-                color(*target).filled(),
-            ))?;
+        let mut rows = (TOP + ROW / 2..).step_by(ROW as usize).peekable();
+        for (label, ratio, color) in &bars {
+            let y = *rows.peek().expect("the rows never end");
+            for (part, y) in label.iter().zip(&mut rows) {
+                area.draw(&Text::new(part.as_str(), (LABELS, y), text(HPos::Right)))?;
+            }
+            area.draw(&Rectangle::new([(x(1.0), y - 8), (x(*ratio), y + 8)], color.filled()))?;
             let value = format!("{}×", three_figures(*ratio));
             area.draw(&Text::new(value, (x(ratio.max(1.0)) + 6, y), text(HPos::Left)))?;
         }

@@ -28,8 +28,7 @@ impl Script for Churn {
     }
 
     fn handle_close(&mut self, cx: &mut Context) {
-        self.started = None;
-        cx.meter.count();
+        self.started.take().inspect(|&started| cx.meter.count(started));
     }
 
     fn handle_reply(&mut self, step: Infallible, _: Reply, _: &mut Context) -> Result<()> {

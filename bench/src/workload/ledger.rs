@@ -8,35 +8,56 @@ use crate::failure::{Violation, check, violation};
 /// answered and struck out before its delete is sent, so its node exists all the while.
 #[derive(Default)]
 pub struct Ledger {
-    /// Sorted, and including the holder's.
-    tickets: Vec<u64>,
-    holder: Option<u64>,
+    /// Sorted, and including the holders'.
+    entries: Vec<Entry>,
     last_granted: Option<u64>,
+    last_granted_alone: Option<u64>,
     released_at: Option<Instant>,
 }
 
+/// One contender.
+#[derive(Clone, Copy)]
+struct Entry {
+    ticket: u64,
+    is_shared: bool,
+    holds: bool,
+}
+
 impl Ledger {
-    pub fn enter(&mut self, ticket: u64) -> Result<(), Violation> {
-        let Err(place) = self.tickets.binary_search(&ticket) else {
+    fn find(&self, ticket: u64) -> Result<usize, usize> {
+        self.entries.binary_search_by_key(&ticket, |entry| entry.ticket)
+    }
+
+    pub fn enter(&mut self, ticket: u64, is_shared: bool) -> Result<(), Violation> {
+        let Err(place) = self.find(ticket) else {
             violation!("mutual exclusion is broken: two sessions have ticket {ticket}");
         };
-        if let Some(last) = self.last_granted {
+        if let Some(last) = if is_shared { self.last_granted_alone } else { self.last_granted } {
             check!(ticket > last, "fairness is broken: ticket {last} got the lock before {ticket}");
         }
-        self.tickets.insert(place, ticket);
+        self.entries.insert(place, Entry { ticket, is_shared, holds: false });
         Ok(())
     }
 
     /// Returns when the previous holder let go, if it did so on purpose.
     pub fn grant(&mut self, ticket: u64) -> Result<Option<Instant>, Violation> {
-        if let Some(holder) = self.holder {
-            violation!(
-                "mutual exclusion is broken: ticket {ticket} got the lock while {holder} held it"
-            );
+        let place = self.find(ticket).expect("it has been entered");
+        let is_shared = self.entries[place].is_shared;
+        // No holder that conflicts can be behind it, since that one's own grant was checked.
+        match self.entries[..place].iter().find(|ahead| !(is_shared && ahead.is_shared)) {
+            Some(Entry { ticket: holder, holds: true, .. }) => {
+                violation!(
+                    "mutual exclusion is broken: ticket {ticket} got the lock while {holder} held it"
+                )
+            }
+            Some(first) => violation!(
+                "fairness is broken: ticket {ticket} got the lock before {}",
+                first.ticket
+            ),
+            None => self.entries[place].holds = true,
         }
-        let first = self.tickets[0];
-        check!(first == ticket, "fairness is broken: ticket {ticket} got the lock before {first}");
-        (self.holder, self.last_granted) = (Some(ticket), Some(ticket));
+        self.last_granted = self.last_granted.max(Some(ticket));
+        self.last_granted_alone = self.last_granted_alone.max((!is_shared).then_some(ticket));
         Ok(self.released_at.take())
     }
 
@@ -46,8 +67,7 @@ impl Ledger {
     }
 
     pub fn strike_out(&mut self, ticket: u64) {
-        self.tickets.retain(|&other| other != ticket);
-        self.holder.take_if(|holder| *holder == ticket);
+        self.entries.retain(|entry| entry.ticket != ticket);
     }
 }
 
@@ -55,13 +75,13 @@ impl Ledger {
 mod tests {
     use super::*;
 
-    /// Runs `+n` (enter), `!n` (grant) and `-n` (release), and returns the first complaint.
+    /// Runs `+n` (enter), `~n` (enter to share), `!n` (grant) and `-n` (release), and returns the first complaint.
     fn run(script: &str) -> Result<(), String> {
         let mut ledger = Ledger::default();
         for step in script.split(' ') {
             let ticket = step[1..].parse().unwrap();
             match &step[..1] {
-                "+" => ledger.enter(ticket).map_err(|it| it.0)?,
+                sign @ ("+" | "~") => ledger.enter(ticket, sign == "~").map_err(|it| it.0)?,
                 "!" => drop(ledger.grant(ticket).map_err(|it| it.0)?),
                 _ => ledger.release(ticket, Instant::now()),
             }
@@ -72,12 +92,17 @@ mod tests {
     #[test]
     fn grants_in_ticket_order_pass_whatever_order_the_creates_are_answered_in() {
         assert_eq!(run("+2 +1 !1 +3 -1 !2 -2 +4 -3 !4"), Ok(()));
+        assert_eq!(run("~2 !2 ~1 +3 !1 ~4 -2 -1 !3 -3 !4"), Ok(()));
     }
 
     #[test]
     fn each_kind_of_violation_is_named() {
         for (script, kind) in [
             ("+1 +2 !1 !2", "mutual exclusion"),
+            ("~1 +2 !1 !2", "mutual exclusion"),
+            ("+1 ~2 !1 !2", "mutual exclusion"),
+            ("~1 +2 ~3 !1 !3", "fairness"),
+            ("~2 !2 +1", "fairness"),
             ("+1 +1", "mutual exclusion"),
             ("+1 +2 !2", "fairness"),
             ("+2 !2 -2 +1", "fairness"),

@@ -9,6 +9,7 @@ mod fill;
 mod ledger;
 mod list;
 mod lock;
+mod modelled;
 mod redis;
 mod watches;
 
@@ -19,7 +20,7 @@ use anyhow::Result;
 
 pub use self::redis::redis_locks;
 use crate::client::{Admin, Script, Session};
-use crate::engine::Driver;
+use crate::engine::{Driver, Drivers};
 use crate::failure::check;
 use crate::spec::{Spec, Workload};
 use crate::target::Target;
@@ -34,10 +35,14 @@ fn shared_path(root: &str) -> String {
 
 /// Bytes that differ between sessions, so that a reply meant for another is noticed, and that do
 /// not compress.
-fn value(spec: &Spec, session: usize) -> Vec<u8> {
+fn bytes(length: usize, session: usize) -> Vec<u8> {
     let step = |state: &u64| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
     let states = std::iter::successors(Some(session as u64 + 1), step).skip(1);
-    states.map(|state| (state >> 56) as u8).take(spec.value_bytes).collect()
+    states.map(|state| (state >> 56) as u8).take(length).collect()
+}
+
+fn value(spec: &Spec, session: usize) -> Vec<u8> {
+    bytes(spec.value_bytes, session)
 }
 
 /// Spells the paths of a parent's numbered children, whose names have 15 bytes, in one buffer.
@@ -90,16 +95,18 @@ pub fn first_nodes<'a>(
                 (0..spec.count).map(move |number| (paths.get(number).to_owned(), Vec::new()));
             Box::new(shared(Vec::new()).chain(children))
         }
-        Churn => Box::new(std::iter::empty()),
+        Churn | File => Box::new(spec.model.iter().flat_map(|it| modelled::first_nodes(it, root))),
     }
 }
 
-pub fn sessions(spec: &Spec, target: &Target, root: &str) -> Vec<Box<dyn Driver>> {
+/// The sessions of one generator.
+pub fn sessions(spec: &Spec, target: &Target, root: &str, generator: usize) -> Drivers {
     use Workload::*;
     let own = |number| own_path(root, number);
     let shared = shared_path(root);
     let (ledger, round) = (Arc::default(), Arc::default());
-    let target = Arc::new(target.clone());
+    let (target, world) =
+        (Arc::new(target.clone()), spec.model.as_ref().map(|it| modelled::World::new(it, root)));
     let session = |number| {
         let seat = Seat { number, spec, target: target.clone() };
         match spec.workload {
@@ -118,9 +125,14 @@ pub fn sessions(spec: &Spec, target: &Target, root: &str) -> Vec<Box<dyn Driver>
             Watches => seat.run(watches::Watches::new(spec, number, &own(number))),
             List => seat.run(list::List::new(spec, &shared)),
             Churn => seat.run(churn::Churn::default()),
+            File => seat.run(modelled::Modelled::new(
+                spec,
+                number,
+                world.clone().expect("a file gives a model"),
+            )),
         }
     };
-    (0..spec.sessions).map(session).collect()
+    spec.sessions_of(generator).map(|number| (number, session(number))).collect()
 }
 
 /// All that a session needs but its script.

@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 use crate::engine::{Activity, Context, Driver, Phase, Socket};
-use crate::failure::check;
+use crate::failure::violation;
 use crate::spec::Spec;
 use crate::target::Target;
 
@@ -40,7 +40,7 @@ enum State {
     Greeting,
     Idle,
     Acquiring { started: Instant },
-    Releasing,
+    Releasing { started: Instant },
 }
 
 /// One client, with its two commands already encoded.
@@ -78,14 +78,13 @@ impl Driver for RedisLock {
                 (State::Acquiring { started }, b"+OK\r\n") => {
                     cx.meter.time(started);
                     socket.output.extend_from_slice(&self.release);
-                    State::Releasing
+                    State::Releasing { started }
                 }
-                (state, answer) => {
-                    let released = state == State::Releasing && answer == b":1\r\n";
-                    check!(released, "Redis answered \"{}\"", answer.escape_ascii());
-                    cx.meter.count();
+                (State::Releasing { started }, b":1\r\n") => {
+                    cx.meter.count(started);
                     State::Idle
                 }
+                (_, answer) => violation!("Redis answered \"{}\"", answer.escape_ascii()),
             };
             socket.consume(socket.input().len());
         }

@@ -10,7 +10,7 @@ const MAX_SENDS: usize = 10;
 /// No server refuses data of this size.
 const SMALL_DATA_BYTES: usize = 1024;
 
-/// Why a recipe's operation failed. Each text is the path concerned.
+/// Why a recipe's operation failed. Most texts are the path concerned.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -34,6 +34,9 @@ pub enum Error {
     /// The evidence of whether a write took effect went with the session.
     #[error("the session expired during a write to {0}, which may or may not have taken effect")]
     OutcomeUnknown(String),
+    /// TLS or the SASL login failed. The text says with which server, and why.
+    #[error("{0}")]
+    Refused(String),
     /// The server refused, or the session ended.
     #[error(transparent)]
     Client(#[from] zk::Error),
@@ -44,7 +47,9 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         use zk::Error::{NoHosts, SessionExpired, Timeout};
         match self {
-            Self::Client(SessionExpired | Timeout | NoHosts) | Self::Removed(_) => true,
+            Self::Client(SessionExpired | Timeout | NoHosts)
+            | Self::Removed(_)
+            | Self::Refused(_) => true,
             Self::Client(error) => is_interrupted(error),
             _ => false,
         }

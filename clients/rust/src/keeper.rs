@@ -7,7 +7,9 @@ use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::Security;
 use crate::error::{Error, Result, deliver, found, retry};
+use crate::relay::Relay;
 use crate::zk::{
     self, Acl, Acls, Client, Connector, CreateMode, CreateOptions, SessionState, Stat,
 };
@@ -25,6 +27,8 @@ const RESTART_PAUSE: Duration = Duration::from_millis(200);
 pub struct Keeper {
     servers: Arc<str>,
     connector: Arc<Connector>,
+    /// What `servers` leads to, with TLS or SASL.
+    relay: Option<Arc<Relay>>,
     acl: Arc<[Acl]>,
     /// `None` once closed.
     current: Arc<Mutex<Option<Client>>>,
@@ -43,9 +47,30 @@ impl Keeper {
         Ok(Self {
             servers: servers.into(),
             connector: connector.into(),
+            relay: None,
             acl: Acls::anyone_all().to_vec().into(),
             current,
         })
+    }
+
+    /// The same, with TLS and a SASL login as `security` describes them.
+    ///
+    /// Keep a clone of the keeper for as long as any of its clients must be able to reconnect.
+    pub async fn connect_securely(
+        connector: Connector,
+        servers: &str,
+        security: &Security,
+    ) -> Result<Self> {
+        if security.is_plain() {
+            return Self::connect_with(connector, servers).await;
+        }
+        let relay = Relay::start(servers, security).await;
+        let relay =
+            relay.map_err(|why| Error::Refused(format!("cannot listen on loopback: {why}")))?;
+        match Self::connect_with(connector, &relay.servers).await {
+            Ok(keeper) => Ok(Self { relay: Some(relay.into()), ..keeper }),
+            Err(error) => Err(relay.refusals().map_or(error, Error::Refused)),
+        }
     }
 
     /// Sets the ACL of the nodes that recipes create. The default lets anyone do anything.
@@ -82,7 +107,11 @@ impl Keeper {
     }
 
     pub(crate) async fn session(&self) -> Result<Session> {
-        Ok(Session { client: self.client().await?, acl: self.acl.clone() })
+        Ok(Session {
+            client: self.client().await?,
+            acl: self.acl.clone(),
+            _relay: self.relay.clone(),
+        })
     }
 
     /// Runs `work`, and starts it again whenever it fails for want of a connection or a session.
@@ -137,6 +166,8 @@ impl Keeper {
 /// One session. Whatever rests on an ephemeral node must stay with the session that made it.
 #[derive(Clone)]
 pub(crate) struct Session {
+    /// So that a guard which outlives its keeper can still reconnect.
+    _relay: Option<Arc<Relay>>,
     pub client: Client,
     acl: Arc<[Acl]>,
 }

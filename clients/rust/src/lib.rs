@@ -41,8 +41,10 @@ mod lease;
 mod lock;
 mod look;
 mod queue;
+mod relay;
 mod service;
 mod setting;
+pub mod transport;
 pub mod tree;
 
 pub use barrier::Barrier;
@@ -56,6 +58,7 @@ pub use lease::{Deadlines, Guard, Lease, Loss};
 pub use lock::{ExclusiveLock, FairLock, ReadWriteLock};
 pub use queue::Queue;
 pub use ringkeeper_protocol::{contender, virtual_child};
+pub use ringkeeper_sasl::{Credentials, Security, Settings};
 pub use service::{Directory, Registration, Service};
 pub use setting::{Setting, Subscription};
 /// The client that the recipes are built on.

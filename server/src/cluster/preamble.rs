@@ -12,6 +12,7 @@ const OLDEST_VERSION: u32 = 2;
 const NEWEST_VERSION: u32 = 2;
 /// The magic, the oldest version, and the length of the rest.
 const HEAD_BYTES: usize = 14;
+/// Less a last byte, which says whether the sender logs in, and which may be missing.
 const BODY_BYTES: usize = 45;
 /// The first byte of an alert, and of a handshake.
 const TLS_RECORDS: [u8; 2] = [0x15, 0x16];
@@ -23,6 +24,8 @@ pub struct Preamble {
     pub to: MemberId,
     pub cluster: Option<ClusterId>,
     pub purpose: Purpose,
+    /// The sender logs in by SASL when it calls.
+    pub logs_in: bool,
 }
 
 /// Whether the sender has dialled, or has been dialled.
@@ -47,6 +50,8 @@ pub enum Answer {
     CallingBack = 2,
     Unlisted = 3,
     Refused = 4,
+    /// Tokens follow, and then another answer.
+    LogIn = 5,
 }
 
 impl Preamble {
@@ -57,12 +62,13 @@ impl Preamble {
         };
         out.put_slice(&MAGIC);
         out.put_u32_le(OLDEST_VERSION);
-        out.put_u16_le(BODY_BYTES as u16);
+        out.put_u16_le(BODY_BYTES as u16 + 1);
         out.put_u32_le(NEWEST_VERSION);
         out.put_u8(code);
         for field in [self.from.0, self.to.0, self.cluster.unwrap_or_default().0, token, echo] {
             out.put_u64_le(field);
         }
+        out.put_u8(self.logs_in.into());
     }
 
     /// Returns it with its length, or `None` if more must be read.
@@ -99,10 +105,12 @@ impl Preamble {
             1 => Purpose::Answer(Answer::Accepted),
             2 => Purpose::Answer(Answer::CallingBack),
             3 => Purpose::Answer(Answer::Unlisted),
+            5 => Purpose::Answer(Answer::LogIn),
             _ => Purpose::Answer(Answer::Refused),
         };
         let cluster = (cluster != 0).then_some(ClusterId(cluster));
-        Ok(Some((Preamble { from: MemberId(from), to: MemberId(to), cluster, purpose }, length)))
+        let (from, to, logs_in) = (MemberId(from), MemberId(to), body.first() == Some(&1));
+        Ok(Some((Preamble { from, to, cluster, purpose, logs_in }, length)))
     }
 
     /// Refuses a sender that is not who was `dialled`, or means another server or cluster.
@@ -148,6 +156,7 @@ mod tests {
         to: MemberId(0),
         cluster: Some(ClusterId(9)),
         purpose: Purpose::Call(Call { token: 7, echo: None }),
+        logs_in: true,
     };
 
     fn encoded() -> Vec<u8> {

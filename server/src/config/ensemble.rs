@@ -6,7 +6,7 @@ use std::time::Duration;
 use ringkeeper_storage::membership::{Member, MemberId, lines, participants};
 
 use super::properties::{Setting, read_file};
-use super::{ConfigError, Parsed, PeerTls, Properties, tls};
+use super::{ConfigError, Parsed, PeerSasl, PeerTls, Properties};
 use crate::time::millis;
 
 /// The keys that list the members, by how they begin.
@@ -32,6 +32,7 @@ pub struct Ensemble {
     pub min_voters: usize,
     pub bootstrap: bool,
     pub tls: Option<PeerTls>,
+    pub sasl: Option<PeerSasl>,
     /// Unused, but `conf` shows them.
     pub init_limit: i32,
     pub sync_limit: i32,
@@ -156,6 +157,7 @@ pub(super) fn read(
     me: Option<MemberId>,
     List { members, version, config_file }: List,
     standalone_enabled: bool,
+    (tls, sasl): (Option<PeerTls>, Option<PeerSasl>),
 ) -> Parsed<Option<Ensemble>> {
     let ensemble = Ensemble {
         me: me.unwrap_or(MemberId::STANDALONE),
@@ -168,7 +170,8 @@ pub(super) fn read(
         read_only_mode: given.switch("readonlymode.enabled", false),
         min_voters: if standalone_enabled { 2 } else { 1 },
         bootstrap: false,
-        tls: tls::read_for_peers(given, me.is_some())?,
+        tls,
+        sasl,
         init_limit: given.int("initLimit")?.unwrap_or(0),
         sync_limit: given.int("syncLimit")?.unwrap_or(0),
     };

@@ -3,7 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{ConfigError, MAX_MS, Parsed, Properties};
+use ringkeeper_tls::ClientAuth;
+
+use super::tls::Keys;
+use super::{ConfigError, MAX_MS, Parsed, Properties, Tls};
 use crate::time::millis;
 
 pub const DEFAULT_ADMIN_PORT: u16 = 8080;
@@ -21,6 +24,7 @@ const SECRET_WORDS: [&str; 6] = ["passw", "superdigest", "secret", "token", "cre
 pub struct HttpRules {
     pub admin: Option<HttpAddress>,
     pub metrics: Option<HttpAddress>,
+    pub secure_metrics: Option<HttpAddress>,
     /// With no slash at its end.
     pub command_path: String,
     /// Names by which callers may ask for nodes, besides those in other keys.
@@ -32,23 +36,33 @@ pub struct HttpRules {
 }
 
 /// Where an HTTP port listens.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct HttpAddress {
     /// `None` for all interfaces.
     pub host: Option<String>,
     /// `None` if it was left to its default.
     pub port: Option<u16>,
+    pub tls: Option<Tls>,
 }
 
 impl HttpRules {
     /// Where `/ready` and `/started` are answered, if that is known before the start.
-    pub fn probe_address(&self) -> Option<(Option<&str>, u16)> {
+    pub fn probe_address(&self) -> Option<HttpAddress> {
         // The metrics port first, since the server may go without a busy admin port.
-        let ports = [(&self.metrics, DEFAULT_METRICS_PORT), (&self.admin, DEFAULT_ADMIN_PORT)];
-        let mut open = ports.into_iter().filter_map(|(address, default)| {
-            address.as_ref().map(|it| (it.host.as_deref(), it.port.unwrap_or(default)))
+        let ports = [
+            (&self.metrics, DEFAULT_METRICS_PORT),
+            (&self.secure_metrics, DEFAULT_METRICS_PORT),
+            (&self.admin, DEFAULT_ADMIN_PORT),
+        ];
+        let open = ports.into_iter().filter_map(|(address, default)| {
+            let HttpAddress { host, port, tls } = address.clone()?;
+            Some(HttpAddress {
+                host,
+                port: port.or(Some(default)),
+                tls: tls.filter(|it| !it.is_unified),
+            })
         });
-        open.find(|&(_, port)| port != 0)
+        open.filter(|it| it.port != Some(0)).min_by_key(|it| it.tls.is_some())
     }
 }
 
@@ -78,6 +92,7 @@ impl fmt::Debug for Settings {
 pub(super) fn read(
     given: &mut Properties,
     client_host: Option<&str>,
+    admin_keys: Keys,
     settings: Settings,
 ) -> Parsed<HttpRules> {
     let mut address = |host_key, port_key| {
@@ -86,26 +101,16 @@ pub(super) fn read(
         let port = given.tuning(port_key, 0..=i64::MAX).map(u16::try_from).transpose();
         let port =
             port.map_err(|_| ConfigError::new(format!("{port_key} is above 65535; correct it")))?;
-        Ok(HttpAddress { host: host.or(client_host.map(Into::into)), port })
+        Ok(HttpAddress { host: host.or(client_host.map(Into::into)), port, tls: None })
     };
     let admin = address("admin.serverAddress", "admin.serverPort")?;
-    let metrics = address("metricsProvider.httpHost", "metricsProvider.httpPort")?;
-    let has_admin = given.flag_unless_blank("admin.enableServer")?.unwrap_or(true);
-    for key in ["admin.forceHttps", "admin.needClientAuth"] {
-        if let Some(setting) = given.take(key).filter(|it| !it.value.is_empty())
-            && has_admin
-            && setting.flag()?
-        {
-            return Err(setting.error(
-                "the admin server speaks only plain HTTP. Remove this key, and either put it \
-                 behind a TLS proxy with admin.serverAddress=127.0.0.1, or set \
-                 admin.enableServer=false",
-            ));
-        }
-    }
+    let plain = address("metricsProvider.httpHost", "metricsProvider.httpPort")?;
+    let secure = address("metricsProvider.httpHost", "metricsProvider.httpsPort")?;
+    let (metrics, secure_metrics) = read_metrics(given, plain, secure.port)?;
     Ok(HttpRules {
-        admin: has_admin.then_some(admin),
-        metrics: wants_prometheus(given).then_some(metrics),
+        admin: read_admin(given, admin, admin_keys)?,
+        metrics,
+        secure_metrics,
         command_path: read_command_path(given)?,
         allowed_hosts: read_allowed_hosts(given)?,
         idle_timeout: millis(given.tuning("admin.idleTimeout", 1..=MAX_MS).unwrap_or(30_000)),
@@ -113,6 +118,50 @@ pub(super) fn read(
         allows_snapshots: given.flag_unless_blank("admin.snapshot.enabled")?.unwrap_or(true),
         settings,
     })
+}
+
+fn read_admin(
+    given: &mut Properties,
+    address: HttpAddress,
+    keys: Keys,
+) -> Parsed<Option<HttpAddress>> {
+    let mut is_on = |key| Ok(given.flag_unless_blank(key)? == Some(true));
+    let (is_forced, is_unified) = (is_on("admin.forceHttps")?, is_on("admin.portUnification")?);
+    let needs_certificate = is_on("admin.needClientAuth")?;
+    if given.flag_unless_blank("admin.enableServer")? == Some(false) {
+        return Ok(None);
+    }
+    if needs_certificate && !is_forced && !is_unified {
+        return Err(ConfigError::new(
+            "admin.needClientAuth keeps nobody out of a plain port; set admin.forceHttps=true",
+        ));
+    }
+    let keys = keys.with(if needs_certificate { ClientAuth::Need } else { ClientAuth::None });
+    let tls = (is_forced || is_unified).then(|| keys.load(given, !is_forced, true)).transpose()?;
+    Ok(Some(HttpAddress { tls, ..address }))
+}
+
+/// The plain port and the secure one. Given one number for both, the secure one takes both.
+fn read_metrics(
+    given: &mut Properties,
+    plain: HttpAddress,
+    secure_port: Option<u16>,
+) -> Parsed<(Option<HttpAddress>, Option<HttpAddress>)> {
+    let keys = Keys::read(given, "metricsProvider.ssl.")?;
+    // No metric depends on who asks, so a certificate that is only wanted is not asked for.
+    given.take("metricsProvider.ssl.want.client.auth");
+    let is_waived = given.flag_unless_blank("metricsProvider.ssl.need.client.auth")? == Some(false);
+    let client_auth = if is_waived { ClientAuth::None } else { ClientAuth::Need };
+    match (wants_prometheus(given), secure_port) {
+        (false, _) => Ok((None, None)),
+        (true, None) => Ok((Some(plain), None)),
+        (true, port) => {
+            let is_unified = port == plain.port && port != Some(0);
+            let tls = Some(keys.with(client_auth).load(given, is_unified, true)?);
+            let secure = HttpAddress { host: plain.host.clone(), port, tls };
+            Ok((Some(plain).filter(|it| it.port.is_some() && !is_unified), Some(secure)))
+        }
+    }
 }
 
 fn wants_prometheus(given: &mut Properties) -> bool {

@@ -15,9 +15,8 @@ enum When {
 
 use When::*;
 
-const NO_REVOCATION: &str = "revocation is not checked; issue short-lived certificates";
+const NO_OCSP: &str = "OCSP is not spoken; check revocation by lists, with the key crl";
 const NO_CLASSES: &str = "no Java class can be loaded";
-const NO_PEER_SASL: &str = "SASL between members is not supported; use sslQuorum";
 const CONNECTION_FACTORIES: &[&str] = &[
     "org.apache.zookeeper.server.NIOServerCnxnFactory",
     "org.apache.zookeeper.server.NettyServerCnxnFactory",
@@ -29,15 +28,10 @@ const REFUSED: &[(&str, When, &str)] = &[
     ("serverCnxnFactory", NoneOf(CONNECTION_FACTORIES), NO_CLASSES),
     ("ssl.authProvider", Not("x509"), NO_CLASSES),
     ("ssl.context.supplier.class", Always, NO_CLASSES),
-    ("ssl.crl", Is(true), NO_REVOCATION),
-    ("ssl.ocsp", Is(true), NO_REVOCATION),
+    ("ssl.ocsp", Is(true), NO_OCSP),
     ("ssl.clientHostnameVerification", Is(true), "clients' hosts are not checked; use x509 ACLs"),
     ("ssl.quorum.context.supplier.class", Always, NO_CLASSES),
-    ("ssl.quorum.crl", Is(true), NO_REVOCATION),
-    ("ssl.quorum.ocsp", Is(true), NO_REVOCATION),
-    ("quorum.auth.enableSasl", Is(true), NO_PEER_SASL),
-    ("quorum.auth.learnerRequireSasl", Is(true), NO_PEER_SASL),
-    ("quorum.auth.serverRequireSasl", Is(true), NO_PEER_SASL),
+    ("ssl.quorum.ocsp", Is(true), NO_OCSP),
     ("audit.impl.class", Not("org.apache.zookeeper.audit.Slf4jAuditLogger"), NO_CLASSES),
     ("DigestAuthenticationProvider.digestAlg", Not("SHA1"), "only SHA1 digests are supported"),
     ("DigestAuthenticationProvider.enabled", Is(false), "the digest scheme is always available"),
@@ -48,6 +42,8 @@ const REFUSED: &[(&str, When, &str)] = &[
 /// Ignoring a misspelling of one of these would cost a protection, or put data in the wrong place.
 const VITAL: &[&str] = &[
     "admin.enableServer",
+    "admin.forceHttps",
+    "admin.needClientAuth",
     "admin.serverAddress",
     "audit.enable",
     "clientPortAddress",
@@ -55,8 +51,16 @@ const VITAL: &[&str] = &[
     "dynamicConfigFile",
     "enforce.auth.enabled",
     "metricsProvider.httpHost",
+    "metricsProvider.httpsPort",
+    "quorum.auth.enableSasl",
+    "quorum.auth.learnerRequireSasl",
+    "quorum.auth.serverRequireSasl",
     "secureClientPortAddress",
     "sessionRequireClientSASLAuth",
+    "ssl.crl",
+    "ssl.crl.location",
+    "ssl.quorum.crl",
+    "ssl.quorum.crl.location",
     "sslQuorum",
     "standaloneEnabled",
 ];
@@ -66,7 +70,6 @@ const MAX_TYPOS: usize = 2;
 const NOTED: &[(&str, When, &str)] = &[
     ("forceSync", Is(false), "every write is flushed before it is acknowledged"),
     ("localSessionsUpgradingEnabled", Is(true), "sessions are local only in read-only mode"),
-    ("admin.portUnification", Is(true), "the admin server speaks only plain HTTP"),
     ("peerType", Not("participant"), "a member's role comes from its server.N line"),
     ("oraclePath", Always, "a write always needs a majority, so two members cannot lose one"),
     ("multiAddress.enabled", Is(true), "only the first address of each member is used"),
@@ -91,7 +94,7 @@ const WITHOUT_EFFECT: &[&str] = &[
     "flushDelay",
     "jaasLoginRenew",
     "jvm.pause.",
-    "kerberos.",
+    "kerberos.minReLoginTimeMs",
     "largeRequestMaxBytes",
     "largeRequestThreshold",
     "leaderServes",
@@ -109,8 +112,11 @@ const WITHOUT_EFFECT: &[&str] = &[
     "netty.",
     "nio.",
     "observer.",
-    "quorum.",
+    "quorum.auth.learner.loginContext",
+    "quorum.auth.server.loginContext",
+    "quorum.cnxn.",
     "request_",
+    "requireKerberosConfig",
     "root.logger",
     "snapshot.trust.empty",
     "snapshotSizeFactor",

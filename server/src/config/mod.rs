@@ -3,10 +3,10 @@
 mod auth;
 mod ensemble;
 pub mod http;
-pub mod jaas;
 mod keys;
 mod memory;
 mod properties;
+mod quorum_auth;
 mod rewrite;
 mod standalone;
 mod tls;
@@ -19,12 +19,12 @@ use ringkeeper_storage::access::{SASL, X509};
 use ringkeeper_storage::command::Switches;
 use ringkeeper_storage::membership::{Endpoint, Member, MemberId, lines};
 
-pub use auth::AuthRules;
+pub use auth::{AuthRules, KRB5_CONF_KEY, Sasl};
 pub use ensemble::Ensemble;
-pub use jaas::Users;
 pub use memory::Memory;
 pub use properties::{ConfigError, Properties};
 use properties::{Parsed, Setting};
+pub use quorum_auth::PeerSasl;
 pub use rewrite::Rewrite;
 pub use tls::{PeerTls, SecurePort, Tls};
 
@@ -134,12 +134,20 @@ impl Config {
         if client_port.is_none() && secure_port.is_none() {
             return Err(given.missing("clientPort", "2181"));
         }
-        let client_tls = tls::read_for_clients(&mut given, secure_port.is_some())?;
+        let client_keys = tls::Keys::read(&mut given, "ssl.")?;
+        let peer_keys = tls::Keys::read(&mut given, "ssl.quorum.")?;
+        let client_tls = tls::read_for_clients(&mut given, &client_keys, secure_port.is_some())?;
+        let jaas = auth::Jaas::read(&mut given, &data_dir);
+        let peer_security = (
+            tls::read_for_peers(&mut given, &peer_keys, me.is_some())?,
+            quorum_auth::read(&mut given, &jaas, me.is_some())?,
+        );
         let tick_ms = given.number("tickTime", 1..=MAX_MS)?.unwrap_or(3000);
         let default_cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let cores = given.number("cores", 1..=MAX_CORES)?;
         let audit_log = read_audit_log(&mut given, &data_dir)?;
-        let mut clients = read_client_rules(&mut given, tick_ms, client_tls.is_some())?;
+        let auth = auth::read(&mut given, &jaas, client_tls.is_some())?;
+        let mut clients = read_client_rules(&mut given, tick_ms, auth)?;
         let memory = Memory::read(&mut given)?;
         clients.switches = clients.switches.with(Switches::AUDIT_LOG, audit_log.is_some());
         clients.switches = clients.switches.with_allowance(memory.tree_allowance());
@@ -150,7 +158,7 @@ impl Config {
         let config = Config {
             log_dir: given.text("dataLogDir").map_or_else(|| data_dir.clone(), PathBuf::from),
             data_dir,
-            http: http::read(&mut given, http_host, settings)?,
+            http: http::read(&mut given, http_host, peer_keys.or(client_keys), settings)?,
             client_host,
             client_port,
             secure_port,
@@ -170,7 +178,7 @@ impl Config {
             client_tls,
             storage,
             reaper: read_reaper_rules(&mut given),
-            ensemble: ensemble::read(&mut given, me, list, standalone_enabled)?,
+            ensemble: ensemble::read(&mut given, me, list, standalone_enabled, peer_security)?,
         };
         let has_read_only_mode = config.ensemble.as_ref().is_some_and(|it| it.read_only_mode);
         match (has_read_only_mode, config.clients.local_sessions) {
@@ -246,7 +254,7 @@ fn host_in(address: &Setting) -> String {
     }
 }
 
-fn read_client_rules(given: &mut Properties, tick_ms: u64, has_tls: bool) -> Parsed<ClientRules> {
+fn read_client_rules(given: &mut Properties, tick_ms: u64, auth: AuthRules) -> Parsed<ClientRules> {
     let mut timeout = |key, ticks: u64| {
         let ms = given.int(key)?.filter(|&ms| ms != -1);
         Ok(ms.map_or((ticks * tick_ms).min(MAX_MS) as u32, |ms| ms.max(1) as u32))
@@ -259,7 +267,6 @@ fn read_client_rules(given: &mut Properties, tick_ms: u64, has_tls: bool) -> Par
              correct one of them"
         )));
     }
-    let auth = auth::read(given, has_tls)?;
     let switches = Switches::default()
         .with(Switches::TTL_NODES, given.switch("extendedTypesEnabled", false))
         .with(Switches::RECONFIG, given.is_on("reconfigEnabled")?)

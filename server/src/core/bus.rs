@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use crossbeam_queue::ArrayQueue;
+use ringkeeper_sasl::{Taken, Turn};
 use ringkeeper_storage::command::{ConnectionId, ShardId};
 use ringkeeper_storage::tree::Data;
 
@@ -23,6 +24,7 @@ const MESSAGE_CAPACITY: usize = 256;
 const RELEASE_CAPACITY: usize = 1024;
 const CONTROL_CAPACITY: usize = 1024;
 const QUESTION_CAPACITY: usize = 256;
+const LOGIN_CAPACITY: usize = 4096;
 
 /// Ends one core's [`Io::wait`](crate::io::Io::wait), or else its next one.
 pub type Waker = Box<dyn Fn() + Send + Sync>;
@@ -42,6 +44,7 @@ pub(super) enum Control {
         connection: ConnectionId,
         text: Data,
     },
+    ResumeLogin(ConnectionId, Box<Taken>),
     /// For the first core: move some connections to this one.
     Shed(ShardId),
     SetAllowance(Option<usize>),
@@ -90,6 +93,9 @@ impl Mailbox {
 /// A four-letter word, with the core and the connection that have it.
 type Asked = (usize, ConnectionId, Question);
 
+/// The same for a step of a login.
+type Login = (usize, ConnectionId, Turn);
+
 /// The mailboxes of all the cores. The first core holds the sequencer.
 pub struct Bus {
     pub(super) mailboxes: Vec<Mailbox>,
@@ -101,6 +107,8 @@ pub struct Bus {
     /// The moment of the last confirmed report, in microseconds.
     lease: AtomicU64,
     questions: (Sender<Asked>, Receiver<Asked>),
+    /// Held to its capacity by hand, so that a server without Kerberos pays nothing for it.
+    logins: (Sender<Login>, Receiver<Login>),
 }
 
 impl Bus {
@@ -120,7 +128,7 @@ impl Bus {
         let (mailboxes, (published, lease)) =
             (wakers.into_iter().enumerate().map(mailbox).collect(), Default::default());
         let (in_use, questions) = (in_use.into(), bounded(QUESTION_CAPACITY));
-        Arc::new(Bus { mailboxes, in_use, published, lease, questions })
+        Arc::new(Bus { mailboxes, in_use, published, lease, questions, logins: unbounded() })
     }
 
     /// The mailboxes of the cores that are in use.
@@ -184,6 +192,18 @@ impl Bus {
             let text = question.answer(inspector).as_bytes().into();
             self.mailboxes[core].send(Control::Answer { connection, text });
         }
+    }
+
+    /// Runs for ever, on any number of threads.
+    pub fn take_logins(&self) {
+        for (core, connection, turn) in &self.logins.1 {
+            self.mailboxes[core].send(Control::ResumeLogin(connection, turn.take().into()));
+        }
+    }
+
+    /// Returns false if too many wait.
+    pub(super) fn log_in(&self, login: Login) -> bool {
+        self.logins.0.len() < LOGIN_CAPACITY && self.logins.0.send(login).is_ok()
     }
 
     fn ask_all<T>(&self, question: impl Fn(Sender<T>) -> Control) -> impl Iterator<Item = T> {

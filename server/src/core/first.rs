@@ -41,6 +41,7 @@ impl<S: Socket> First<S> {
             (Event::Rewritten(lines), _) => self.sequencer.handle_rewritten(lines, io.now()),
             (Event::Caller { socket, address }, Some(links)) => links.accept(socket, address, io),
             (Event::Resolved(member, found), Some(links)) => links.resolved(member, found, io),
+            (Event::LoggedIn(serial, taken), Some(links)) => links.resume_login(serial, *taken, io),
             _ => unreachable!("clients are for the shard, and a standalone server has no peers"),
         }
     }

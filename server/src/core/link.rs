@@ -1,7 +1,10 @@
-//! One connection between two members: a preamble each way, then checked frames.
+//! One connection between two members: a preamble each way, perhaps a login, then checked frames.
 
 use std::net::SocketAddr;
 
+use ringkeeper_protocol::Put;
+use ringkeeper_protocol::wire::split_frame;
+use ringkeeper_sasl::{Exchange, MAX_TOKEN_BYTES};
 use ringkeeper_storage::membership::MemberId;
 
 use super::stream::{End, ReadBuffer, Stream};
@@ -44,11 +47,29 @@ pub(super) enum Party {
     Member(MemberId),
 }
 
+/// How far the two ends have come in proving themselves by SASL.
+pub(super) enum Login {
+    NotBegun,
+    AwaitsToken(Box<dyn Exchange>),
+    /// Another thread has the step with this number.
+    Away(u64),
+    Done,
+}
+
+impl Login {
+    pub fn is_under_way(&self) -> bool {
+        matches!(self, Login::AwaitsToken(_) | Login::Away(_))
+    }
+}
+
 /// A stream with its unread and unsent bytes.
 pub(super) struct Link<S> {
     pub stream: Stream<S>,
     pub address: SocketAddr,
     pub party: Party,
+    pub login: Login,
+    /// What a stranger said first. It is answered once the stranger has logged in.
+    pub held_call: Option<Preamble>,
     /// When its member was last seen to be listed.
     pub listed_at: Moment,
     pub heard_at: Moment,
@@ -63,7 +84,21 @@ impl<S: Socket> Link<S> {
     pub fn new(stream: Stream<S>, address: SocketAddr, party: Party, now: Moment) -> Self {
         let ([listed_at, heard_at, sent_at], (input, used, output, sent)) =
             ([now; 3], Default::default());
-        Link { stream, address, party, listed_at, heard_at, sent_at, input, used, output, sent }
+        let (login, held_call) = (Login::NotBegun, None);
+        Link {
+            stream,
+            address,
+            party,
+            login,
+            held_call,
+            listed_at,
+            heard_at,
+            sent_at,
+            input,
+            used,
+            output,
+            sent,
+        }
     }
 
     /// The member that it leads to, or is meant to.
@@ -79,9 +114,27 @@ impl<S: Socket> Link<S> {
     }
 
     pub fn take_preamble(&mut self) -> Result<Option<Preamble>, Broken> {
-        let (preamble, length) = Preamble::decode(&self.input).map_err(Broken::Refused)?.unzip();
-        self.used = length.unwrap_or(0);
+        let (preamble, length) =
+            Preamble::decode(&self.input[self.used..]).map_err(Broken::Refused)?.unzip();
+        self.used += length.unwrap_or(0);
         Ok(preamble)
+    }
+
+    pub fn put_token(&mut self, token: &[u8]) {
+        self.output.put_buffer(Some(token));
+    }
+
+    pub fn take_token(&mut self) -> Result<Option<Vec<u8>>, Broken> {
+        let too_long = |_| Broken::Refused("its SASL token is over 64 KiB".into());
+        let split = split_frame(&self.input[self.used..], MAX_TOKEN_BYTES).map_err(too_long)?;
+        let Some((token, rest)) = split else { return Ok(None) };
+        self.used = self.input.len() - rest.len();
+        Ok(Some(token.into()))
+    }
+
+    /// While a step of its login is away, input would only pile up.
+    pub fn wants_reading(&self) -> bool {
+        self.stream.is_readable() && !matches!(self.login, Login::Away(_))
     }
 
     pub fn take_message(&mut self) -> Result<Option<PeerMessage>, Broken> {

@@ -6,10 +6,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use rand::rngs::StdRng;
+use ringkeeper_sasl::Taken;
 use ringkeeper_storage::membership::{ClusterId, Endpoint, MemberId};
+use ringkeeper_tls::Expected;
 use slab::Slab;
 
-use super::link::{Broken, Link, Party};
+use super::link::{Broken, Link, Login, Party};
+use super::logins::Logins;
 use super::stream::{ReadBuffer, Stream};
 use super::targets::{Attempt, Targets};
 use crate::cluster::codec;
@@ -27,6 +30,8 @@ const MAX_STRANGERS: usize = 64;
 const CHECK_INTERVAL: Duration = millis(50);
 const KEEP_ALIVE_INTERVAL: Duration = millis(500);
 const SILENCE_LIMIT: Duration = Duration::from_secs(3);
+/// A login may have to wait for a KDC.
+const LOGIN_SILENCE_LIMIT: Duration = Duration::from_secs(15);
 /// A removed member keeps its link this long, to learn of its removal and to hand over if it leads.
 const UNLISTED_LIMIT: Duration = Duration::from_secs(3);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
@@ -41,6 +46,7 @@ pub(super) struct Links<S> {
     pub cluster: Option<ClusterId>,
     me: MemberId,
     tls: Option<PeerTls>,
+    logins: Logins,
     links: Slab<Link<S>>,
     established: BTreeMap<MemberId, usize>,
     /// Found while writing, and closed in the next turn.
@@ -58,6 +64,7 @@ impl<S: Socket> Links<S> {
             cluster: None,
             me: ensemble.me,
             tls: ensemble.tls.clone(),
+            logins: Logins::new(ensemble.sasl.clone()),
             links: Slab::new(),
             established: BTreeMap::new(),
             broken: Vec::new(),
@@ -75,7 +82,7 @@ impl<S: Socket> Links<S> {
     }
 
     pub fn deadline(&self) -> Moment {
-        let has_input = self.links.iter().any(|(_, link)| link.stream.is_readable());
+        let has_input = self.links.iter().any(|(_, link)| link.wants_reading());
         if has_input || !self.broken.is_empty() { Moment::START } else { self.next_check }
     }
 
@@ -98,8 +105,10 @@ impl<S: Socket> Links<S> {
     pub fn receive(&mut self, io: &mut impl Io<Socket = S>, now: Moment) -> Vec<LinkEvent> {
         self.close_broken(now);
         for key in 0..self.links.capacity() {
-            if self.links.get(key).is_some_and(|link| link.stream.is_readable())
-                && let Err(why) = self.read(key, now)
+            if self.links.get(key).is_some_and(Link::wants_reading)
+                && let Err(why) = self.links[key]
+                    .read(&mut self.buffer, now)
+                    .and_then(|()| self.take_input(key, io, now))
             {
                 self.close(key, &why, now);
             }
@@ -138,11 +147,32 @@ impl<S: Socket> Links<S> {
         self.links.remove(key)
     }
 
-    fn read(&mut self, key: usize, now: Moment) -> Result<(), Broken> {
-        self.links[key].read(&mut self.buffer, now)?;
+    /// A link that has been closed meanwhile is not found.
+    pub fn resume_login(&mut self, step: u64, taken: Taken, io: &mut impl Io<Socket = S>) {
+        let is_due = |link: &Link<S>| matches!(link.login, Login::Away(it) if it == step);
+        let Some((key, link)) = self.links.iter_mut().find(|(_, link)| is_due(link)) else {
+            return;
+        };
+        let listed = link.held_call.and_then(|call| self.targets.endpoint(call.from));
+        let (outcome, now) =
+            (self.logins.resume(link, taken, listed.map_or("", |it| &it.host)), io.now());
+        if let Err(why) = outcome.and_then(|()| self.take_input(key, io, now)) {
+            self.close(key, &why, now);
+        }
+    }
+
+    fn take_input(
+        &mut self,
+        key: usize,
+        io: &mut impl Io<Socket = S>,
+        now: Moment,
+    ) -> Result<(), Broken> {
+        if self.links[key].login.is_under_way() {
+            return self.logins.take_token(&mut self.links[key], io);
+        }
         let proved = match self.links[key].party {
             Party::Stranger => self.answer_call(key, now)?,
-            Party::Dialled(member, call) => self.hear_answer(key, member, call, now)?,
+            Party::Dialled(member, call) => self.hear_answer(key, (member, call), io, now)?,
             Party::Member(_) => None,
         };
         // A link is judged before it replaces another, so that a stranger cannot cut a member off.
@@ -163,7 +193,13 @@ impl<S: Socket> Links<S> {
     }
 
     fn preamble(&self, to: MemberId, purpose: Purpose) -> Preamble {
-        Preamble { from: self.me, to, cluster: self.cluster, purpose }
+        Preamble {
+            from: self.me,
+            to,
+            cluster: self.cluster,
+            purpose,
+            logs_in: self.logins.logs_in(),
+        }
     }
 
     /// Checks what can be told from a preamble and a certificate.
@@ -177,16 +213,28 @@ impl<S: Socket> Links<S> {
 
     /// Returns the caller, once it has proved to be at its listed address.
     fn answer_call(&mut self, key: usize, now: Moment) -> Proved {
-        let Some(theirs) = self.links[key].take_preamble().transpose() else { return Ok(None) };
+        let link = &mut self.links[key];
+        let (held, is_logged_in) = (link.held_call.take(), matches!(link.login, Login::Done));
+        let Some(theirs) = held.map(Ok).or_else(|| link.take_preamble().transpose()) else {
+            return Ok(None);
+        };
         let caller = theirs.as_ref().map_or(self.me, |theirs| theirs.from);
         let answer = theirs.and_then(|theirs| {
             self.check(key, theirs)?;
+            self.logins.check_offer(theirs)?;
             // A cluster counts this server as its member, so this one must found no other.
             let is_claimed = theirs.cluster.is_some() && self.cluster.is_none();
             if is_claimed && self.targets.endpoint(caller).is_none() {
                 self.events.push(LinkEvent::KeptOut { is_unlisted: false });
             }
             Ok(match theirs.purpose {
+                Purpose::Call(call)
+                    if theirs.logs_in
+                        && !is_logged_in
+                        && self.targets.is_call_back(caller, call) =>
+                {
+                    self.logins.accept(&mut self.links[key], theirs).map(|()| Answer::LogIn)?
+                }
                 Purpose::Call(call) => self.targets.answer(caller, call),
                 Purpose::Answer(_) => Answer::Refused,
             })
@@ -197,6 +245,7 @@ impl<S: Socket> Links<S> {
         self.links[key].flush(now)?;
         match answer? {
             Answer::Accepted => Ok(Some(caller)),
+            Answer::LogIn => Ok(None),
             Answer::CallingBack => {
                 self.next_check = now;
                 Err(Broken::Needless)
@@ -209,7 +258,13 @@ impl<S: Socket> Links<S> {
         }
     }
 
-    fn hear_answer(&mut self, key: usize, member: MemberId, call: Call, now: Moment) -> Proved {
+    fn hear_answer(
+        &mut self,
+        key: usize,
+        (member, call): (MemberId, Call),
+        io: &mut impl Io<Socket = S>,
+        now: Moment,
+    ) -> Proved {
         let Some(theirs) = self.links[key].take_preamble()? else { return Ok(None) };
         let is_rival =
             theirs.cluster.zip(self.cluster).is_some_and(|(theirs, ours)| theirs != ours);
@@ -218,7 +273,15 @@ impl<S: Socket> Links<S> {
         // When two call each other back at once, both keep the call of the higher id.
         let yields = self.me < member && self.targets.is_outdated(member, call);
         let is_unlisted = theirs.purpose == Purpose::Answer(Answer::Unlisted);
+        let owes_login = self.logins.logs_in() && !matches!(self.links[key].login, Login::Done);
         let complaint = match theirs.purpose {
+            Purpose::Answer(Answer::LogIn) if owes_login => {
+                let host = self.targets.endpoint(member).map_or("", |it| &it.host);
+                return self.logins.call(&mut self.links[key], (theirs, host), io).map(|()| None);
+            }
+            Purpose::Answer(Answer::Accepted) if owes_login => {
+                format!("server {member} has not proved itself by SASL; is it a member?")
+            }
             Purpose::Answer(Answer::Accepted) if !yields => return Ok(Some(member)),
             _ if is_unlisted => format!(
                 "server {member} does not list this server; waiting until rkcli reconfig -add, or \
@@ -244,7 +307,7 @@ impl<S: Socket> Links<S> {
     }
 
     fn close(&mut self, key: usize, why: &Broken, now: Moment) {
-        let Link { party, address, .. } = self.remove(key);
+        let Link { party, address, login, .. } = self.remove(key);
         match (party, why) {
             (Party::Member(member), _) => {
                 tracing::warn!("lost the link to server {member}: {why}");
@@ -256,6 +319,12 @@ impl<S: Socket> Links<S> {
             }
             (_, Broken::Refused(_)) => {
                 self.complain(format!("refused a peer at {}: {why}", address.ip()), now)
+            }
+            (Party::Dialled(member, _), Broken::Lost(_)) if !matches!(login, Login::NotBegun) => {
+                self.complain(
+                    format!("server {member} refused this one's SASL login; its log says why"),
+                    now,
+                )
             }
             (Party::Dialled(member, _), Broken::Lost(_)) => {
                 self.complain(format!("cannot reach server {member} at {address}: {why}"), now)
@@ -273,8 +342,14 @@ impl<S: Socket> Links<S> {
             if link.member().is_none_or(|member| self.targets.endpoint(member).is_some()) {
                 link.listed_at = now;
             }
+            let (silence, is_logging_in) = (now - link.heard_at, link.login.is_under_way());
             let why = match () {
-                _ if now - link.heard_at > SILENCE_LIMIT => "nothing was heard from it for 3 s",
+                _ if is_logging_in && silence > LOGIN_SILENCE_LIMIT => {
+                    "the SASL login took over 15 s"
+                }
+                _ if !is_logging_in && silence > SILENCE_LIMIT => {
+                    "nothing was heard from it for 3 s"
+                }
                 _ if now - link.listed_at > UNLISTED_LIMIT => {
                     "it has left the membership, and no voter's file lists it"
                 }
@@ -315,8 +390,11 @@ impl<S: Socket> Links<S> {
         }
         let outcome = found.and_then(|all| {
             let address = *all.get(number % all.len().max(1)).ok_or(io::ErrorKind::NotFound)?;
+            // The host is checked with the preamble, as a caller's is.
             let tls = self.tls.as_ref().filter(|it| it.dials_with_it);
-            let tunnel = tls.map(|it| it.tls.context.connect(address.ip())).transpose()?;
+            let tunnel = tls
+                .map(|it| it.tls.context.connect(address.ip(), Expected::Trusted))
+                .transpose()?;
             let stream = Stream::dialled(io.connect(address)?, tunnel);
             let mut link = Link::new(stream, address, Party::Dialled(member, call), now);
             self.preamble(member, Purpose::Call(call)).encode(link.output());
@@ -340,9 +418,8 @@ impl<S: Socket> Links<S> {
 }
 
 fn check_host(link: &Link<impl Socket>, listed: &str) -> Result<(), String> {
-    let address = link.address.ip().to_canonical().to_string();
     match link.stream.certificate() {
-        Some(peer) if !peer.is_host(listed) && !peer.is_host(&address) => Err(format!(
+        Some(peer) if !peer.is_at(listed, link.address.ip()) => Err(format!(
             "its certificate is for {:?}, and not for {listed}; issue it for the host in its \
              server.N line, or set ssl.quorum.hostnameVerification=false",
             peer.hosts

@@ -10,6 +10,7 @@ mod doorbell;
 mod first;
 mod link;
 mod links;
+mod logins;
 mod stream;
 mod targets;
 
@@ -205,6 +206,11 @@ impl<I: Io> Core<I> {
                 Control::Collect => crate::allocator::collect(),
                 Control::Visit(visitor) => self.visitors.push(visitor),
                 Control::Answer { connection, text } => self.shard.answer(connection, text, now),
+                Control::ResumeLogin(id, taken) => {
+                    // The requests that waited behind it are taken now.
+                    self.backlog.catch_up(&mut self.shard, &self.io, now);
+                    self.shard.resume_login(id, *taken, now);
+                }
                 Control::Stop => self.first.iter_mut().for_each(|it| it.sequencer.begin_stop(now)),
             }
         }
@@ -302,6 +308,12 @@ impl<I: Io> Core<I> {
             if !self.bus.ask((self.index, connection, question)) {
                 let text = "Too many four-letter words are waiting; ask again.\n";
                 self.shard.answer(connection, text.as_bytes().into(), now);
+            }
+        }
+        while let Some((connection, turn)) = self.shard.next_login() {
+            // A client takes a refused login as final, and a closed connection as worth a retry.
+            if !self.bus.log_in((self.index, connection, turn)) {
+                self.shard.abort(connection, &"4,096 Kerberos logins are waiting already", now);
             }
         }
     }

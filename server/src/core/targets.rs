@@ -78,6 +78,11 @@ impl Targets {
         self.by_id.get(&member).map(|target| &target.endpoint)
     }
 
+    /// Whether [`Self::answer`] would accept it now.
+    pub fn is_call_back(&self, from: MemberId, call: Call) -> bool {
+        self.by_id.get(&from).is_some_and(|target| call.echo == Some(target.token))
+    }
+
     /// A wrong echo is never called back, or two members could bounce a stranger's knock for ever.
     pub fn answer(&mut self, from: MemberId, call: Call) -> Answer {
         let Some(target) = self.by_id.get_mut(&from) else { return Answer::Unlisted };

@@ -8,7 +8,7 @@ use ringkeeper_storage::membership::lines::ANY_HOST;
 use socket2::{Domain, Socket, Type};
 
 use crate::config::http::{DEFAULT_ADMIN_PORT, DEFAULT_METRICS_PORT, HttpAddress, HttpRules};
-use crate::config::{Config, Ensemble, SecurePort};
+use crate::config::{Config, Ensemble, SecurePort, Tls};
 use crate::report::admin::Port;
 use crate::startup::StartError;
 
@@ -84,22 +84,25 @@ pub fn for_peers(ensemble: &Ensemble) -> Listening<TcpListener> {
     }
 }
 
-pub fn for_http(rules: &HttpRules) -> Listening<Vec<(Port, TcpListener)>> {
+/// An HTTP port, with its TLS.
+pub type HttpListener = (Port, TcpListener, Option<Tls>);
+
+pub fn for_http(rules: &HttpRules) -> Listening<Vec<HttpListener>> {
     let mut listeners = Vec::new();
-    if let Some(HttpAddress { host, port }) = &rules.metrics {
-        let key = "metricsProvider.httpPort or metricsProvider.httpHost";
+    for HttpAddress { host, port, tls } in rules.metrics.iter().chain(&rules.secure_metrics) {
+        let key = "metricsProvider.httpPort, httpsPort or httpHost";
         let port = port.unwrap_or(DEFAULT_METRICS_PORT);
-        listeners.push((Port::Metrics, listen(host.as_deref(), port, -1, key)?));
+        listeners.push((Port::Metrics, listen(host.as_deref(), port, -1, key)?, tls.clone()));
     }
     if let Some(address) = &rules.admin {
         let listener = for_admin(address).map_err(|why| StartError::NoAdminServer(why.into()))?;
-        listeners.extend(listener.map(|listener| (Port::Admin, listener)));
+        listeners.extend(listener.map(|listener| (Port::Admin, listener, address.tls.clone())));
     }
     Ok(listeners)
 }
 
 /// Many programs want the default port, so only one that was asked for is worth failing over.
-fn for_admin(HttpAddress { host, port }: &HttpAddress) -> Listening<Option<TcpListener>> {
+fn for_admin(HttpAddress { host, port, .. }: &HttpAddress) -> Listening<Option<TcpListener>> {
     let (host, key) = (host.as_deref(), "admin.serverPort or admin.serverAddress");
     if let Some(port) = *port {
         return listen(host, port, -1, key).map(Some);

@@ -21,6 +21,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ringkeeper_sasl::{Taken, Turn};
 use ringkeeper_storage::StoreError;
 use ringkeeper_storage::command::ConnectionId;
 use ringkeeper_storage::jobs::{Done, Job};
@@ -98,6 +99,8 @@ pub enum Task {
     Audit(String),
     Rewrite(Rewrite),
     Resolve(MemberId, Endpoint),
+    /// A step of the login with this number, between this member and another.
+    LogIn(u64, Turn),
 }
 
 /// What arrives from outside a core's loop.
@@ -125,6 +128,7 @@ pub enum Event<S> {
     /// The lines of the new file, unless it could not be written.
     Rewritten(Option<Vec<Member>>),
     Resolved(MemberId, Resolved),
+    LoggedIn(u64, Box<Taken>),
 }
 
 /// The addresses of a host name.

@@ -119,28 +119,34 @@ impl Workers {
                 let inbox = self.inbox.clone();
                 return spawn("config", move || inbox.send(Event::Rewritten(rewrite.perform())));
             }
-            // On a thread of its own, since it may hang.
+            // These two are on threads of their own, since they may hang.
             Task::Resolve(member, endpoint) => {
                 let (inbox, name) = (self.inbox.clone(), (endpoint.host, endpoint.port));
                 let addresses = move || name.to_socket_addrs().map(Iterator::collect);
                 return spawn("resolver", move || inbox.send(Event::Resolved(member, addresses())));
+            }
+            Task::LogIn(serial, turn) => {
+                let inbox = self.inbox.clone();
+                return spawn("login", move || {
+                    inbox.send(Event::LoggedIn(serial, turn.take().into()))
+                });
             }
         };
         is_queued.then_some(()).ok_or_else(|| io::Error::other("a background thread has stopped"))
     }
 }
 
-/// Starts a thread that loads renewed certificates. Open connections keep the ones they began with.
+/// Starts a thread that loads renewed certificates and revocation lists, for new connections.
 pub fn keep_renewed(tls: Option<&Tls>, whose: &'static str) -> io::Result<()> {
     let Some(Tls { context, renews: true, .. }) = tls.cloned() else { return Ok(()) };
     spawn("certificates", move || {
         loop {
-            std::thread::sleep(RENEWAL_INTERVAL);
             match context.renew() {
                 None => {}
                 Some(Ok(())) => tracing::info!("loaded the renewed certificates for {whose}"),
                 Some(Err(why)) => tracing::warn!("keeping the old certificates for {whose}: {why}"),
             }
+            std::thread::sleep(RENEWAL_INTERVAL);
         }
     })
 }

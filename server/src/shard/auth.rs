@@ -1,23 +1,24 @@
 //! The identities that a connection gathers.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use rand::Rng;
 use rand::rngs::StdRng;
 use ringkeeper_protocol::{ErrorCode, Put, ReplyHeader, Text, Zxid};
+use ringkeeper_sasl::digest_md5::Challenge;
+use ringkeeper_sasl::{MAX_TOKEN_BYTES, Step, Taken, Turn};
 use ringkeeper_storage::access::{Credential, DIGEST, IP, Identity, SASL, X509};
+use ringkeeper_storage::command::ConnectionId;
 
-use super::connection::Connection;
-use super::digest_md5::Challenge;
-use crate::config::ClientRules;
+use super::connection::{Connection, Login};
+use crate::config::{ClientRules, Sasl};
 use crate::identity::{digest_identity, java_address, name_of};
 use crate::time::Moment;
 
 /// Every write carries its caller's identities through the log, so they must stay small.
 const MAX_CREDENTIALS: usize = 256;
 const MAX_USER_BYTES: usize = 1024;
-/// The first byte of every GSS-API exchange.
-const KERBEROS_TOKEN: u8 = 0x60;
 
 /// An error says why a proof has failed.
 type Proved<T> = Result<T, String>;
@@ -26,11 +27,13 @@ type Proved<T> = Result<T, String>;
 pub(super) struct Authenticator {
     rules: ClientRules,
     rng: StdRng,
+    /// Steps of Kerberos logins, for another thread.
+    pub away: Vec<(ConnectionId, Turn)>,
 }
 
 impl Authenticator {
     pub fn new(rules: &ClientRules, rng: StdRng) -> Self {
-        Authenticator { rules: rules.clone(), rng }
+        Authenticator { rules: rules.clone(), rng, away: Vec::new() }
     }
 
     /// Returns whether it succeeded.
@@ -79,7 +82,58 @@ impl Authenticator {
         token: &[u8],
         now: Moment,
     ) -> bool {
-        let outcome = self.answer_token(connection, token);
+        let exchange = match (connection.login.take(), &self.rules.auth.sasl) {
+            // A server without SASL answers with success and a null token, as ZooKeeper does.
+            (_, None) => return self.reply(connection, xid, Ok(None), now),
+            _ if token.len() > MAX_TOKEN_BYTES => {
+                return self.reply(connection, xid, Err("its token is over 64 KiB".into()), now);
+            }
+            (Some(Login::AwaitsToken(exchange)), _) => exchange,
+            (_, Some(Sasl::Passwords(users))) => {
+                Box::new(Challenge::new(Arc::clone(users), self.rng.r#gen()))
+            }
+            (_, Some(Sasl::Kerberos(service, _))) => service.accept(None),
+        };
+        let turn = Turn(exchange, token.into());
+        if let Some(Sasl::Passwords(_)) = self.rules.auth.sasl {
+            return self.answer(connection, xid, turn.take(), now);
+        }
+        connection.login = Some(Login::Away { xid });
+        self.away.push((connection.id, turn));
+        true
+    }
+
+    /// Replies with what a step has led to. Returns false if that is a failure.
+    pub fn answer(
+        &self,
+        connection: &mut Connection,
+        xid: i32,
+        Taken(exchange, step): Taken,
+        now: Moment,
+    ) -> bool {
+        let outcome = step.and_then(|Step { reply, proved }| {
+            let user = match (proved, &self.rules.auth.sasl) {
+                (Some(principal), Some(Sasl::Kerberos(_, names))) => names.name_of(&principal)?,
+                (Some(user), _) => user,
+                (None, _) => {
+                    connection.login = Some(Login::AwaitsToken(exchange));
+                    return Ok(reply);
+                }
+            };
+            let is_super = self.rules.auth.sasl_super_users.contains(&user);
+            grant(connection, Credential { scheme: SASL.into(), id: user }, is_super)
+                .map(|()| reply)
+        });
+        self.reply(connection, xid, outcome, now)
+    }
+
+    fn reply(
+        &self,
+        connection: &mut Connection,
+        xid: i32,
+        outcome: Proved<Option<Vec<u8>>>,
+        now: Moment,
+    ) -> bool {
         let rules = &self.rules.auth;
         let error = match &outcome {
             Ok(_) => None,
@@ -88,7 +142,7 @@ impl Authenticator {
         };
         connection.output.bytes().put_frame(|out| {
             ReplyHeader { xid, zxid: Zxid(0), err: error.map_or(0, ErrorCode::code) }.encode(out);
-            out.put_buffer(outcome.as_ref().ok().and_then(Option::as_deref).map(str::as_bytes));
+            out.put_buffer(outcome.as_ref().ok().and_then(Option::as_deref));
         });
         match (&outcome, error) {
             (Ok(_), _) => {}
@@ -96,26 +150,6 @@ impl Authenticator {
             (Err(why), _) => connection.close_because(format_args!("SASL failed: {why}"), now),
         }
         outcome.is_ok()
-    }
-
-    /// A server without SASL answers with success and a null token, as ZooKeeper does.
-    fn answer_token(
-        &mut self,
-        connection: &mut Connection,
-        token: &[u8],
-    ) -> Proved<Option<String>> {
-        let Some(users) = &self.rules.auth.sasl_users else { return Ok(None) };
-        let Some(challenge) = connection.challenge.take() else {
-            if token.first() == Some(&KERBEROS_TOKEN) {
-                return Err("it uses Kerberos, and only DIGEST-MD5 is supported".into());
-            }
-            let challenge = Challenge::new(self.rng.r#gen());
-            return Ok(Some(connection.challenge.insert(challenge.into()).token()));
-        };
-        let proof = challenge.verify(token, users)?;
-        let is_super = self.rules.auth.sasl_super_users.contains(&proof.user);
-        grant(connection, Credential { scheme: SASL.into(), id: proof.user }, is_super)?;
-        Ok(Some(proof.token))
     }
 
     /// Refuses and closes a connection that lacks an identity which the configuration demands.

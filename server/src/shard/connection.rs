@@ -9,12 +9,12 @@ use std::time::Duration;
 use ringkeeper_protocol::{
     ConnectResponse, ErrorCode, EventType, Put, ReplyHeader, SessionId, WatchEvent, Zxid,
 };
+use ringkeeper_sasl::Exchange;
 use ringkeeper_storage::access::Identity;
 use ringkeeper_storage::command::ConnectionId;
 use slab::Slab;
 
 use super::backup::Backup;
-use super::digest_md5::Challenge;
 use super::input::{Input, Pause};
 use super::intake::Reservation;
 use super::output::Output;
@@ -107,10 +107,19 @@ pub(super) struct Connection {
     pub active_at: Moment,
     pub queued: Queued,
     pub backup: Option<Box<Backup>>,
-    pub challenge: Option<Box<Challenge>>,
+    pub login: Option<Login>,
     /// One bad request is logged. A flood of them would drown the log.
     has_complained: bool,
     has_had_large_reply: bool,
+}
+
+/// A SASL exchange that is under way.
+pub(super) enum Login {
+    AwaitsToken(Box<dyn Exchange>),
+    /// Another thread is working out the reply. Later requests wait, since it may add an identity.
+    Away {
+        xid: i32,
+    },
 }
 
 /// The old versions of nodes that a connection's unsent replies keep alive.
@@ -220,7 +229,7 @@ impl Connection {
             active_at: now,
             queued: Queued::default(),
             backup: None,
-            challenge: None,
+            login: None,
             has_complained: false,
             has_had_large_reply: false,
         }
@@ -256,6 +265,7 @@ impl Connection {
             && self.pending_bytes < MAX_PENDING_BYTES
             && !self.output.has_backlog()
             && !self.is_leaving
+            && !matches!(self.login, Some(Login::Away { .. }))
     }
 
     pub fn push_pending(&mut self, pending: Pending) {

@@ -11,7 +11,7 @@ use ringkeeper_protocol::{
 use ringkeeper_storage::command::ConnectionId;
 
 use super::auth::Authenticator;
-use super::connection::{Asker, Connection, Connections, Pending, Phase};
+use super::connection::{Asker, Connection, Connections, Login, Pending, Phase};
 use super::input::{Pause, is_ping};
 use super::intake::Intake;
 use super::outbox::Outbox;
@@ -375,6 +375,23 @@ impl Dispatcher {
         self.outbox.identity_changed();
         connection.count_sent();
         true
+    }
+
+    pub fn resume_login(
+        &mut self,
+        connection: &mut Connection,
+        taken: ringkeeper_sasl::Taken,
+        now: Moment,
+    ) {
+        let Some(Login::Away { xid }) =
+            connection.login.take().filter(|_| connection.takes_requests())
+        else {
+            return;
+        };
+        let is_sound = self.authenticator.answer(connection, xid, taken, now);
+        self.counters.counts.add(Count::FailedAuthentications, (!is_sound).into());
+        self.outbox.identity_changed();
+        self.take_input(connection, &[], now);
     }
 
     pub fn answer_pending(&mut self, connection: &mut Connection, position: usize, now: Moment) {

@@ -12,7 +12,6 @@
 mod auth;
 mod backup;
 mod connection;
-mod digest_md5;
 mod dispatcher;
 mod events;
 mod follower;
@@ -37,6 +36,7 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use ringkeeper_protocol::{OpCode, Zxid};
+use ringkeeper_sasl::{Taken, Turn};
 use ringkeeper_storage::command::{ConnectionId, Origin, ProcessId, ShardId};
 use ringkeeper_storage::tree::Data;
 use ringkeeper_storage::{State, Tree};
@@ -442,6 +442,15 @@ impl Shard {
                 connection.close(now);
             }
         });
+    }
+
+    /// A step of a login that may wait for files, to be brought back to [`Self::resume_login`].
+    pub fn next_login(&mut self) -> Option<(ConnectionId, Turn)> {
+        self.dispatcher.authenticator.away.pop()
+    }
+
+    pub fn resume_login(&mut self, id: ConnectionId, taken: Taken, now: Moment) {
+        self.change(id, |parts, connection| parts.resume_login(connection, taken, now));
     }
 
     /// The replica, and the last zxid in it.

@@ -69,7 +69,7 @@ fn may_move(connection: &Connection) -> bool {
     connection.session().is_some_and(|it| it.generation.is_some() && !it.is_ending)
         && !(connection.uses_grants || connection.has_hung_up || connection.is_held)
         && connection.backup.is_none()
-        && connection.challenge.is_none()
+        && connection.login.is_none()
         && connection.reservation == Reservation::None
         && !connection.output.has_backlog()
 }

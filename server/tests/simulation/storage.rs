@@ -49,6 +49,7 @@ impl Storage {
             Task::Run(job) => self.jobs[usize::from(job.is_urgent())].push_back((None, job)),
             Task::Audit(lines) => assert!(self.audit.replace((None, lines)).is_none()),
             Task::Rewrite(_) => unreachable!("the settings come from no file"),
+            Task::LogIn(..) => unreachable!("the members have no SASL"),
             Task::Resolve(..) => unreachable!("the members are listed by address"),
         }
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -103,8 +104,9 @@ impl Authority {
         let der = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes()).expect("PEM");
         let mut roots = RootCertStore::empty();
         roots.add(der(&self.own.certificate)).expect("a root");
-        #[allow(deprecated, reason = "it takes ring, the one provider that is built")]
-        let builder = ClientConfig::builder().with_root_certificates(roots);
+        let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+        let builder = builder.with_safe_default_protocol_versions().expect("a usable provider");
+        let builder = builder.with_root_certificates(roots);
         let Some(own) = own else { return builder.with_no_client_auth().into() };
         let key = PrivateKeyDer::from_pem_slice(own.key.as_bytes()).expect("PEM");
         let key = builder.crypto_provider().key_provider.load_private_key(key).expect("a key");

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use futures_util::future::join_all;
 use ringkeeper_recipes::Keeper;
+use ringkeeper_recipes::transport::split_servers;
 use ringkeeper_recipes::virtual_child::MEMBERS;
 use ringkeeper_recipes::zk::Client;
 use serde_json::Value;
@@ -52,12 +53,10 @@ pub async fn listed_by(client: &Client) -> Option<Vec<Seat>> {
 /// The members, then the named servers that are none of those under another name. There are no
 /// members without a quorum, which is when this is needed most; so no failure here is an error.
 pub async fn survey(options: &Options) -> Outcome<Vec<Seat>> {
-    let (named, connector) = (
-        connect::addresses(&connect::without_spaces(&options.servers)),
-        connect::connector(options)?,
-    );
+    let (named, connector) = (split_servers(&options.servers).0, connect::connector(options)?);
     let ask = async |address: &String| {
-        let keeper = Keeper::connect_with(connector.clone(), address).await.ok()?;
+        let keeper =
+            Keeper::connect_securely(connector.clone(), address, &options.security).await.ok()?;
         let seats = listed_by(&keeper.client().await.ok()?).await;
         keeper.close().await;
         seats

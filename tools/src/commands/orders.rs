@@ -91,8 +91,11 @@ async fn transfer_leader(shell: &mut Shell, arguments: &Arguments) -> Outcome<Re
     let no_voter =
         || Failure::new(format!("No member with the id {id} votes; rkcli status lists them"));
     let address = seat.ok_or_else(no_voter)?.address.as_deref().unwrap_or_default();
-    let mode =
-        async || Ok::<_, String>(srvr::mode(&connect::srvr(address).await?).map(str::to_owned));
+    let mode = async || {
+        Ok::<_, String>(
+            srvr::mode(&connect::srvr(address, &shell.options.security).await?).map(str::to_owned),
+        )
+    };
     let remedy = "start it, or name its client port with -server";
     mode()
         .await

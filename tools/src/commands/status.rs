@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use futures_util::future::join_all;
+use ringkeeper_recipes::Security;
 use serde_json::{Value, json};
 
 use super::members::{self, Seat};
@@ -31,10 +32,10 @@ struct Report {
 }
 
 impl Report {
-    async fn ask(seat: Seat) -> Self {
+    async fn ask(seat: Seat, security: &Security) -> Self {
         let start = Instant::now();
         let answer = match &seat.address {
-            Some(address) => connect::srvr(address).await,
+            Some(address) => connect::srvr(address, security).await,
             None => Err("the other members do not reach it".into()),
         };
         Self { seat, answer, round_trip_ms: (start.elapsed().as_secs_f64() * 1e5).round() / 100.0 }
@@ -124,7 +125,8 @@ async fn status(shell: &mut Shell) -> Outcome<Reply> {
     let seats = members::survey(&shell.options).await?;
     let (known, unknown): (Vec<_>, _) =
         seats.into_iter().partition(|it| it.address.is_some() || it.is_missed);
-    let reports = join_all(known.into_iter().map(Report::ask)).await;
+    let reports =
+        join_all(known.into_iter().map(|seat| Report::ask(seat, &shell.options.security))).await;
     let leaders = reports
         .iter()
         .filter(|report| matches!(report.field("Mode"), Some("leader" | "standalone")));

@@ -41,7 +41,7 @@ pub fn main(options: &Options, words: &[OsString]) -> Outcome<u8> {
         "import-zookeeper" => import(&arguments)?,
         "export-zookeeper" => export(&arguments)?,
         "return-to-zookeeper" => retreat::main(&arguments)?,
-        "backup" => backup::main(options, path(&arguments, 0))?,
+        "backup" => crate::block_on(backup::main(options, path(&arguments, 0)))?,
         "restore" => restore(&arguments)?,
         "verify" => return check::verify(&arguments, output),
         "repair" => check::repair(&arguments)?,

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use hyper::{StatusCode, header};
-use ringkeeper_storage::access::{Credential, DIGEST, IP, Identity, SASL};
+use ringkeeper_storage::access::{Credential, DIGEST, IP, Identity, SASL, X509};
 
 use super::reach::Route;
 use super::reply::Refusal;
@@ -22,14 +22,20 @@ const UNKNOWN_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 pub fn admit(server: &Inspector, call: &Call) -> Result<Viewer, Refusal> {
     browser::check_site(&call.head)?;
     let (config, route) = (&server.config, route_of(call));
+    // A proxy's certificate is not its caller's, and nor is its TLS.
+    let subject = call.caller.subject.as_ref().filter(|_| route != Route::Proxy);
+    let has_tls = call.caller.has_tls && route != Route::Proxy;
     let needs_certificate = config.client_tls.as_ref().is_some_and(|tls| tls.needs_certificate);
     // Before any password is judged, so that a stranger cannot try them here.
-    if let Some(why) = server.ports.why_closed(route, needs_certificate) {
+    if let Some(why) =
+        server.ports.why_closed(route, has_tls, needs_certificate && subject.is_none())
+    {
         return Err(Refusal::new(StatusCode::FORBIDDEN, why));
     }
-    let address = if route == Route::Proxy { UNKNOWN_ADDRESS } else { call.peer };
-    let viewer = Viewer::new(identify(call, address, &config.clients)?, &config.clients);
-    // No web site knows that password, and backups are fetched by all manner of names.
+    let address = if route == Route::Proxy { UNKNOWN_ADDRESS } else { call.caller.peer };
+    let viewer = Viewer::new(identify(call, address, subject, &config.clients)?, &config.clients);
+    // No web site knows that password or has a certificate for this server, and backups are
+    // fetched by all manner of names.
     if !viewer.is_super() {
         browser::check_host(&call.head, &own_names(server))?;
     }
@@ -50,8 +56,8 @@ pub fn turn_away_web_sites(server: &Inspector, call: &Call) -> Result<(), Refusa
 fn route_of(call: &Call) -> Route {
     match () {
         _ if PROXY_HEADERS.iter().any(|&name| call.head.headers.contains_key(name)) => Route::Proxy,
-        _ if call.peer.is_loopback() => Route::Loopback,
-        _ => Route::To(call.local),
+        _ if call.caller.peer.is_loopback() => Route::Loopback,
+        _ => Route::To(call.caller.local),
     }
 }
 
@@ -71,10 +77,20 @@ fn own_names(server: &Inspector) -> Vec<String> {
         .collect()
 }
 
-/// Takes ZooKeeper's `Authorization: digest user:password` and `Authorization: ip`, and
+/// Takes ZooKeeper's `Authorization: digest user:password` and `Authorization: ip` or `x509`, and
 /// `Authorization: sasl user:password`. Browsers remember none of these, unlike `Basic`.
-fn identify(call: &Call, address: IpAddr, rules: &ClientRules) -> Result<Identity, Refusal> {
+fn identify(
+    call: &Call,
+    address: IpAddr,
+    subject: Option<&String>,
+    rules: &ClientRules,
+) -> Result<Identity, Refusal> {
     let mut identity = Identity::anonymous(address);
+    if let Some(subject) = subject {
+        let is_super = rules.auth.x509_super_user.as_ref() == Some(subject);
+        identity.credentials.extend(is_super.then(Credential::of_super_user));
+        identity.credentials.push(Credential { scheme: X509.into(), id: subject.clone() });
+    }
     for given in call.head.headers.get_all(header::AUTHORIZATION) {
         let given = String::from_utf8_lossy(given.as_bytes());
         let (proved, is_super) = match given.split_once(' ').unwrap_or((&given, "")) {
@@ -82,10 +98,14 @@ fn identify(call: &Call, address: IpAddr, rules: &ClientRules) -> Result<Identit
                 digest_identity(credential.as_bytes(), rules)
             }
             (SASL, credential) => sasl_identity(credential, rules).ok_or_else(|| {
-                tracing::warn!("refused a SASL user or password from {} over HTTP", call.peer);
+                tracing::warn!(
+                    "refused a SASL user or password from {} over HTTP",
+                    call.caller.peer
+                );
                 Refusal::new(StatusCode::UNAUTHORIZED, "The SASL user or password is wrong")
             })?,
             (IP, _) => continue,
+            (X509, _) if subject.is_some() => continue,
             _ => return Err(Refusal::new(StatusCode::UNAUTHORIZED, "Not authenticated")),
         };
         identity.credentials.extend(is_super.then(Credential::of_super_user));

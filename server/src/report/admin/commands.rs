@@ -126,7 +126,7 @@ fn authorise(server: &Inspector, call: &Call, who: Who, name: &str) -> Result<()
         Anyone => return Ok(()),
         Operator => return access::turn_away_web_sites(server, call),
         Administrator | Super => access::admit(server, call).inspect_err(|Refusal(_, why)| {
-            tracing::warn!("refused the admin command {name} from {}: {why}", call.peer);
+            tracing::warn!("refused the admin command {name} from {}: {why}", call.caller.peer);
         })?,
     };
     if !call.head.headers.contains_key(header::AUTHORIZATION) {
@@ -142,13 +142,16 @@ fn authorise(server: &Inspector, call: &Call, who: Who, name: &str) -> Result<()
         _ => (server.visit(move |tree, _| viewer.is_administrator(tree)), "every permission on /"),
     };
     if !is_allowed {
-        tracing::warn!("refused the admin command {name} from {}: it needs {need}", call.peer);
+        tracing::warn!(
+            "refused the admin command {name} from {}: it needs {need}",
+            call.caller.peer
+        );
         return Err(Refusal::new(
             StatusCode::FORBIDDEN,
             format!("Not authorized; it needs {need}"),
         ));
     }
-    tracing::info!("running the admin command {name} for {}", call.peer);
+    tracing::info!("running the admin command {name} for {}", call.caller.peer);
     Ok(())
 }
 

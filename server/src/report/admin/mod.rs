@@ -20,6 +20,7 @@ use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use serde_json::json;
 
+use crate::config::Tls;
 use crate::report::Inspector;
 use crate::report::status::Status;
 pub use reach::ClientPorts;
@@ -36,9 +37,18 @@ pub enum Port {
 pub struct Call {
     pub head: Parts,
     pub port: Port,
+    pub caller: Caller,
+}
+
+/// What its connection shows of whoever makes a request.
+#[derive(Clone)]
+pub struct Caller {
     pub peer: IpAddr,
     /// The address of this server that the peer connected to.
     pub local: IpAddr,
+    pub has_tls: bool,
+    /// Of a certificate that the client port would take.
+    pub subject: Option<String>,
 }
 
 impl Call {
@@ -60,6 +70,10 @@ impl Admin {
     pub fn new(server: Arc<Inspector>) -> Self {
         let snapshot_turn = tokio::sync::Semaphore::new(1).into();
         Admin { server, window: prometheus::Window::default(), snapshot_turn }
+    }
+
+    pub fn client_tls(&self) -> Option<&Tls> {
+        self.server.config.client_tls.as_ref()
     }
 
     /// Whether the work may grow with the tree or with the number of clients.

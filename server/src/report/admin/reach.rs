@@ -42,8 +42,13 @@ impl Route {
 }
 
 impl ClientPorts {
-    /// Why nothing of the tree may go along `route` in plain HTTP, and what to do instead.
-    pub fn why_closed(self, route: Route, needs_certificate: bool) -> Option<&'static str> {
+    /// Why nothing of the tree may go along `route`, and what to do instead.
+    pub fn why_closed(
+        self,
+        route: Route,
+        has_tls: bool,
+        lacks_certificate: bool,
+    ) -> Option<&'static str> {
         let reaches = |port: Option<SocketAddr>| port.is_some_and(|port| route.reaches(port));
         Some(match () {
             _ if reaches(self.plain) => return None,
@@ -51,13 +56,13 @@ impl ClientPorts {
                 "Clients cannot connect by the way that you came; ask at the client port's \
                  address, or on the server's own machine"
             }
-            _ if needs_certificate => {
-                "Clients need a TLS certificate here, and the admin port cannot check one; use a \
-                 client, or ask on a server that has a clientPort on loopback"
+            _ if lacks_certificate => {
+                "Clients need a TLS certificate here; show one that the client port trusts, to an \
+                 admin port with admin.forceHttps and admin.needClientAuth"
             }
-            _ if route == Route::Loopback => return None,
+            _ if has_tls || route == Route::Loopback => return None,
             _ => {
-                "Clients must use TLS here, and the admin port has none; ask on the server's own machine"
+                "Clients must use TLS here; set admin.forceHttps, or ask on the server's own machine"
             }
         })
     }
@@ -85,8 +90,13 @@ mod tests {
             ("", "127.0.0.1:2", true, "-----"),
         ] {
             let ports = ClientPorts { plain: plain.parse().ok(), secure: secure.parse().ok() };
-            let mark = |route| ports.why_closed(route, needs_certificate).map_or('y', |_| '-');
+            let mark =
+                |route| ports.why_closed(route, false, needs_certificate).map_or('y', |_| '-');
             assert_eq!(String::from_iter(routes.map(mark)), expected, "{ports:?}");
         }
+        let ports = ClientPorts { plain: None, secure: "192.0.2.1:2".parse().ok() };
+        let over_https = |lacks| routes.map(|it| ports.why_closed(it, true, lacks).is_none());
+        assert_eq!(over_https(false), [true, true, false, false, false]);
+        assert_eq!(over_https(true), [false; 5]);
     }
 }

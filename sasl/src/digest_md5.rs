@@ -1,10 +1,13 @@
-//! The server's half of SASL's DIGEST-MD5 (RFC 2831), with no security layer.
+//! DIGEST-MD5 (RFC 2831), as ZooKeeper's clients speak it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use ringkeeper_tls::Secret;
 use subtle::ConstantTimeEq;
 
-use crate::config::Users;
+use crate::jaas::Users;
+use crate::{Exchange, Outcome, Step};
 
 const REALM: &str = "zk-sasl-md5";
 const URI: &str = "zookeeper/zk-sasl-md5";
@@ -12,29 +15,36 @@ const URI: &str = "zookeeper/zk-sasl-md5";
 const MAX_RESPONSE_BYTES: usize = 4096;
 const MALFORMED: &str = "its response is not DIGEST-MD5's answer to this server's challenge";
 
-/// Good for one response.
+/// The first byte of every GSS-API exchange.
+const KERBEROS_TOKEN: u8 = 0x60;
+
+/// The server's side, which is good for one response.
 pub struct Challenge {
+    users: Arc<Users>,
     nonce: String,
+    is_sent: bool,
 }
 
-/// What a right response has shown.
-pub struct Proof {
-    pub user: String,
-    /// Shows the client that the server knows the password too.
-    pub token: String,
+impl Exchange for Challenge {
+    fn step(&mut self, token: &[u8]) -> Outcome<Step> {
+        if std::mem::replace(&mut self.is_sent, true) {
+            return self.verify(token);
+        }
+        if token.first() == Some(&KERBEROS_TOKEN) {
+            return Err("it uses Kerberos, and the JAAS file has only passwords".into());
+        }
+        let nonce = &self.nonce;
+        Step::more(format!("realm=\"{REALM}\",nonce=\"{nonce}\",charset=utf-8,algorithm=md5-sess"))
+    }
 }
 
 impl Challenge {
-    pub fn new(random: u128) -> Self {
-        Challenge { nonce: format!("{random:032x}") }
-    }
-
-    pub fn token(&self) -> String {
-        format!("realm=\"{REALM}\",nonce=\"{}\",charset=utf-8,algorithm=md5-sess", self.nonce)
+    pub fn new(users: Arc<Users>, random: u128) -> Self {
+        Challenge { users, nonce: format!("{random:032x}"), is_sent: false }
     }
 
     /// An error names only a user who exists, since a mistyped name may be a password.
-    pub fn verify(self, response: &[u8], users: &Users) -> Result<Proof, String> {
+    fn verify(&self, response: &[u8]) -> Outcome<Step> {
         let fields = parse(response).ok_or(MALFORMED)?;
         let field = |name: &str| fields.get(name.as_bytes()).map(Vec::as_slice);
         let is = |name, wanted: &str| field(name) == Some(wanted.as_bytes());
@@ -55,14 +65,54 @@ impl Challenge {
             Some(_) => String::from_utf8_lossy(user).into(),
             None => user.iter().copied().map(char::from).collect(),
         };
-        let password = users.get(&user);
+        let password = self.users.get(&user);
         // Worked out for an unknown user too, so that the time taken does not tell.
         let sign = signer(&user, password.map_or("", |known| known.expose()), &fields);
         match (password, bool::from(sign("AUTHENTICATE").as_bytes().ct_eq(answer))) {
             (None, _) => Err("its user is not in the JAAS file".into()),
             (_, false) => Err(format!("it gave the wrong password for {user:?}")),
-            (_, true) => Ok(Proof { token: format!("rspauth={}", sign("")), user }),
+            // The reply shows the client that the server knows the password too.
+            (_, true) => {
+                Ok(Step { reply: Some(format!("rspauth={}", sign("")).into()), proved: Some(user) })
+            }
         }
+    }
+}
+
+/// The client's side.
+pub(crate) struct Response {
+    pub user: String,
+    pub password: Secret,
+    /// What the server must answer, once the response is sent.
+    pub proof: Option<String>,
+}
+
+impl Exchange for Response {
+    fn step(&mut self, token: &[u8]) -> Outcome<Step> {
+        let fields = parse(token).unwrap_or_default();
+        let field = |name: &str| fields.get(name.as_bytes()).map(|it| String::from_utf8_lossy(it));
+        if let Some(proof) = &self.proof {
+            let step = Step { reply: None, proved: Some(URI.into()) };
+            let why = "the server did not accept the password, or does not know it";
+            return field("rspauth").filter(|it| it == proof).map(|_| step).ok_or(why.into());
+        }
+        let Some(nonce) = field("nonce") else {
+            return if token.is_empty() {
+                Step::more([])
+            } else {
+                Err("the server's challenge is not DIGEST-MD5's".into())
+            };
+        };
+        let quote = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"");
+        let (user, nonce, own_nonce) = (quote(&self.user), quote(&nonce), rand::random::<u128>());
+        let response = format!(
+            "charset=utf-8,username=\"{user}\",realm=\"{REALM}\",nonce=\"{nonce}\",nc=00000001,\
+             cnonce=\"{own_nonce:032x}\",digest-uri=\"{URI}\",qop=auth"
+        );
+        let fields = parse(response.as_bytes()).ok_or("the user's name is too long")?;
+        let sign = signer(&self.user, self.password.expose(), &fields);
+        self.proof = Some(sign(""));
+        Step::more(format!("{response},response={}", sign("AUTHENTICATE")))
     }
 }
 
@@ -143,7 +193,7 @@ mod tests {
 
     fn verify(response: &[u8]) -> Result<String, String> {
         let users = Users::from([("ann".into(), "secret".to_owned().into())]);
-        Challenge::new(7).verify(response, &users).map(|proof| proof.user)
+        Challenge::new(users.into(), 7).verify(response).map(|step| step.proved.unwrap())
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The users in a JAAS file. Any word in it may be a password, so errors quote none.
+//! A JAAS file. Any word in it may be a password, so errors quote none.
 //!
 //! ```text
 //! Server {
@@ -8,13 +8,61 @@
 //! ```
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::iter::Peekable;
 use std::str::Chars;
 
 use ringkeeper_tls::Secret;
 
+use crate::Outcome;
+
+/// The key that names the file.
+pub const KEY: &str = "java.security.auth.login.config";
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
 /// Each user's password.
 pub type Users = BTreeMap<String, Secret>;
+
+/// The options of one section's login modules.
+#[derive(Debug, Default)]
+pub struct Section {
+    pub is_kerberos: bool,
+    /// From the options `user_NAME`.
+    pub users: Users,
+    /// The others, by their names in lower case.
+    options: BTreeMap<String, Secret>,
+}
+
+impl Section {
+    pub(crate) fn option(&self, name: &str) -> Option<&str> {
+        self.options.get(&name.to_ascii_lowercase()).map(Secret::expose)
+    }
+
+    pub(crate) fn is_on(&self, name: &str) -> bool {
+        self.option(name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+}
+
+/// Reads a section of the file that [`KEY`] names.
+pub fn read(location: &str, section: &str) -> Outcome<Option<Section>> {
+    // Java takes a URL too, and a leading `=` to mean this file and no other.
+    let path = location.trim_start_matches('=').trim_start_matches("file:");
+    let bytes = read_small_file(path)?;
+    let text =
+        str::from_utf8(&bytes).map_err(|_| format!("{path} is not UTF-8; save it as that"))?;
+    parse(text, section).map_err(|why| format!("{path}, {why}"))
+}
+
+pub(crate) fn read_small_file(path: &str) -> Outcome<Vec<u8>> {
+    let (file, mut bytes) = (std::fs::File::open(path), Vec::new());
+    match file.and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)) {
+        Ok(count) if count as u64 == MAX_FILE_BYTES => {
+            Err(format!("{path} is over 1 MiB; is it the right file?"))
+        }
+        Ok(_) => Ok(bytes),
+        Err(error) => Err(format!("cannot read {path}: {error}; check the path")),
+    }
+}
 
 /// One word or mark of the file.
 #[derive(Clone, PartialEq)]
@@ -32,14 +80,14 @@ struct Parser<'a> {
 }
 
 /// `None` if the file has no such section. An error begins with the number of its line.
-pub fn parse(text: &str, section: &str) -> Result<Option<Users>, String> {
+pub fn parse(text: &str, section: &str) -> Outcome<Option<Section>> {
     let characters = text.trim_start_matches('\u{feff}').chars().peekable();
     let mut parser = Parser { characters, line: 1 };
     parser.file(section).map_err(|why| format!("line {}: {why}", parser.line))
 }
 
 impl Parser<'_> {
-    fn file(&mut self, wanted: &str) -> Result<Option<Users>, String> {
+    fn file(&mut self, wanted: &str) -> Outcome<Option<Section>> {
         let mut found = None;
         loop {
             let is_wanted = match self.token()? {
@@ -51,24 +99,22 @@ impl Parser<'_> {
                 return Err(format!("this is a second {wanted} section; merge the two"));
             }
             self.expect('{')?;
-            let mut users = is_wanted.then(Users::new);
-            while self.module(users.as_mut())? {}
+            let mut section = is_wanted.then(Section::default);
+            while self.module(section.as_mut())? {}
             self.expect(';')?;
-            found = found.or(users);
+            found = found.or(section);
         }
     }
 
     /// Reads a module's entry, or says false at the end of the section.
-    fn module(&mut self, mut users: Option<&mut Users>) -> Result<bool, String> {
+    fn module(&mut self, mut section: Option<&mut Section>) -> Result<bool, String> {
         let class = match self.token()? {
             Token::Mark('}') => return Ok(false),
             Token::Text(class) => class,
             _ => return Err("expected a login module's class, or }".into()),
         };
-        if users.is_some() && class.ends_with("Krb5LoginModule") {
-            return Err("Kerberos (Krb5LoginModule) is not supported; use DigestLoginModule, or \
-                        TLS client certificates"
-                .into());
+        if let Some(section) = &mut section {
+            section.is_kerberos |= class.ends_with("Krb5LoginModule");
         }
         let flags = ["required", "requisite", "sufficient", "optional"];
         if !matches!(self.token()?, Token::Text(flag) if flags.contains(&&*flag.to_lowercase())) {
@@ -84,13 +130,15 @@ impl Parser<'_> {
             let Token::Text(value) = self.token()? else {
                 return Err("expected a value in double quotes".into());
             };
-            if let (Some(users), Some(name)) = (&mut users, key.strip_prefix("user_")) {
-                // Taken literally, the name of Java's property would become the password.
-                if value.split_once("${").is_some_and(|(_, rest)| rest.contains('}')) {
-                    return Err("${...} is not expanded; write the password itself".into());
-                }
-                users.insert(name.into(), value.into());
+            let Some(section) = &mut section else { continue };
+            // Taken literally, the name of Java's property would become the password.
+            if value.split_once("${").is_some_and(|(_, rest)| rest.contains('}')) {
+                return Err("${...} is not expanded; write the value itself".into());
             }
+            match key.strip_prefix("user_") {
+                Some(name) => section.users.insert(name.into(), value.into()),
+                None => section.options.insert(key.to_ascii_lowercase(), value.into()),
+            };
         }
     }
 
