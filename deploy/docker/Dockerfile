@@ -10,7 +10,7 @@ RUN for package in server tools bench; do \
 
 # The user, directories, variables and commands are those of the zookeeper image.
 FROM debian:bookworm-slim
-RUN apt-get update && apt-get install --yes --no-install-recommends netcat-openbsd wget \
+RUN apt-get update && apt-get install --yes --no-install-recommends libgssapi-krb5-2 netcat-openbsd wget \
     && rm -r /var/lib/apt/lists/* \
     && useradd --uid 1000 --user-group --no-create-home --home-dir /data zookeeper \
     && install -d -o zookeeper -g zookeeper /conf \

@@ -117,7 +117,7 @@ impl Caller {
             (_, true) => (None, option("ticketCache")),
             _ => {
                 return Err(
-                    "it needs useTicketCache=true, or useKeyTab=true, keyTab and principal".into()
+                    "it needs useTicketCache=true, or useKeyTab=true, keyTab and principal".into(),
                 );
             }
         };

@@ -36,10 +36,7 @@ impl SessionCallback for Keys {
         request: &mut Request<'_>,
     ) -> Result<(), SessionError> {
         let password = context.get_ref::<AuthId>().and_then(|user| self.0.get(user));
-        // The caller's side prepares its password in the same way.
-        let Some(Ok(password)) = password.map(|it| stringprep::saslprep(it.expose())) else {
-            return Ok(());
-        };
+        let Some(password) = password.map(Secret::expose) else { return Ok(()) };
         let (salt, mut salted) = (rand::random::<[u8; 16]>(), Default::default());
         tools::hash_password::<Sha256>(password.as_bytes(), ITERATIONS, &salt, &mut salted);
         let (client_key, server_key) = tools::derive_keys::<Sha256>(&salted);

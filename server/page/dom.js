@@ -19,16 +19,112 @@ export function element(tag, className, ...content) {
   return made;
 }
 
+/** @param {string} id */
+export function field(id) {
+  return /** @type {HTMLInputElement} */ (byId(id));
+}
+
 /**
- * Leaves what has not changed alone, so that a refresh keeps the selection and the focus.
+ * Gives an element a key, by which a refresh knows it again wherever it has moved to.
+ * @param {string} key
+ * @param {HTMLElement} made
+ */
+export function keyed(key, made) {
+  made.dataset.key = key;
+  return made;
+}
+
+/**
+ * What is to be shown once the pointer is up. A link that moved under it would lose its click.
+ * @type {Map<string, Content[]> | null}
+ */
+let postponed = null;
+
+addEventListener("pointerdown", (event) => {
+  // A menu may swallow the release.
+  const opensMenu = event.button !== 0 || event.target instanceof HTMLSelectElement;
+  if (!opensMenu) postponed ??= new Map();
+});
+for (const end of ["click", "pointerup", "pointercancel", "blur"]) {
+  // A click comes straight after its pointerup, and must find all as it was.
+  const listener = end === "click" ? catchUp : () => setTimeout(catchUp);
+  addEventListener(end, listener, end === "click");
+}
+
+function catchUp() {
+  const due = postponed ?? [];
+  postponed = null;
+  for (const [id, content] of due) show(id, ...content);
+}
+
+/**
+ * Changes only what differs, so that the focus, the selection and scrolling all stay.
  * @param {string} id
  * @param {...Content} content
  */
 export function show(id, ...content) {
-  const place = byId(id);
-  const fresh = /** @type {HTMLElement} */ (place.cloneNode());
-  fresh.append(...content);
-  if (!fresh.isEqualNode(place)) place.replaceChildren(...fresh.childNodes);
+  if (postponed) postponed.set(id, content);
+  else patchChildren(byId(id), element("div", "", ...content));
+}
+
+/**
+ * Each child by its key, or for want of one by its tag and its place among those without.
+ * @param {Node} parent
+ */
+function childrenByKey(parent) {
+  /** @type {Record<string, number>} */
+  const seen = {};
+  /** @type {(child: ChildNode) => [string, ChildNode]} */
+  const entry = (child) => {
+    const key = child instanceof HTMLElement ? child.dataset.key : undefined;
+    if (key !== undefined) return [`${child.nodeName} ${key}`, child];
+    seen[child.nodeName] = (seen[child.nodeName] ?? 0) + 1;
+    return [`${child.nodeName}#${seen[child.nodeName]}`, child];
+  };
+  return new Map([...parent.childNodes].map(entry));
+}
+
+/**
+ * @param {Node} place
+ * @param {Node} fresh
+ */
+function patchChildren(place, fresh) {
+  const old = childrenByKey(place);
+  const wanted = [...childrenByKey(fresh)].map(([key, child]) => {
+    const kept = old.get(key);
+    old.delete(key);
+    return kept ? patch(kept, child) : child;
+  });
+  for (const gone of old.values()) gone.remove();
+  // Moving a node takes the focus and the selection from it, so the others move round that one.
+  const inUse = [getSelection()?.anchorNode ?? null, document.activeElement];
+  const used = wanted.findIndex((child) => inUse.some((node) => child.contains(node)));
+  const fixed = used < 0 ? wanted.findIndex((child) => child.parentNode === place) : used;
+  if (fixed < 0) for (const child of wanted) place.appendChild(child);
+  for (let at = fixed - 1; at >= 0; at--) {
+    if (wanted[at].nextSibling !== wanted[at + 1]) wanted[at + 1].before(wanted[at]);
+  }
+  for (let at = Math.max(fixed, 0) + 1; at < wanted.length; at++) {
+    if (wanted[at].previousSibling !== wanted[at - 1]) wanted[at - 1].after(wanted[at]);
+  }
+}
+
+/**
+ * @param {ChildNode} kept
+ * @param {ChildNode} fresh
+ */
+function patch(kept, fresh) {
+  if (kept instanceof Element && fresh instanceof Element) {
+    for (const name of new Set([...kept.getAttributeNames(), ...fresh.getAttributeNames()])) {
+      const value = fresh.getAttribute(name);
+      if (value === null) kept.removeAttribute(name);
+      else if (value !== kept.getAttribute(name)) kept.setAttribute(name, value);
+    }
+    patchChildren(kept, fresh);
+  } else if (kept.nodeValue !== fresh.nodeValue) {
+    kept.nodeValue = fresh.nodeValue;
+  }
+  return kept;
 }
 
 /** @param {string} text */
@@ -37,13 +133,19 @@ export function note(text) {
 }
 
 /**
- * @param {string[]} headings
- * @param {Content[][]} rows
+ * @param {string} key
+ * @param {Content[]} cells
  */
-export function table(headings, rows) {
-  /** @type {(tag: string, cells: Content[]) => Node} */
-  const row = (tag, cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell)));
-  return element("table", "", row("th", headings), ...rows.map((cells) => row("td", cells)));
+export function row(key, cells, tag = "td") {
+  return keyed(key, element("tr", "", ...cells.map((cell) => element(tag, "", cell))));
+}
+
+/**
+ * @param {string[]} headings
+ * @param {HTMLElement[]} parts Rows, or groups of them.
+ */
+export function table(headings, parts) {
+  return element("table", "", element("thead", "", row("", headings, "th")), ...parts);
 }
 
 /** @param {Record<string, string>} pairs */
@@ -57,12 +159,17 @@ export function terms(pairs) {
  * A link that opens a node in the tree browser.
  * @param {string} text
  * @param {string} path
- * @param {string} [after] The name after which its children's list starts.
  */
-export function nodeLink(text, path, after) {
-  const link = element("a", "", text);
-  link.setAttribute("href", `#${new URLSearchParams(after ? { path, after } : { path })}`);
+export function nodeLink(text, path) {
+  const link = keyed(path, element("a", "", text));
+  link.setAttribute("href", `#${new URLSearchParams({ path })}`);
   return link;
+}
+
+/** @param {number} ms Since 1970. */
+export function time(ms) {
+  // Swedish writes dates as ISO 8601 does.
+  return new Date(ms).toLocaleString("sv", { timeZoneName: "shortOffset" });
 }
 
 /** @param {number} value */

@@ -1,66 +1,59 @@
-// Polling the server, and signing in.
+// Polling the server.
 
-import { byId, element, note, show } from "./dom.js";
-import { forgetPlots, plot } from "./plots.js";
-import { showLocks, showNode, showSessions, showSummary, showTrail } from "./tables.js";
+import { element, note, show, time } from "./dom.js";
+import { plot } from "./plots.js";
+import { ask, explain } from "./sign-in.js";
+import { showLocks, showSessions, showSummary } from "./tables.js";
+import { arrive, place, showNode, showNoNode } from "./tree.js";
 
-const PATIENCE_MS = 5000;
-
-/** Kept in memory only, so a reload signs out. */
-let authorization = "";
-
-class Refusal extends Error {}
-
-/** @param {string} route */
-async function ask(route) {
-  const headers = new Headers(authorization ? { authorization } : {});
-  const response = await fetch(`status/${route}`, {
-    headers,
-    signal: AbortSignal.timeout(PATIENCE_MS),
-  });
-  const answer = await response.json();
-  if (!response.ok) throw new Refusal(answer.error);
-  return answer;
-}
-
-/** @param {unknown} error */
-function explain(error) {
-  return note(error instanceof Refusal ? `${error.message}.` : "The server does not answer.");
-}
+let answeredAt = Date.now();
 
 async function refreshSummary() {
   const summary = await ask("summary").catch(() => null);
   document.body.classList.toggle("stale", !summary);
   if (summary) {
+    answeredAt = Date.now();
     showSummary(summary);
-    plot(summary);
+    const doubt = "This server is not ready, so what it shows of the cluster may be out of date.";
+    show("staleness", summary.whyNotReady ? doubt : "");
   } else {
+    document.title = "Ringkeeper: no answer";
+    show("identity");
     show("readiness", element("span", "bad", "The server does not answer"));
-    forgetPlots();
+    show("staleness", `What is shown may be out of date. It last answered at ${time(answeredAt)}.`);
   }
 }
 
+function refreshPlots() {
+  // The last plots stay, under the summary's warning.
+  return ask("history").then(plot, () => {});
+}
+
 function refreshSessions() {
-  return ask("sessions").then(showSessions, (error) => show("sessions", explain(error)));
+  return ask("sessions").then(showSessions, (error) => show("sessions", note(explain(error))));
 }
 
 /** Rises when the viewer or the node changes, so that answers to earlier questions are dropped. */
 let view = 0;
 
 async function refreshTree() {
-  const [asked, place] = [view, new URLSearchParams(location.hash.slice(1))];
-  const path = place.get("path") || "/";
-  const [locks, node] = await Promise.allSettled([ask("locks"), ask(`node?${place}`)]);
+  const [asked, query] = [view, new URLSearchParams(place())];
+  const [locks, node] = await Promise.allSettled([ask("locks"), ask(`node?${query}`)]);
   if (asked !== view) return;
   if (locks.status === "fulfilled") showLocks(locks.value);
-  else show("locks", explain(locks.reason));
-  showTrail(path);
-  if (node.status === "fulfilled") {
-    showNode(path, node.value);
-  } else {
-    show("children");
-    show("node", explain(node.reason));
-  }
+  else show("locks", note(explain(locks.reason)));
+  if (node.status === "fulfilled") showNode(node.value);
+  else showNoNode(note(explain(node.reason)));
+}
+
+/**
+ * A hidden tab asks only for the summary, which its title shows.
+ * @param {number} intervalMs
+ * @param {() => Promise<void>} refresh
+ */
+async function repeat(intervalMs, refresh) {
+  if (!document.hidden || refresh === refreshSummary) await refresh();
+  setTimeout(repeat, intervalMs, intervalMs, refresh);
 }
 
 function changeView() {
@@ -68,39 +61,26 @@ function changeView() {
   refreshTree();
 }
 
-/** @param {string} credential Empty to sign out. */
-function signIn(credential) {
-  // A header holds bytes, and clients send their passwords as UTF-8.
-  const bytes = String.fromCharCode(...new TextEncoder().encode(credential));
-  const scheme = /** @type {HTMLSelectElement} */ (byId("scheme"));
-  authorization = credential && `${scheme.value} ${bytes}`;
-  byId("sign-in").hidden = Boolean(credential);
-  byId("sign-out").hidden = !credential;
+/** At once, since the server may be slow to say what is to be shown instead. */
+function forgetTree() {
+  show("locks");
+  showNoNode("");
   changeView();
 }
 
-/**
- * A hidden tab asks for nothing.
- * @param {number} intervalMs
- * @param {() => Promise<void>} refresh
- */
-async function repeat(intervalMs, refresh) {
-  if (document.hidden) forgetPlots();
-  else await refresh();
-  setTimeout(repeat, intervalMs, intervalMs, refresh);
-}
-
-byId("sign-in").addEventListener("submit", (event) => {
-  event.preventDefault();
-  const [user, password] = ["user", "password"].map(
-    (id) => /** @type {HTMLInputElement} */ (byId(id)),
-  );
-  show("sign-out", `Sign out ${user.value}`);
-  signIn(`${user.value}:${password.value}`);
-  password.value = "";
+addEventListener("viewerchange", forgetTree);
+addEventListener("hashchange", () => {
+  arrive();
+  changeView();
 });
-byId("sign-out").addEventListener("click", () => signIn(""));
-addEventListener("hashchange", changeView);
+// The locks may have changed hands long ago.
+document.addEventListener("visibilitychange", () => {
+  if (document.hidden) return;
+  show("locks");
+  for (const refresh of [refreshPlots, refreshSessions, changeView]) refresh();
+});
+arrive();
 repeat(1000, refreshSummary);
+repeat(1000, refreshPlots);
 repeat(2000, refreshSessions);
 repeat(2000, refreshTree);

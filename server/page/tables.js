@@ -1,6 +1,6 @@
-// Showing the server's answers.
+// Showing the server, its members, its sessions and the locks.
 
-import { count, duration, element, nodeLink, note, show, table, terms } from "./dom.js";
+import { count, duration, element, keyed, nodeLink, note, row, show, table, terms } from "./dom.js";
 
 /** @typedef {{text: string, isHex: boolean, isCut: boolean}} Excerpt */
 /** @typedef {{id: number, isMe: boolean, role: string, address: string, lag: number | null}} Member */
@@ -24,11 +24,6 @@ import { count, duration, element, nodeLink, note, show, table, terms } from "./
  * @typedef {{
  *   path: string, holders: number, total: number, line: Contender[], warning: string | null,
  * }} Lock
- * @typedef {{
- *   kind: string, data: Excerpt | null, dataBytes: number, version: number, czxid: string,
- *   mzxid: string, ctime: number, mtime: number, acl: string[], childCount: number,
- *   children: string[], hasMore: boolean,
- * }} TreeNode
  */
 
 /** @type {Record<string, string>} */
@@ -40,11 +35,16 @@ const ROLE_STYLES = {
   "no vote yet": "bad",
 };
 
+/** @param {string | null} why */
+export function staleNote(why) {
+  return why ? keyed("stale", element("p", "bad", `This may be out of date: ${why}.`)) : "";
+}
+
 /** @param {Summary} summary */
 export function showSummary(summary) {
   const { id, role, whyNotReady, awaitsRoll, disagreement, members } = summary;
   const name = id === null ? "standalone" : `server ${id}, ${role ?? "not serving"}`;
-  document.title = `Ringkeeper: ${name}`;
+  document.title = `Ringkeeper: ${name}${whyNotReady && role ? ", not ready" : ""}`;
   show("identity", `${name} · ${summary.version}`);
   show(
     "readiness",
@@ -65,12 +65,14 @@ export function showSummary(summary) {
       Uptime: duration(summary.uptimeMs),
     }),
   );
-  const rows = members.map((member) => [
-    `${member.id}${member.isMe ? " (this one)" : ""}`,
-    element("span", ROLE_STYLES[member.role] ?? "", member.role),
-    member.address,
-    member.lag === null ? "–" : count(member.lag),
-  ]);
+  const rows = members.map((member) =>
+    row(String(member.id), [
+      `${member.id}${member.isMe ? " (this one)" : ""}`,
+      element("span", ROLE_STYLES[member.role] ?? "", member.role),
+      member.address,
+      member.lag === null ? "–" : count(member.lag),
+    ]),
+  );
   const headings = ["Server", "Role", "Quorum address", "Entries behind"];
   const alone = id === null ? "This server is standalone." : "This server has joined no cluster.";
   show(
@@ -82,14 +84,19 @@ export function showSummary(summary) {
 
 /** @param {{total: number, sessions: Session[]}} answer */
 export function showSessions({ total, sessions }) {
-  const rows = sessions.map((one) => [
-    one.id,
-    one.address,
-    duration(one.timeoutMs),
-    duration(one.ageMs),
-    count(one.requests),
-    one.last ?? "–",
-  ]);
+  // In an order that does not change under the reader's eyes.
+  const rows = sessions
+    .toSorted((a, b) => a.id.localeCompare(b.id))
+    .map((one) =>
+      row(one.id, [
+        one.id,
+        one.address,
+        duration(one.timeoutMs),
+        duration(one.ageMs),
+        count(one.requests),
+        one.last ?? "–",
+      ]),
+    );
   const headings = ["Session", "Client", "Timeout", "For", "Requests", "Last"];
   show(
     "sessions",
@@ -106,7 +113,7 @@ function contenderCells(details, isHolding) {
   const { owner, session, ageMs, address, member, isConnected, heldMs, mayBeLonger } = details;
   const held = heldMs === null ? "–" : `${mayBeLonger ? "over " : ""}${duration(heldMs)}`;
   return [
-    owner.text,
+    element("span", "whole", `${owner.text}${owner.isCut ? "… (cut)" : ""}`),
     address ?? "–",
     member === null ? "–" : String(member),
     isConnected ? "yes" : element("span", "bad", isConnected === null ? "unknown" : "no"),
@@ -116,73 +123,36 @@ function contenderCells(details, isHolding) {
   ];
 }
 
-/** @param {{locks: Lock[], isPartial: boolean}} answer */
-export function showLocks({ locks, isPartial }) {
-  const rows = locks.flatMap(({ path, holders, total, line }) => {
-    const shown = line.map(({ name, mode, details }, place) => [
-      place === 0 ? nodeLink(path, path) : "",
-      place < holders ? element("span", "good", "holding") : `waiting #${place - holders + 1}`,
-      mode,
-      ...(details
-        ? contenderCells(details, place < holders)
-        : [element("span", "note", "hidden by its ACL"), ...Array(6).fill("")]),
-      name,
-    ]);
-    return total > line.length ? [...shown, ["", `and ${count(total - line.length)} more`]] : shown;
-  });
+/** @param {{locks: Lock[], isPartial: boolean, whyStale: string | null}} answer */
+export function showLocks({ locks, isPartial, whyStale }) {
   const headings = [
-    ...["Lock", "State", "Mode", "Owner", "Client", "Server", "Connected"],
+    ...["State", "Mode", "Owner", "Client", "Server", "Connected"],
     ...["Since it asked", "Held for", "Session", "Node"],
   ];
+  const holding = () => (whyStale ? "last known holder" : element("span", "good", "holding"));
+  const rows = locks.map(({ path, holders, total, line }) => {
+    const title = element("th", "lock", nodeLink(path, path));
+    title.setAttribute("colspan", String(headings.length));
+    const shown = line.map(({ name, mode, details }, place) =>
+      row(name, [
+        place < holders ? holding() : `waiting #${place - holders + 1}`,
+        mode,
+        ...(details
+          ? contenderCells(details, place < holders)
+          : [element("span", "note", "hidden by its ACL"), ...Array(6).fill("")]),
+        element("span", "whole", name),
+      ]),
+    );
+    const more = total > line.length ? row("/", [`and ${count(total - line.length)} more`]) : "";
+    return keyed(path, element("tbody", "", element("tr", "", title), ...shown, more));
+  });
   show(
     "locks",
+    staleNote(whyStale),
     rows.length ? table(headings, rows) : note("No lock that you may read was found."),
     ...locks.flatMap(({ path, warning }) =>
       warning ? [element("p", "bad", `${path}: ${warning}`)] : [],
     ),
     isPartial ? note("There are too many to search them all here; use rkcli locks.") : "",
-  );
-}
-
-/** @param {string} path */
-export function showTrail(path) {
-  const names = path.split("/").filter(Boolean);
-  const links = names.flatMap((name, at) => [
-    " / ",
-    nodeLink(name, `/${names.slice(0, at + 1).join("/")}`),
-  ]);
-  show("trail", nodeLink("root", "/"), ...links);
-}
-
-/**
- * @param {string} path
- * @param {TreeNode} node
- */
-export function showNode(path, node) {
-  const { children, data } = node;
-  const parent = path === "/" ? "" : path;
-  show(
-    "children",
-    ...children.map((name) => nodeLink(name, `${parent}/${name}`)),
-    node.hasMore ? element("p", "note", nodeLink("Next page →", path, children.at(-1))) : "",
-    node.childCount ? "" : note("No children."),
-  );
-  /** @type {(ms: number, zxid: string) => string} */
-  const when = (ms, zxid) => (ms ? `${new Date(ms).toLocaleString("sv")}, ${zxid}` : "–");
-  const facts = terms({
-    Kind: node.kind,
-    Children: count(node.childCount),
-    Bytes: count(node.dataBytes),
-    Version: String(node.version),
-    Created: when(node.ctime, node.czxid),
-    Changed: when(node.mtime, node.mzxid),
-    ACL: node.acl.join(", "),
-  });
-  show(
-    "node",
-    element("dl", "", ...facts),
-    data?.text ? element("pre", "", data.text) : note("No data."),
-    data?.isHex ? note("It is not text, so it is shown in hexadecimal.") : "",
-    data?.isCut ? note("Only the start is shown; rkcli get prints it all.") : "",
   );
 }

@@ -279,7 +279,7 @@ fn a_bad_line_is_named_by_its_key_and_number() {
         ("server.1=zk:1:2:voter", r#""voter" is neither participant nor observer"#),
         ("server.1=${HOST}:1:2", r#""${HOST}" is not a host name or address"#),
         ("ssl.clientAuth=true", r#""true" is not need, want or none"#),
-        ("ssl.crl=true", "revocation is not checked"),
+        ("ssl.ocsp=true", "OCSP is not spoken"),
         ("secureClientPortAddress=::1", "add secureClientPort too"),
         ("authProvider.1=com.example.Ldap", r#""com.example.Ldap" is not built in"#),
         ("serverCnxnFactory=com.example.Factory", "no Java class can be loaded"),
@@ -292,7 +292,7 @@ fn a_bad_line_is_named_by_its_key_and_number() {
         ("dynamicConfigFile=", "it is empty; name the file"),
         ("admin.allowedHosts=zk, zk:8080", r#""zk:8080" is not a host name"#),
         ("electionAlg=0", "members are elected by Raft"),
-        ("quorum.auth.enableSasl=true", "SASL between members is not supported"),
+        ("quorum.auth.serverRequiresSasl=true", "unknown key; write quorum.auth.serverRequireSasl"),
     ] {
         let key = line.split_once('=').unwrap().0;
         assert_error(
@@ -497,7 +497,10 @@ fn users_come_from_the_jaas_file_however_it_was_saved() {
 
 #[test]
 fn a_bad_jaas_file_is_named_by_its_line_and_never_quoted() {
-    assert_error(with_jaas(JAAS, "sasl.serverconfig=KafkaServer"), "DIR/jaas, line 2: Kerberos");
+    assert_error(
+        with_jaas(JAAS, "sasl.serverconfig=KafkaServer"),
+        "DIR/jaas: the KafkaServer section: a server needs useKeyTab=true",
+    );
     for (options, why) in [
         ("user_a=\"hunter2;", "line 2: a value lacks its closing quote"),
         ("user_a=\"x\" hunter2;", "line 2: expected ="),
@@ -526,6 +529,8 @@ fn a_protection_that_lacks_a_part_names_it() {
             "secureClientPort=1\nssl.keyStore.location=k\nssl.clientAuth=none\nssl.enabledProtocols=TLSv1",
             "ssl.*: enabledProtocols and ciphersuites leave nothing",
         ),
+        ("admin.forceHttps=true", "DIR/zoo.cfg does not set ssl.quorum.keyStore.location"),
+        ("admin.needClientAuth=true", "admin.needClientAuth keeps nobody out"),
         ("sessionRequireClientSASLAuth=true", "sessionRequireClientSASLAuth needs java.security"),
         (&format!("{enforce}=digest,x509"), "enforce.auth.enabled needs secureClientPort"),
         (&format!("{enforce}=world"), "enforce.auth.enabled needs enforce.auth.schemes"),

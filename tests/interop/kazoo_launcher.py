@@ -16,11 +16,10 @@ import pytest
 from kazoo.protocol.connection import ConnectionHandler
 
 from certificates import Authority
-from servers import Ensemble, Server
+from kdc import Realm
+from servers import HOST, Ensemble, Server
 
 LEFT_OUT = (
-    # Ringkeeper has no Kerberos.
-    "TestSASLGSSAPIAuthentication",
     # The client tests again, on other event loops.
     "test_eventlet_handler.py",
     "test_gevent_handler.py",
@@ -90,6 +89,25 @@ class ZookeeperCluster:
 
 
 sys.modules["kazoo.testing.common"] = sys.modules[__name__]
+
+
+@pytest.fixture(autouse=True, scope="class")
+def realm(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[None]:
+    """The realm, the principals and the files that kazoo's Kerberos tests expect."""
+    if "GSSAPI" not in request.node.name:
+        yield
+        return
+    with (
+        Realm(tmp_path_factory.mktemp("kerberos"), "KAZOOTEST.ORG") as started,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        started.add(f"zookeeper/{HOST}", "server")
+        started.add("client")
+        for name, value in {**started.environment, "KRB5_TEST_ENV": started.directory}.items():
+            patch.setenv(name, str(value))
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from signal import SIGCONT, SIGSTOP
 from typing import Self
 
 HERE = Path(__file__).resolve().parent
@@ -131,6 +132,15 @@ class Server:
 
     def kill(self) -> None:
         self._end(subprocess.Popen.kill)
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        assert self._process is not None
+        self._process.send_signal(SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(SIGCONT)
 
     def _end(self, signal: Callable[[subprocess.Popen[bytes]], None]) -> None:
         if self._process is not None:

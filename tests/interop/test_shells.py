@@ -14,6 +14,8 @@ from servers import HERE, JAVA, PATIENCE_S, Ensemble, Product, binary, zookeeper
 SETTINGS = {"extendedTypesEnabled": "true"}
 # What zkCli says before the first command.
 GREETING = re.compile(r"\A.*?type:None path:null zxid: -1\n(Welcome.*\nJLine.*?\n)?", re.DOTALL)
+# The one line that rkcli adds to zkCli's.
+PARENT_HINT = "It is its parent, /none, that is missing; create -p makes parents."
 VARYING = [
     (r"(?m)^(ctime|mtime) = \w{3} \w{3} \d\d \d\d:\d\d:\d\d \S+ \d{4}$", r"\1 = (a time)"),
     (r"(?m)^ephemeralOwner = 0x[0-9a-f]{2,}$", "ephemeralOwner = (a session)"),
@@ -42,7 +44,10 @@ def transcript(shell, ensemble):
     output = GREETING.sub("", done.stdout)
     for pattern, replacement in VARYING:
         output = re.sub(pattern, replacement, output)
-    return output.splitlines(), done.stderr.splitlines()
+    errors = done.stderr.splitlines()
+    if shell is rkcli:
+        errors.remove(PARENT_HINT)
+    return output.splitlines(), errors
 
 
 @pytest.fixture(scope="module")

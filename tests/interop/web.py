@@ -48,8 +48,10 @@ def with_jetty(command: list[str]) -> list[str]:
 
 
 @contextlib.contextmanager
-def members(size: int, product: Product = Product.RINGKEEPER) -> Iterator[list[Member]]:
-    ensemble, found = Ensemble(size, product), []
+def members(
+    size: int, product: Product = Product.RINGKEEPER, settings: Mapping[str, str] = {}
+) -> Iterator[list[Member]]:
+    ensemble, found = Ensemble(size, product, settings), []
     with contextlib.ExitStack() as cleanup:
         for server in ensemble:
             admin, metrics = Port(), Port()

@@ -48,10 +48,7 @@ pub async fn connect(options: &Options) -> Outcome<Keeper> {
             ("ConnectionLoss", format!("{reasons}\n{remedy}"))
         }
     };
-    Err(Failure {
-        code: Some(code),
-        ..Failure::new(format!("Cannot connect to {servers}{reason}"))
-    })
+    Err(Failure::new(format!("Cannot connect to {servers}{reason}")).with_code(code))
 }
 
 pub fn connector(options: &Options) -> Outcome<zk::Connector> {

@@ -5,6 +5,9 @@ use std::io;
 use nix::sys::signal::Signal;
 use ringkeeper_recipes::{is_interrupted, zk};
 
+/// The code of any wait that has run out.
+pub const TIMEOUT: &str = "OperationTimeout";
+
 /// What a command gives.
 pub type Outcome<T> = Result<T, Failure>;
 
@@ -40,6 +43,15 @@ impl Failure {
         Self { message: self.message + "\n" + &next.message, ..self }
     }
 
+    pub fn with_code(self, code: &'static str) -> Self {
+        Self { code: Some(code), ..self }
+    }
+
+    /// Adds a line, unless `cause` is empty.
+    pub fn and_cause(self, cause: String) -> Self {
+        if cause.is_empty() { self } else { self.and(Self::new(cause)) }
+    }
+
     pub fn of_request(error: &zk::Error, path: &str) -> Self {
         use zk::Error::*;
         let own = |text: &str| format!("{text}: {path}");
@@ -63,6 +75,7 @@ impl Failure {
             MarshallingError => ("MarshallingError", generic("MarshallingError")),
             AuthFailed => ("AuthFailed", generic("AuthFailed")),
             SessionExpired => ("SessionExpired", generic("Session expired")),
+            Timeout => (TIMEOUT, generic("OperationTimeout")),
             NoWatcher => ("NoWatcher", generic("No such watcher")),
             ReconfigDisabled => ("ReconfigDisabled", generic("Reconfig is disabled")),
             Throttled => ("ThrottledOp", generic("Op throttled due to high load")),
@@ -116,6 +129,9 @@ impl<T> At<T> for ringkeeper_recipes::Result<T> {
     fn at(self, path: &str) -> Outcome<T> {
         self.map_err(|error| match error {
             ringkeeper_recipes::Error::Client(error) => Failure::of_request(&error, path),
+            late @ ringkeeper_recipes::Error::Timeout(_) => {
+                Failure::new(late.to_string()).with_code(TIMEOUT)
+            }
             other => Failure::new(other.to_string()),
         })
     }

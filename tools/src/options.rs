@@ -24,6 +24,7 @@ Options, with one dash or two:
   -waitforconnection              keep trying to connect for that long
   -r                              accept a read-only server
   -auth scheme:credential         as addauth, or sasl:user:password; default: $RKCLI_AUTH
+  -e, -stop-on-error              end a script at its first failed line
   -json                           answer each command with one line of JSON
   -client-configuration file      zkCli's properties, for TLS and SASL; default: $RKCLI_CONFIG
   -Dkey=value                     one such property, which overrides the file
@@ -45,6 +46,7 @@ pub struct Options {
     pub auth: Vec<String>,
     pub security: Security,
     pub json: bool,
+    pub stops_on_error: bool,
     pub manuals_dir: Option<String>,
 }
 
@@ -62,6 +64,7 @@ impl Options {
             auth: variable("RKCLI_AUTH").into_iter().collect(),
             security: Security::default(),
             json: false,
+            stops_on_error: false,
             manuals_dir: None,
         }
     }
@@ -149,6 +152,7 @@ impl Options {
             "r" => self.read_only = true,
             "waitforconnection" => self.wait_for_connection = true,
             "auth" => self.auth.push(value()?),
+            "e" | "stop-on-error" => self.stops_on_error = true,
             "json" => self.json = true,
             "write-manuals" => self.manuals_dir = Some(value()?),
             "client-configuration" => *file = Some(value()?),

@@ -9,7 +9,7 @@ use crate::{children, fails, rkbench};
 /// Applies `change` to each reply to `opcode` from the eighth reply on.
 #[track_caller]
 fn catches(words: &str, opcode: OpCode, message: &str, change: fn(Reply)) {
-    catches_with(words, message, move |reply| {
+    catches_with(&format!("{words} --duration 1m"), message, move |reply| {
         if reply.opcode == Some(opcode) && reply.number >= 7 {
             change(reply);
         }
@@ -21,11 +21,7 @@ fn catches(words: &str, opcode: OpCode, message: &str, change: fn(Reply)) {
 fn catches_with(words: &str, message: &str, with: impl Fn(Reply) -> Fate + Send + Sync + 'static) {
     let server = Setup::new().standalone();
     let address = meddle(&server, with);
-    fails(
-        &mut rkbench(&format!("run {words} {MARK} --duration 1m --server {address}")),
-        3,
-        message,
-    );
+    fails(&mut rkbench(&format!("run {words} {MARK} --server {address}")), 3, message);
     assert_eq!(children(&server, "/"), ["zookeeper"]);
 }
 

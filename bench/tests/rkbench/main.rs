@@ -2,6 +2,7 @@
 
 mod checks;
 mod command_line;
+mod generators;
 mod meddler;
 mod races;
 mod reports;
@@ -37,6 +38,27 @@ fn fails(command: &mut Command, status: i32, message: &str) {
     assert_eq!(output.status.code(), Some(status), "{command:?}: {said}");
     assert!(said.contains(message), "{command:?} did not say {message:?}: {said}");
     assert!(output.stdout.is_empty(), "{command:?} printed figures");
+}
+
+/// A run that broke off: it fails, and prints what it has.
+#[track_caller]
+fn breaks_off(command: &mut Command, message: &str) -> String {
+    let output = command.output().unwrap();
+    let (said, figures) = (stderr(&output), String::from_utf8(output.stdout).unwrap());
+    assert!(output.status.code() == Some(1) && said.contains(message), "{said}");
+    assert!(figures.contains("FAILED") && figures.contains("p99.9"), "{figures}");
+    figures
+}
+
+/// Every kind of operation, on few nodes.
+fn workload_file(granted: bool) -> tempfile::NamedTempFile {
+    let file = tempfile::Builder::new().suffix(".toml").tempfile().unwrap();
+    let text = format!(
+        "think = '0..1ms'\n[mix]\nlocks = 4\nreads = 1\nwrites = 1\nwatches = 1\n\
+         [locks]\ncount = 2\nskew = 1\nhold = 'about 1ms'\nshared_percent = 50\npayload = 9\n\
+         granted = {granted}\n[data]\ncount = 2\npayload = 50\n"
+    );
+    std::fs::write(&file, text).map(|()| file).unwrap()
 }
 
 #[track_caller]

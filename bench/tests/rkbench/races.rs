@@ -3,7 +3,7 @@
 use ringkeeper_harness::{Setup, ringkeeper_binary};
 use serde_json::Value;
 
-use crate::{children, number, report, rkbench};
+use crate::{children, fails, number, report, rkbench, workload_file};
 
 /// Returns the rounds of each case.
 fn race(words: &str) -> Vec<Vec<Value>> {
@@ -50,8 +50,8 @@ fn a_failover_race_kills_a_leader_in_each_round() {
 }
 
 #[test]
-fn the_kill_command_is_told_the_leader() {
-    let mut ensemble = Setup::new().ensemble(3);
+fn a_workload_file_runs_through_a_failover_only_if_the_leader_really_goes() {
+    let (mut ensemble, file) = (Setup::new().ensemble(3), workload_file(true));
     let mut cases = String::new();
     for index in 0..3 {
         let (address, pid) = (ensemble[index].address(), ensemble[index].process().id());
@@ -59,8 +59,13 @@ fn the_kill_command_is_told_the_leader() {
     }
     let leader = ensemble.leader();
     let servers = ensemble.connect_string();
-    let mut command =
-        rkbench(&format!("run failover --sessions 3 --warmup 0 --duration 6s --server {servers}"));
+    let words = format!("--sessions 6 --warmup 0 --server {servers} --duration");
+    fails(
+        &mut rkbench(&format!("run failover {words} 1s --kill-command true")),
+        1,
+        "went on leading",
+    );
+    let mut command = rkbench(&format!("run {} {words} 6s", file.path().display()));
     command.arg("--kill-command").arg(format!("case $RKBENCH_LEADER in {cases} esac"));
     let report = report(&mut command);
     assert!(number(&report["cases"][0]["targets"][0]["rounds"][0]["reconnects"]) >= 1.0);

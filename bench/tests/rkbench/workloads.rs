@@ -2,14 +2,14 @@
 
 use std::process::Stdio;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use ringkeeper_harness::{Client, Process, Setup, op, wait_until};
+use ringkeeper_harness::{Client, Process, Server, Setup, op, wait_until};
 use ringkeeper_protocol::{ErrorCode, Put};
 use rustix::process::Signal;
 
 use crate::meddler::{ERROR, Fate, MARK, meddle};
-use crate::{children, fails, number, rkbench, run};
+use crate::{breaks_off, children, number, report, rkbench, run, workload_file};
 
 #[test]
 fn every_workload_measures_something_and_leaves_nothing() {
@@ -24,7 +24,7 @@ fn every_workload_measures_something_and_leaves_nothing() {
         "handoff --rate 50",
         "quicklock",
         "grant --threads 2",
-        "fanout --threads 2",
+        "fanout",
         "churn",
         "list --count 3000",
     ] {
@@ -61,8 +61,10 @@ fn the_operations_counted_are_the_writes_that_the_server_made() {
 
 #[test]
 fn broken_connections_are_counted_and_survived() {
-    let server = Setup::new().standalone();
+    let (server, files) = (Setup::new().standalone(), [false, true].map(workload_file));
     for words in [
+        files[0].path().to_str().unwrap(),
+        files[1].path().to_str().unwrap(),
         "mixed --depth 4 --read-percent 50",
         "lock",
         "handoff",
@@ -77,7 +79,8 @@ fn broken_connections_are_counted_and_survived() {
                 &server,
                 |it| if it.number % 29 == 3 { Fate::Disconnect } else { Fate::Deliver },
             );
-        let round = run(&format!("{words} {MARK} --sessions 4 --duration 1s"), address);
+        let duration = if words.starts_with("fill") { "" } else { "--duration 1s" };
+        let round = run(&format!("{words} {MARK} --sessions 4 {duration}"), address);
         let troubles = number(&round["reconnects"])
             + round["errors"]["ConnectionLoss"].as_f64().unwrap_or(0.0);
         assert!(troubles > 0.0, "{words}: {round}");
@@ -121,7 +124,7 @@ fn a_waiter_that_is_never_woken_fails_the_run() {
     let address = meddle(&server, |reply| reply.opcode.map_or(Fate::Discard, |_| Fate::Deliver));
     let words =
         format!("run fanout --session-timeout 3s --sessions 2 --duration 10m --server {address}");
-    fails(&mut rkbench(&words), 1, "none has had an answer");
+    breaks_off(&mut rkbench(&words), "none has had an answer");
     assert_eq!(children(&server, "/"), ["zookeeper"]);
 }
 
@@ -141,4 +144,63 @@ fn ctrl_c_removes_its_own_nodes_and_no_others() {
     process.signal(Signal::INT.as_raw());
     assert_eq!(process.wait().code(), Some(130));
     assert_eq!(children(&server, "/app"), ["rkbench-keep"]);
+}
+
+#[test]
+fn a_workload_file_gives_waits_and_fairness_by_either_recipe() {
+    let server = Setup::new().standalone();
+    for file in [false, true].map(workload_file) {
+        let words = format!("{} --sessions 8 --threads 2 --duration 1s", file.path().display());
+        let metrics = &run(&words, server.address())["metrics"];
+        for part in ["lock_wait", "shared_wait", "exclusive_wait", "read", "write", "watch"] {
+            assert!(number(&metrics[format!("{part}_p99_us")]) > 0.0, "{part}");
+        }
+        assert!((0.125..=1.0).contains(&number(&metrics["fairness"])));
+        assert_eq!(children(&server, "/"), ["zookeeper"]);
+    }
+}
+
+#[test]
+fn a_lock_s_node_has_the_size_that_was_asked_for() {
+    let server = Setup::new().standalone();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            run("lock --sessions 1 --value-size 5000 --hold 2s --duration 1s", server.address())
+        });
+        let (mut client, parent) = (Client::connect(server.address()), "/rkbench-0000000000/0");
+        let node = op::exists(&format!("{parent}/0-lock-0000000000"));
+        wait_until("the lock", || client.error(&node).is_none());
+        assert_eq!(client.ok(&node).stat().data_length, 5000);
+    });
+}
+
+#[test]
+fn a_stall_in_the_warm_up_adds_nothing_to_an_open_loop() {
+    let server = Setup::new().standalone();
+    let address = meddle(&server, |reply| {
+        thread::sleep(Duration::from_millis(if reply.number == 10 { 1100 } else { 0 }));
+        Fate::Deliver
+    });
+    let words = format!(
+        "run read {MARK} --sessions 1 --rate 300 --warmup 1s --duration 1s --server {address}"
+    );
+    let round = &report(&mut rkbench(&words))["cases"][0]["targets"][0]["rounds"][0];
+    assert!(number(&round["operations"]) <= 300.0 && round["latency_samples"] == 300, "{round}");
+}
+
+#[test]
+fn a_server_that_dies_ends_the_run_before_its_sessions_would_time_out() {
+    for workload in ["lock", "read"] {
+        let mut server = Setup::new().standalone();
+        let (words, began) = ("--warmup 0 --duration 2s --session-timeout 10m", Instant::now());
+        let mut command = rkbench(&format!("run {workload} {words} --server {}", server.address()));
+        thread::scope(|scope| {
+            scope.spawn(|| breaks_off(&mut command, "no server could be reached"));
+            let requests =
+                |it: &Server| it.metric("zk_packets_received").unwrap().parse::<u64>().unwrap();
+            wait_until("the load", || requests(&server) > 1000);
+            server.kill();
+        });
+        assert!(began.elapsed() < Duration::from_secs(120));
+    }
 }

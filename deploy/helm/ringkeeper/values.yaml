@@ -66,6 +66,9 @@ backup:
   enabled: false
   schedule: "17 * * * *"
   keep: 24
+  # Without a plain port, the job shows the certificate in this Secret, by default the servers' own.
+  # The servers' certificate must then name RELEASE-ringkeeper.
+  tlsSecretName: ""
   # The volume outlives the release.
   size: 8Gi
   className: ""

@@ -55,7 +55,13 @@ pub fn spawn(inspector: Arc<Inspector>, listeners: Vec<HttpListener>) -> io::Res
         .thread_name("http-worker")
         .build()?;
     let idle_timeout = inspector.config.http.idle_timeout;
+    let has_page =
+        inspector.config.http.has_status_page && listeners.iter().any(|it| it.0 == Port::Admin);
     let admin = Arc::new(Admin::new(inspector));
+    if has_page {
+        let admin = Arc::clone(&admin);
+        workers::spawn("history", move || admin.record_history())?;
+    }
     for (port, listener, tls) in listeners {
         let scheme = if tls.is_some() { "https" } else { "http" };
         match (port, listener.local_addr()?) {

@@ -3,7 +3,7 @@
 use ringkeeper_protocol::acl::perms;
 use ringkeeper_protocol::path;
 use ringkeeper_storage::Tree;
-use ringkeeper_storage::access::{Identity, SUPER};
+use ringkeeper_storage::access::{DIGEST, Identity, SUPER};
 use ringkeeper_storage::command::Switches;
 use ringkeeper_storage::tree::Node;
 
@@ -44,6 +44,27 @@ impl Viewer {
     pub fn may_know_of(&self, tree: &Tree, path: &str) -> bool {
         self.is_admitted
             && path::ancestors(path).flat_map(|above| tree.get(above)).all(|it| self.may_read(it))
+    }
+
+    /// False for a digest identity that no ACL names, among the nodes that the viewer could find
+    /// from `starts` as a client. So it tells nothing that a client could not find out.
+    pub fn is_known_below<'a>(
+        &self,
+        tree: &'a Tree,
+        starts: impl Iterator<Item = &'a str>,
+    ) -> bool {
+        let digest = self.identity.credentials.iter().find(|it| it.scheme == DIGEST);
+        let Some(digest) = digest.filter(|_| !self.is_super()) else { return true };
+        let mut unvisited = Vec::from_iter(starts);
+        while let Some(path) = unvisited.pop() {
+            let Some(node) = tree.get(path).filter(|node| self.may_read(node)) else { continue };
+            if node.acl().entries.iter().any(|it| it.scheme == DIGEST && it.id == digest.id) {
+                return true;
+            }
+            unvisited
+                .extend(node.children().into_iter().flat_map(|it| &it.paths).map(|it| it.as_str()));
+        }
+        false
     }
 
     /// ZooKeeper's test of an administrator: all five permissions on the root.

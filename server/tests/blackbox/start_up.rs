@@ -89,8 +89,8 @@ fn a_bad_value_is_refused_with_its_key_and_line() {
 
 #[test]
 fn a_protection_that_would_not_be_honoured_is_refused() {
-    for (key, value) in [("ssl.crl", "true"), ("quorum.auth.enableSasl", "true")] {
-        let mut server = setup().set(key, value).stopped();
+    for (key, value) in [("ssl.ocsp", "true"), ("admin.needClientAuth", "true")] {
+        let mut server = setup().set("admin.enableServer", true).set(key, value).stopped();
         server.spawn();
         assert_refused(&mut server, 2, &[key]);
     }

@@ -139,7 +139,7 @@ def test_tls_a_service_monitor_and_backups(engine, release):
     plane.kubectl("apply", "--filename=-", text=SERVICE_MONITOR)
     plane.kubectl("wait", "--for=condition=Established", "--all", "crd")
     release.roll_out(
-        "tls.clients.secretName=tls,tls.clients.allowPlain=true,tls.members.secretName=tls",
+        "tls.clients.secretName=tls,tls.members.secretName=tls",
         "superUser.secretName=super,backup.enabled=true,backup.keep=1,serviceMonitor.enabled=true",
         "config.snapCount=2000000",
     )

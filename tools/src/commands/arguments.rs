@@ -16,6 +16,8 @@ pub struct Arguments {
     command: &'static Command,
     options: Vec<(&'static str, String)>,
     operands: Vec<String>,
+    /// For a command whose operands are other commands.
+    pub unparsed: Vec<Word>,
 }
 
 impl Arguments {
@@ -23,7 +25,9 @@ impl Arguments {
         command: &'static Command,
         mut words: impl Iterator<Item = Word>,
     ) -> Outcome<Self> {
-        let mut arguments = Self { command, options: Vec::new(), operands: Vec::new() };
+        let mut arguments =
+            Self { command, options: Vec::new(), operands: Vec::new(), unparsed: Vec::new() };
+        let declares = |name| command.options.split_whitespace().any(|known| known == name);
         while let Some(word) = words.next() {
             let option = word
                 .text
@@ -34,8 +38,14 @@ impl Arguments {
                 Some("") if word.text == "--" => {
                     arguments.operands.extend(words.by_ref().map(|word| word.text))
                 }
-                Some(option) if option.starts_with(char::is_alphabetic) => {
+                Some(option)
+                    if option.starts_with(char::is_alphabetic)
+                        || (option.starts_with('1') && declares("1")) =>
+                {
                     arguments.add_option(option, &mut words)?
+                }
+                _ if declares("...") => {
+                    arguments.unparsed.extend([word].into_iter().chain(&mut words))
                 }
                 _ => arguments.operands.push(word.text),
             }

@@ -10,6 +10,7 @@ mod lock_programs;
 mod locks;
 pub mod manual;
 mod members;
+mod multi;
 mod orders;
 mod quota;
 mod read;
@@ -33,7 +34,8 @@ use crate::shell::words::Word;
 pub struct Command {
     /// Starts with the name.
     usage: &'static str,
-    /// Separated by spaces. One that takes a value ends in a colon.
+    /// Separated by spaces. One that takes a value ends in a colon. With `...` among them, all
+    /// from the first operand on is left unparsed.
     options: &'static str,
     operands: RangeInclusive<usize>,
     /// A summary, and any detail on further lines.
@@ -50,7 +52,7 @@ impl Command {
 
 const GROUPS: [(&str, &[&[Command]]); 7] = [
     ("Reading", &[read::COMMANDS]),
-    ("Writing", &[write::COMMANDS]),
+    ("Writing", &[write::COMMANDS, multi::COMMANDS]),
     ("Watching", &[watch::COMMANDS]),
     ("Access and quotas", &[access::COMMANDS, quota::COMMANDS]),
     (

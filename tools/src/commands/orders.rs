@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::arguments::Arguments;
 use super::{Command, format, members};
 use crate::connect;
-use crate::failure::{At, Failure, Outcome};
+use crate::failure::{At, Failure, Outcome, TIMEOUT};
 use crate::output::{Output, Reply};
 use crate::shell::Shell;
 
@@ -55,7 +55,7 @@ async fn order(client: &Client, path: &str) -> Outcome<bool> {
     match client.delete(path, None).await {
         Err(zk::Error::NoAuth) => {
             let why = "Only the super user may do that; pass -auth digest:super:PASSWORD";
-            Err(Failure { code: Some("NoAuth"), ..Failure::new(why) })
+            Err(Failure::new(why).with_code("NoAuth"))
         }
         Err(zk::Error::NoNode) => Ok(false),
         answer => answer.at("").map(|()| true),
@@ -106,7 +106,8 @@ async fn transfer_leader(shell: &mut Shell, arguments: &Arguments) -> Outcome<Re
         if Instant::now() > deadline {
             return Err(Failure::new(format!(
                 "Server {id} does not lead after 10 s; rkcli status shows whether it lags"
-            )));
+            ))
+            .with_code(TIMEOUT));
         }
         sleep(POLL_INTERVAL / 10).await;
     }

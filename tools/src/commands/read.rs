@@ -13,14 +13,17 @@ use crate::output::Reply;
 use crate::shell::Shell;
 use crate::shell::watches::Kind;
 
+const MISSING: u8 = 2;
+
 pub const COMMANDS: &[Command] = &[
     Command {
-        usage: "ls [-s] [-w] [-R] path",
-        options: "s w R",
+        usage: "ls [-s] [-w] [-R] [-1] path",
+        options: "s w R 1",
         operands: 1..=2,
         about: "List a node's children\n\
-                -s adds the stat block, -w watches for one change, and -R lists every path below.",
-        examples: &["ls /", "ls -R /app", "ls /app watch"],
+                -s adds the stat block, -w watches for one change, and -R lists every path below.\n\
+                -1 prints one name a line.",
+        examples: &["ls /", "ls -1 /app", "ls -R /app", "ls /app watch"],
         run: |shell, arguments| Box::pin(ls(shell, arguments, arguments.has("s"))),
     },
     Command {
@@ -62,6 +65,15 @@ pub const COMMANDS: &[Command] = &[
         run: |shell, arguments| Box::pin(stat(shell, arguments)),
     },
     Command {
+        usage: "exists path",
+        options: "",
+        operands: 1..=1,
+        about: "Say whether a node exists\n\
+                The exit status is 0 if it does, 2 if it does not, and 1 if that could not be found out.",
+        examples: &["exists /app", "rkcli exists /app/ready && echo go"],
+        run: |shell, arguments| Box::pin(exists(shell, arguments)),
+    },
+    Command {
         usage: "getAllChildrenNumber path",
         options: "",
         operands: 1..=1,
@@ -87,9 +99,14 @@ pub const COMMANDS: &[Command] = &[
     },
 ];
 
-/// In 3.4, any word after the path asks for a watch.
-fn wants_watch(arguments: &Arguments) -> bool {
-    arguments.has("w") || arguments.operand(1).is_some()
+/// In 3.4 any word after the path asks for a watch, so there a second path is silently lost.
+fn wants_watch(arguments: &Arguments) -> Outcome<bool> {
+    match arguments.operand(1).map(str::to_ascii_lowercase).as_deref() {
+        None => Ok(arguments.has("w")),
+        Some("watch" | "true") => Ok(true),
+        Some(_) => Err(Failure::new("This takes one path, which only the word watch may follow")
+            .and(arguments.misuse())),
+    }
 }
 
 /// A walk shows what it could read, and still fails if that was not everything.
@@ -101,9 +118,9 @@ pub fn denial(subtree: &Subtree) -> Option<Failure> {
 async fn ls(shell: &mut Shell, arguments: &Arguments, with_stat: bool) -> Outcome<Reply> {
     let (path, client) = (arguments.path()?, shell.client().await?);
     if arguments.has("R") {
-        return ls_recursively(shell, &client, path, wants_watch(arguments)).await;
+        return ls_recursively(shell, &client, path, wants_watch(arguments)?).await;
     }
-    let (mut children, stat) = if wants_watch(arguments) {
+    let (mut children, stat) = if wants_watch(arguments)? {
         let (children, stat, watcher) = client.get_and_watch_children(path).await.at(path)?;
         shell.watches.add_once(Kind::Children, path, watcher);
         (children, stat)
@@ -111,9 +128,9 @@ async fn ls(shell: &mut Shell, arguments: &Arguments, with_stat: bool) -> Outcom
         client.get_children(path).await.at(path)?
     };
     children.sort_unstable();
-    Ok(Reply::new(json!({ "path": path, "children": children }))
-        .line(format::list(&children))
-        .stat(&stat, with_stat))
+    let reply = Reply::new(json!({ "path": path, "children": children }));
+    let lines = if arguments.has("1") { children } else { vec![format::list(&children)] };
+    Ok(reply.lines(lines).stat(&stat, with_stat))
 }
 
 async fn ls_recursively(
@@ -189,7 +206,7 @@ fn branches(subtree: &Subtree, root: &str) -> Vec<(String, String)> {
 
 async fn get(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {
     let (path, client) = (arguments.path()?, shell.client().await?);
-    let (data, stat) = if wants_watch(arguments) {
+    let (data, stat) = if wants_watch(arguments)? {
         let (data, stat, watcher) = client.get_and_watch_data(path).await.at(path)?;
         shell.watches.add_once(Kind::Data, path, watcher);
         (data, stat)
@@ -214,7 +231,7 @@ async fn get(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {
 
 async fn stat(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {
     let (path, client) = (arguments.path()?, shell.client().await?);
-    let stat = if wants_watch(arguments) {
+    let stat = if wants_watch(arguments)? {
         let (stat, watcher) = client.check_and_watch_stat(path).await.at(path)?;
         shell.watches.add_once(Kind::Data, path, watcher);
         stat
@@ -222,6 +239,20 @@ async fn stat(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {
         client.check_stat(path).await.at(path)?
     };
     Ok(Reply::new(json!({ "path": path })).stat(&stat.ok_or(zk::Error::NoNode).at(path)?, true))
+}
+
+async fn exists(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {
+    let (path, client) = (arguments.path()?, shell.client().await?);
+    let exists = match client.check_stat(path).await {
+        // Only a node that is there has an ACL to refuse with.
+        Err(zk::Error::NoAuth) => true,
+        answer => answer.at(path)?.is_some(),
+    };
+    let reply = Reply::new(json!({ "path": path, "exists": exists })).line(exists.to_string());
+    if exists {
+        return Ok(reply);
+    }
+    shell.output.reply(reply).and(Err(Failure::new("").with_status(MISSING)))
 }
 
 async fn count(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {

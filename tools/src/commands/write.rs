@@ -5,8 +5,9 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use ringkeeper_protocol::path;
 use ringkeeper_recipes::tree::Subtree;
-use ringkeeper_recipes::zk::{self, Acls, Client, CreateMode, MultiWriteError};
+use ringkeeper_recipes::zk::{self, Acl, Acls, Client, CreateMode, MultiWriteError};
 use serde_json::json;
 
 use super::access::parse_acl;
@@ -24,15 +25,17 @@ const MAX_TTL_MILLIS: u64 = (1 << 40) - 1;
 
 pub const COMMANDS: &[Command] = &[
     Command {
-        usage: "create [-s] [-e] [-c] [-t ttl] [-f file] path [data] [acl]",
-        options: "s e c t: f: file:",
+        usage: "create [-s] [-e] [-c] [-p] [-t ttl] [-f file] path [data] [acl]",
+        options: "s e c p t: f: file:",
         operands: 1..=3,
         about: "Create a node\n\
                 -s appends a sequence number, -e ends the node with the session,\n\
                 -c removes it with its last child, and -t after that many idle milliseconds.\n\
+                -p makes any missing parents, empty and open to all. With only a path, the node may exist.\n\
                 -f takes the data from a file, or from standard input if the file is -.",
         examples: &[
             "create /app \"hello world\"",
+            "create -p /app/jobs/nightly",
             "create -e -s /app/worker- 10.0.0.7",
             "create -f config.json /app/config",
             "create /secret data auth::cdrwa",
@@ -92,7 +95,13 @@ async fn data_and_last<'a>(
     };
     if arguments.operand(2).is_some() {
         return Err(arguments.misuse());
-    } else if file == "-" && shell.mode != Mode::OneCommand {
+    }
+    Ok((Some(read_file(shell, file).await?), arguments.operand(1)))
+}
+
+/// The file that `-f` names, or standard input for `-`.
+pub async fn read_file(shell: &Shell, file: String) -> Outcome<Vec<u8>> {
+    if file == "-" && shell.mode != Mode::OneCommand {
         return Err(Failure::new(
             "Standard input holds the commands; give -f a file, or run this as a single command",
         ));
@@ -101,7 +110,7 @@ async fn data_and_last<'a>(
     let data = tokio::task::spawn_blocking(move || {
         read_data(&file).map_err(|error| Failure::new(format!("Cannot read {file}: {error}")))
     });
-    Ok((Some(data.await.map_err(io::Error::from)??), arguments.operand(1)))
+    data.await.map_err(io::Error::from)?
 }
 
 fn read_data(file: &str) -> io::Result<Vec<u8>> {
@@ -117,7 +126,7 @@ fn read_data(file: &str) -> io::Result<Vec<u8>> {
 }
 
 /// From `-v`, or from the last word as in 3.4. zkCli 3.9 ignores that word and writes regardless.
-fn expected_version(arguments: &Arguments, last: Option<&str>) -> Outcome<Option<i32>> {
+pub fn expected_version(arguments: &Arguments, last: Option<&str>) -> Outcome<Option<i32>> {
     let Some(word) = last else { return arguments.number("v") };
     if arguments.has("v") {
         return Err(arguments.misuse());
@@ -154,27 +163,93 @@ fn create_mode(arguments: &Arguments) -> Outcome<(CreateMode, Option<Duration>)>
     Ok((mode, ttl.map(Duration::from_millis)))
 }
 
-async fn create(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {
-    let ((mode, ttl), sequential) = (create_mode(arguments)?, arguments.has("s"));
-    let path = arguments.operand(0).unwrap_or_default();
-    check_path(&format!("{path}{}", if sequential { "1" } else { "" }))?;
-    let (data, acl) = data_and_last(shell, arguments).await?;
-    let acl = acl.map(parse_acl).transpose()?;
-    let options = mode.with_acls(acl.as_deref().map_or(Acls::anyone_all(), Acls::new));
-    let options = ttl.into_iter().fold(options, zk::CreateOptions::with_ttl);
-    let client = shell.client().await?;
-    let created = if path == "/" {
-        create_at_root(&client, &data.unwrap_or_default(), &options, sequential).await
-    } else {
-        let answer = client.create(path, &data.unwrap_or_default(), &options).await;
-        answer.map(
-            |(_, sequence)| if sequential { format!("{path}{sequence}") } else { path.to_owned() },
-        )
-    };
-    if created == Err(zk::Error::InvalidAcl) {
-        shell.output.note(&format!("KeeperErrorCode = InvalidACL for {path}"));
+/// What a `create` command asks for.
+pub struct Creation<'a> {
+    path: &'a str,
+    pub data: Vec<u8>,
+    mode: CreateMode,
+    ttl: Option<Duration>,
+    acl: Option<Vec<Acl>>,
+}
+
+impl<'a> Creation<'a> {
+    pub async fn of(shell: &Shell, arguments: &'a Arguments) -> Outcome<Self> {
+        let ((mode, ttl), path) =
+            (create_mode(arguments)?, arguments.operand(0).unwrap_or_default());
+        check_path(&format!("{path}{}", if arguments.has("s") { "1" } else { "" }))?;
+        let (data, acl) = data_and_last(shell, arguments).await?;
+        Ok(Creation {
+            path,
+            data: data.unwrap_or_default(),
+            mode,
+            ttl,
+            acl: acl.map(parse_acl).transpose()?,
+        })
     }
-    let created = created.at(path)?;
+
+    pub fn options(&self) -> zk::CreateOptions<'_> {
+        let options =
+            self.mode.with_acls(self.acl.as_deref().map_or(Acls::anyone_all(), Acls::new));
+        self.ttl.into_iter().fold(options, zk::CreateOptions::with_ttl)
+    }
+
+    fn parent(&self) -> &'a str {
+        path::parent(self.path).filter(|it| !it.is_empty()).unwrap_or(path::ROOT)
+    }
+
+    /// zkCli's words come first, for scripts. They name the wrong node, or no cause.
+    fn failure(&self, error: &zk::Error) -> Failure {
+        let failure = Failure::of_request(error, self.path);
+        failure.and_cause(match error {
+            zk::Error::NoNode if self.parent() != path::ROOT => {
+                format!(
+                    "It is its parent, {}, that is missing; create -p makes parents.",
+                    self.parent()
+                )
+            }
+            zk::Error::Unimplemented if self.ttl.is_some() => {
+                "TTL nodes are off; set extendedTypesEnabled=true on every server.".into()
+            }
+            _ => String::new(),
+        })
+    }
+}
+
+async fn create(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {
+    let (creation, sequential) = (Creation::of(shell, arguments).await?, arguments.has("s"));
+    let (Creation { path, data, .. }, options) = (&creation, creation.options());
+    let client = shell.client().await?;
+    let attempt = async || match *path {
+        "/" => create_at_root(&client, data, &options, sequential).await,
+        _ => {
+            let (_, sequence) = client.create(path, data, &options).await?;
+            Ok(if sequential { format!("{path}{sequence}") } else { path.to_string() })
+        }
+    };
+    let mut created = attempt().await;
+    if arguments.has("p") && created == Err(zk::Error::NoNode) {
+        // From the real root, so that a missing chroot is made too.
+        let parent = [client.path(), creation.parent()].map(|it| it.trim_end_matches('/')).concat();
+        let root = client.clone().chroot("/").map_err(|_| zk::Error::NoNode).at(path)?;
+        root.mkdir(&parent, &CreateMode::Persistent.with_acls(Acls::anyone_all()))
+            .await
+            .at(creation.parent())?;
+        created = attempt().await;
+    }
+    let is_bare = data.is_empty()
+        && creation.mode == CreateMode::Persistent
+        && creation.acl.is_none()
+        && creation.ttl.is_none();
+    match &created {
+        Err(zk::Error::NodeExists) if arguments.has("p") && is_bare => {
+            return Ok(Reply::new(json!({ "path": path })));
+        }
+        Err(zk::Error::InvalidAcl) => {
+            shell.output.note(&format!("KeeperErrorCode = InvalidACL for {path}"))
+        }
+        _ => {}
+    }
+    let created = created.map_err(|error| creation.failure(&error))?;
     Ok(Reply::new(json!({ "path": created })).note(format!("Created {created}")))
 }
 
@@ -200,8 +275,8 @@ async fn create_at_root(
     }
 }
 
-async fn set(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {
-    let path = arguments.path()?;
+/// What a `set` command asks for: the data, and the version that the node must have.
+pub async fn new_data(shell: &Shell, arguments: &Arguments) -> Outcome<(Vec<u8>, Option<i32>)> {
     let (data, last) = data_and_last(shell, arguments).await?;
     let (mut data, version) =
         (data.ok_or_else(|| arguments.misuse())?, expected_version(arguments, last)?);
@@ -211,8 +286,14 @@ async fn set(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {
             .decode(data)
             .map_err(|error| Failure::new(format!("The data is not Base64: {error}")))?;
     }
+    Ok((data, version))
+}
+
+async fn set(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {
+    let (path, (data, version)) = (arguments.path()?, new_data(shell, arguments).await?);
+    let is_old_spelling = version.is_some() && !arguments.has("v");
     let stat = shell.client().await?.set_data(path, &data, version).await.at(path)?;
-    Ok(Reply::new(json!({ "path": path })).stat(&stat, arguments.has("s") || last.is_some()))
+    Ok(Reply::new(json!({ "path": path })).stat(&stat, arguments.has("s") || is_old_spelling))
 }
 
 async fn delete(shell: &mut Shell, arguments: &Arguments) -> Outcome<Reply> {

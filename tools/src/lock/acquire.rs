@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::plan::{Mode, Plan};
 use super::{MISUSE, REFUSED, UNREACHABLE};
-use crate::failure::{At, Failure, Outcome};
+use crate::failure::{At, Failure, Outcome, TIMEOUT};
 
 /// How long after its timeout a waiter may take to leave the queue.
 const TIME_TO_LEAVE: Duration = Duration::from_millis(400);
@@ -24,7 +24,7 @@ fn no_answer(plan: &Plan) -> Failure {
     let (servers, path) = (&plan.options.servers, &plan.path);
     let why =
         format!("Timed out: {servers} did not answer in time, so {path} may or may not be free");
-    Failure { code: Some("ConnectionLoss"), ..Failure::new(why).with_status(UNREACHABLE) }
+    Failure::new(why).with_code("ConnectionLoss").with_status(UNREACHABLE)
 }
 
 /// Whatever the servers do, `work` ends when the plan's time is over.
@@ -80,7 +80,7 @@ pub async fn lock(keeper: &Keeper, plan: &Plan, mode: Mode) -> Outcome<Guard> {
             return Err(no_answer(plan));
         }
         let why = format!("Timed out waiting for the lock {path}; rkcli locks shows who has it");
-        Err(Failure::new(why).with_status(plan.busy_status))
+        Err(Failure::new(why).with_code(TIMEOUT).with_status(plan.busy_status))
     };
     bounded(plan, attempts).await
 }

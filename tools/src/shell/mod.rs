@@ -172,14 +172,37 @@ impl Shell {
         if arguments.has("help") {
             return Ok(commands::help::describe(command));
         }
-        (command.run)(self, &arguments).await
+        match (command.run)(self, &arguments).await {
+            Err(failure) if failure.code == Some("NoNode") => Err(self.blame_chroot(failure).await),
+            outcome => outcome,
+        }
+    }
+
+    /// Without its chroot every node is missing, and the server's answer does not say so.
+    async fn blame_chroot(&self, failure: Failure) -> Failure {
+        match &self.link {
+            Link::Open(_, client)
+                if client.path() != "/" && client.check_stat("/").await == Ok(None) =>
+            {
+                let first_line = failure.message.lines().next().unwrap_or_default();
+                let message = format!(
+                    "{first_line}\nIt is the chroot in -server, {}, that is missing; correct it, or make it with create -p /",
+                    client.path()
+                );
+                Failure { message, ..failure }
+            }
+            _ => failure,
+        }
     }
 
     /// Fails only when standard output does, after which no further line should run.
     fn report(&mut self, outcome: Outcome<Reply>) -> Outcome<()> {
         match outcome {
             Err(failure) if failure.status == killed_by(Signal::SIGPIPE) => return Err(failure),
-            Err(failure) => self.status = self.output.failure(&failure),
+            Err(failure) => {
+                self.status = self.output.failure(&failure);
+                self.quitting |= self.options.stops_on_error && self.mode == Mode::Script;
+            }
             Ok(reply) => {
                 self.output.reply(reply)?;
                 if self.mode == Mode::Terminal && !self.quitting {
@@ -238,7 +261,8 @@ impl Shell {
             _ => {
                 return Err(Failure::new(
                     "Not connected\nThe session has ended; connect starts a new one.",
-                ));
+                )
+                .with_code("SessionExpired"));
             }
         };
         // The client would queue the request, and might send it long after the user gave up.
@@ -248,7 +272,8 @@ impl Shell {
         {
             return Err(Failure::new(
                 "Not connected\nThe command was not sent; rkcli is still trying to reconnect.",
-            ));
+            )
+            .with_code("ConnectionLoss"));
         }
         Ok(client.clone())
     }

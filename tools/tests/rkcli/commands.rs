@@ -297,3 +297,45 @@ fn deleteall_splits_a_subtree_that_is_too_large_for_one_request() {
     assert_eq!(run(&servers, "--json deleteall /big").json()["deleted"], 151);
     run(&servers, "stat /big").fails(1, "Node does not exist");
 }
+
+#[test]
+fn parents_transactions_and_the_causes_of_failures() {
+    check(
+        &Setup::new().standalone(),
+        r#"
+        $ create /a/b/c x
+        ! Node does not exist: /a/b/c
+        ! It is its parent, /a/b, that is missing; create -p makes parents.
+        $ create -p /a/b/c x
+        ! Created /a/b/c
+        $ create -p /a/b
+        $ create -p /a/b/c y
+        ! Node already exists: /a/b/c
+        $ create -p -s /q/
+        ! Created /q/0000000000
+        $ create -t 1000 /ttl
+        ! KeeperErrorCode = Unimplemented for /ttl
+        ! TTL nodes are off; set extendedTypesEnabled=true on every server.
+        $ get /a /q
+        ! This takes one path, which only the word watch may follow
+        ! get [*
+        $ multi set /a/b/c z ; delete /q/0000000000 ; check -v 7 /a
+        ! version No is not valid : /a
+        ! That is change 3 of 3, and none of them was made.
+        $ multi set /a/b/c z ; deleteall /q
+        ! A transaction takes create, set, delete and check, and not deleteall
+        ! That is change 2 of 2, and none of them was made.
+        $ get /a/b/c
+        x
+        $ multi check -v 0 /a ; set -v 0 /a/b/c ";" ; delete /q/0000000000 ; create -e /q/e
+        ! Created /q/e
+        $ get /a/b/c
+        ;
+        $ ls -1 /q
+        e
+        $ ls -1 /q/e
+        $ exists /q/e
+        true
+        "#,
+    );
+}

@@ -110,9 +110,59 @@ fn waitforconnection_waits_for_a_server_that_is_starting() {
 }
 
 #[test]
-fn a_client_configuration_that_asks_for_tls_is_refused() {
-    let (port, file) = (Port::reserve(), tempfile::NamedTempFile::new().unwrap());
-    fs::write(&file, "zookeeper.client.secure = True \r\n").unwrap();
-    let line = format!("-client-configuration {} ls /", file.path().display());
-    run(&port.address().to_string(), &line).fails(1, "no TLS");
+fn a_script_can_stop_at_its_first_error() {
+    let server = Setup::new().standalone();
+    let (servers, script) = (&server.connect_string(), "create /a\nget /none\ncreate /b\n");
+    run_with_input(servers, &["-stop-on-error"], script).fails(1, "/none");
+    assert_eq!(run(servers, "ls -1 /").ok(), "a\nzookeeper\n");
+}
+
+#[test]
+fn a_missing_node_is_told_from_a_failure() {
+    let (server, nobody) = (Setup::new().standalone(), Port::reserve());
+    let servers = &server.connect_string();
+    run(servers, "create /hidden x digest:ann:x:r").ok();
+    assert_eq!(run(servers, "exists /hidden").ok(), "true\n");
+    let missing = run(servers, "exists /none --json");
+    assert_eq!(
+        (missing.status, missing.json()),
+        (Some(2), json!({ "path": "/none", "exists": false }))
+    );
+    run(&nobody.address().to_string(), "exists /none").fails(1, "Cannot connect");
+}
+
+#[test]
+fn a_missing_chroot_is_named_and_can_be_made() {
+    let server = Setup::new().standalone();
+    let chrooted = &format!("{}/teams/app", server.connect_string());
+    for line in ["ls /", "get /a", "create /a", "create /a/b"] {
+        run(chrooted, line).fails(1, "the chroot in -server, /teams/app, that is missing");
+    }
+    run(chrooted, "create -p /").ok();
+    assert_eq!(run(chrooted, "get /a").err, "Node does not exist: /a\n");
+    let created = run(chrooted, "multi create /a ; create -s /a/n").err;
+    assert_eq!(created, "Created /a\nCreated /a/n0000000000\n");
+}
+
+#[test]
+fn a_transaction_comes_from_a_file_however_that_was_saved() {
+    let server = Setup::new().standalone();
+    let (servers, file) =
+        (&server.connect_string(), "\u{feff}# two\r\n CREATE /a 'x ; y'\r\n\r\nCheck /a \r\n");
+    let done = run_with_input(servers, &["--json", "multi", "-f", "-"], file);
+    assert_eq!(done.json(), json!({ "changes": 2, "created": ["/a"] }));
+    assert_eq!(run(servers, "get /a").ok(), "x ; y\n");
+}
+
+#[test]
+fn a_timeout_has_a_code() {
+    let server = Setup::new().standalone();
+    let servers = &server.connect_string();
+    let holder =
+        Running::start(rkcli(servers, &["lock", "/l", "--", "sh", "-c", "echo held; cat"]));
+    holder.expect("held");
+    assert_eq!(
+        run(servers, "--json lock /l --timeout 0 -- true").json()["code"],
+        "OperationTimeout"
+    );
 }

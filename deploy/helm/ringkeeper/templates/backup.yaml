@@ -3,9 +3,7 @@
 {{- if not .Values.superUser.secretName }}
 {{- fail "Only the super user may take a backup; set superUser.secretName." }}
 {{- end }}
-{{- if not (include "ringkeeper.hasPlainPort" .) }}
-{{- fail "rkcli backup needs port 2181; set tls.clients.allowPlain." }}
-{{- end }}
+{{- $tls := not (include "ringkeeper.hasPlainPort" .) }}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -42,11 +40,24 @@ spec:
                 - |
                   cd /backups
                   printf -v file '%(%Y%m%dT%H%M%S)T.backup' -1
-                  RKCLI_AUTH=digest:super:$SUPER_PASSWORD rkcli -server {{ $name }}:2181 backup "$file"
+                  RKCLI_AUTH=digest:super:$SUPER_PASSWORD rkcli \
+                  {{- if $tls }}
+                    -Dzookeeper.client.secure=true -Dzookeeper.ssl.trustStore.location=/tls/ca.crt \
+                    -Dzookeeper.ssl.keyStore.location=/tls/tls.crt -Dzookeeper.ssl.keyStore.keyLocation=/tls/tls.key \
+                  {{- end }}
+                    -server {{ $name }}:{{ ternary 2281 2181 $tls }} backup "$file"
                   printf '%s\0' *.backup | head -z -n -{{ int .Values.backup.keep }} | xargs -0 rm -f --
               volumeMounts:
                 - { name: backups, mountPath: /backups }
+                {{- if $tls }}
+                - { name: tls, mountPath: /tls, readOnly: true }
+                {{- end }}
           volumes:
+            {{- if $tls }}
+            - name: tls
+              secret:
+                secretName: {{ .Values.backup.tlsSecretName | default .Values.tls.clients.secretName | quote }}
+            {{- end }}
             - name: backups
               persistentVolumeClaim:
                 claimName: {{ $name }}-backup

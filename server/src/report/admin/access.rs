@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use base64::prelude::*;
 use hyper::{StatusCode, header};
 use ringkeeper_storage::access::{Credential, DIGEST, IP, Identity, SASL, X509};
 
@@ -93,7 +94,13 @@ fn identify(
     }
     for given in call.head.headers.get_all(header::AUTHORIZATION) {
         let given = String::from_utf8_lossy(given.as_bytes());
-        let (proved, is_super) = match given.split_once(' ').unwrap_or((&given, "")) {
+        let (scheme, credential) = given.split_once(' ').unwrap_or((&given, ""));
+        // HTTP drops the spaces at a header's end, which a password may have.
+        let (scheme, credential) = match scheme.strip_suffix("-base64") {
+            Some(scheme) => (scheme, BASE64_STANDARD.decode(credential).unwrap_or_default()),
+            None => (scheme, credential.into()),
+        };
+        let (proved, is_super) = match (scheme, &*String::from_utf8_lossy(&credential)) {
             (DIGEST, credential) if !credential.is_empty() => {
                 digest_identity(credential.as_bytes(), rules)
             }

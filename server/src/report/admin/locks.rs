@@ -16,7 +16,7 @@ const MAX_EPHEMERALS_SEARCHED: usize = 50_000;
 const MAX_LOCKS: usize = 200;
 const MAX_CHILDREN_IN_ALL: usize = 5000;
 const MAX_SHOWN_OF_A_LOCK: usize = 20;
-const MAX_OWNER_BYTES: usize = 200;
+const MAX_OWNER_BYTES: usize = 1024;
 
 /// The locks, and their nodes as they were at the same moment.
 struct Found {

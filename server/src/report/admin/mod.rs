@@ -3,6 +3,7 @@
 mod access;
 mod browser;
 mod commands;
+mod history;
 mod listings;
 mod locks;
 mod nodes;
@@ -62,6 +63,7 @@ impl Call {
 pub struct Admin {
     server: Arc<Inspector>,
     window: prometheus::Window,
+    history: history::History,
     /// Held while a snapshot is being sent.
     snapshot_turn: Arc<tokio::sync::Semaphore>,
 }
@@ -69,7 +71,13 @@ pub struct Admin {
 impl Admin {
     pub fn new(server: Arc<Inspector>) -> Self {
         let snapshot_turn = tokio::sync::Semaphore::new(1).into();
-        Admin { server, window: prometheus::Window::default(), snapshot_turn }
+        let (window, history) = Default::default();
+        Admin { server, window, history, snapshot_turn }
+    }
+
+    /// Runs for ever, on a thread of its own.
+    pub fn record_history(&self) {
+        self.history.record(&self.server);
     }
 
     pub fn client_tls(&self) -> Option<&Tls> {
@@ -79,7 +87,7 @@ impl Admin {
     /// Whether the work may grow with the tree or with the number of clients.
     pub fn may_take_long(&self, call: &Call) -> bool {
         match call.head.uri.path() {
-            "/ready" | "/started" | "/metrics" | "/status/summary" => false,
+            "/ready" | "/started" | "/metrics" | "/status/summary" | "/status/history" => false,
             path => self.command_name(path).is_none_or(commands::may_take_long),
         }
     }
@@ -96,7 +104,7 @@ impl Admin {
             return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "Use GET"));
         }
         let has_page = call.port == Port::Admin && self.server.config.http.has_status_page;
-        if has_page && let Some(outcome) = page::answer(&self.server, call) {
+        if has_page && let Some(outcome) = page::answer(self, call) {
             return outcome;
         }
         match (path, call.port) {

@@ -26,10 +26,11 @@ pub fn read(server: &Inspector, call: &Call, viewer: Viewer) -> Result<Value, Re
             "This node's ACL does not let you read it",
         ));
     }
-    let after = call.parameter("after").unwrap_or_default();
-    let mut names: Vec<_> = names_after(&node, &after).take(CHILDREN_PER_PAGE + 1).collect();
-    let has_more = names.len() > CHILDREN_PER_PAGE;
-    names.truncate(CHILDREN_PER_PAGE);
+    let [after, filter] = ["after", "filter"].map(|name| call.parameter(name).unwrap_or_default());
+    let matching = Vec::from_iter(names_after(&node, "").filter(|name| name.contains(&filter)));
+    let skipped = matching.partition_point(|name| **name <= *after);
+    let names = &matching[skipped..matching.len().min(skipped + CHILDREN_PER_PAGE)];
+    let previous = skipped.checked_sub(CHILDREN_PER_PAGE + 1).map_or("", |at| matching[at]);
     let kind = match node.kind() {
         Kind::Persistent => "persistent".into(),
         Kind::Ephemeral(owner) => format!("ephemeral, of session {owner}"),
@@ -49,7 +50,9 @@ pub fn read(server: &Inspector, call: &Call, viewer: Viewer) -> Result<Value, Re
         "acl": Value::from_iter(acl),
         "childCount": node.child_count(),
         "children": names,
-        "hasMore": has_more,
+        "matching": matching.len(),
+        "skipped": skipped,
+        "previousAfter": previous,
     }))
 }
 

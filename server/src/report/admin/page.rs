@@ -5,7 +5,7 @@ use ringkeeper_storage::membership::Member;
 use serde_json::{Value, json};
 
 use super::reply::{self, Refusal, Reply};
-use super::{Call, access, locks, nodes};
+use super::{Admin, Call, access, locks, nodes};
 use crate::VERSION;
 use crate::report::figures::operation_name;
 use crate::report::shards::Inquiry;
@@ -16,17 +16,22 @@ use crate::time::Moment;
 const MAX_SESSIONS_SHOWN: usize = 100;
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-const FILES: [(&str, &str, &str); 6] = [
+const FILES: [(&str, &str, &str); 8] = [
     ("/", reply::HTML, include_str!("../../../page/index.html")),
     ("/status/page.css", "text/css; charset=utf-8", include_str!("../../../page/page.css")),
     ("/status/main.js", SCRIPT, include_str!("../../../page/main.js")),
     ("/status/dom.js", SCRIPT, include_str!("../../../page/dom.js")),
     ("/status/plots.js", SCRIPT, include_str!("../../../page/plots.js")),
+    ("/status/sign-in.js", SCRIPT, include_str!("../../../page/sign-in.js")),
+    ("/status/tree.js", SCRIPT, include_str!("../../../page/tree.js")),
     ("/status/tables.js", SCRIPT, include_str!("../../../page/tables.js")),
 ];
 
 /// `None` if the path is not one of the page's.
-pub fn answer(server: &Inspector, call: &Call) -> Option<Result<Reply, Refusal>> {
+pub fn answer(
+    Admin { server, history, .. }: &Admin,
+    call: &Call,
+) -> Option<Result<Reply, Refusal>> {
     let path = call.head.uri.path();
     if let Some((_, kind, text)) = FILES.into_iter().find(|(name, ..)| *name == path) {
         return Some(Ok(reply::text(kind, text)));
@@ -35,19 +40,37 @@ pub fn answer(server: &Inspector, call: &Call) -> Option<Result<Reply, Refusal>>
         "/status/summary" => Ok(summary(&server.facts(Inquiry::Totals))),
         "/status/sessions" => access::turn_away_web_sites(server, call)
             .map(|()| sessions(&server.facts(Inquiry::Connections))),
-        "/status/locks" => admit(server, call).map(|viewer| locks::list(server, viewer)),
-        "/status/node" => admit(server, call).and_then(|viewer| nodes::read(server, call, viewer)),
+        "/status/history" => Ok(history.show(server.host.clocks().0)),
+        "/status/locks" => of_the_tree(server, call, |viewer| Ok(locks::list(server, viewer))),
+        "/status/node" => of_the_tree(server, call, |viewer| nodes::read(server, call, viewer)),
+        "/status/sign-in" => of_the_tree(server, call, |viewer| sign_in(server, call, &viewer)),
         _ => return None,
     };
     Some(value.map(|value| reply::text("application/json", value.to_string())))
 }
 
-/// A member that takes no client may hold a tree, and ACLs, that the cluster has long replaced.
-fn admit(server: &Inspector, call: &Call) -> Result<Viewer, Refusal> {
-    let viewer = access::admit(server, call)?;
+/// A member that takes no client may hold a tree, and ACLs, that the cluster has long replaced. One
+/// that takes clients but is not ready, as in read-only mode, says why its tree may be behind.
+fn of_the_tree(
+    server: &Inspector,
+    call: &Call,
+    read: impl FnOnce(Viewer) -> Result<Value, Refusal>,
+) -> Result<Value, Refusal> {
+    let (viewer, status) = (access::admit(server, call)?, server.status());
     let why = "This server is not serving clients; ask another member";
-    let role = server.facts(Inquiry::Totals).status.role;
-    role.map(|_| viewer).ok_or_else(|| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why))
+    status.role.ok_or_else(|| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why))?;
+    let mut answer = read(viewer)?;
+    answer["whyStale"] = json!(status.why_not_ready);
+    Ok(answer)
+}
+
+/// Any password gives a digest identity, so a wrong one shows only in that no ACL names it.
+fn sign_in(server: &Inspector, call: &Call, viewer: &Viewer) -> Result<Value, Refusal> {
+    let (tree, shown) = (server.visit(|tree, _| tree.clone()), call.parameter("path"));
+    let starts = shown.as_deref().into_iter().chain([ringkeeper_protocol::path::ROOT]);
+    let why = "No node that you can reach has this user with this password in its ACL";
+    let is_known = viewer.is_known_below(&tree, starts);
+    is_known.then(|| json!({})).ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, why))
 }
 
 fn summary(facts: &Facts<'_>) -> Value {
@@ -62,16 +85,13 @@ fn summary(facts: &Facts<'_>) -> Value {
         "disagreement": status.disagreement,
         "uptimeMs": (facts.now - Moment::START).as_millis(),
         "zxid": status.zxid.to_string(),
-        "nodes": status.totals.nodes,
+        "nodes": facts.node_count(),
         "bytes": status.totals.bytes,
         "ephemerals": status.totals.ephemerals,
         "sessions": status.session_count,
         "connections": facts.sum(|shard| shard.connection_count),
         "watches": facts.sum(|shard| shard.watch_count),
         "members": Value::from_iter(members),
-        "reads": facts.merged(|it| &it.reads).buckets(),
-        "writes": facts.merged(|it| &it.writes).buckets(),
-        "flushes": status.measures.flush_time.buckets(),
     })
 }
 

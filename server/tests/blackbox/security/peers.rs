@@ -1,10 +1,10 @@
-//! TLS between members.
+//! TLS and SASL between members.
 
 use std::time::Duration;
 
 use ringkeeper_harness::{Authority, Connection, Ensemble, Issued, op, poll};
 
-use crate::support::{populate, setup, tree};
+use crate::support::{assert_refused, populate, setup, tree};
 
 fn secured(authority: &Authority) -> Ensemble {
     // So small that a member which was away needs a snapshot.
@@ -72,4 +72,70 @@ fn a_running_cluster_moves_to_tls_one_member_at_a_time() {
     plain.send(b"RKEEPEER").unwrap();
     ensemble[0].wait_for_log(&["refused a peer", "does not speak TLS"]);
     assert_eq!(ensemble[0].client().ok(&op::children("/")).names().len(), 10);
+}
+
+const SASL_STAGES: [&str; 3] =
+    ["quorum.auth.enableSasl", "quorum.auth.learnerRequireSasl", "quorum.auth.serverRequireSasl"];
+
+/// Gives a member the password that it expects of others, and the one that it logs in with.
+fn give_passwords(ensemble: &mut Ensemble, member: usize, [known, own]: [&str; 2]) {
+    let module = "org.apache.zookeeper.server.auth.DigestLoginModule required";
+    let jaas = format!(
+        "QuorumServer {{ {module} user_member=\"{known}\"; }};\n\
+         QuorumLearner {{ {module} username=\"member\" password=\"{own}\"; }};"
+    );
+    std::fs::write(ensemble[member].dir().join("jaas.conf"), jaas).unwrap();
+    ensemble[member].set("java.security.auth.login.config", "jaas.conf");
+}
+
+#[test]
+fn a_running_cluster_turns_sasl_on_one_member_at_a_time() {
+    let mut ensemble = setup().ensemble(3);
+    for key in SASL_STAGES {
+        for member in 0..3 {
+            give_passwords(&mut ensemble, member, ["hunter2"; 2]);
+            ensemble[member].set(key, true);
+            ensemble[member].terminate();
+            ensemble[member].start();
+            ensemble[member].client().ok(&op::create(&format!("/{key}-{member}"), b""));
+        }
+    }
+    assert_eq!(ensemble[0].client().ok(&op::children("/")).names().len(), 10);
+    assert!((0..3).all(|member| !ensemble[member].log().contains("hunter")));
+}
+
+#[test]
+fn a_peer_without_the_password_is_kept_out_whichever_side_calls() {
+    let mut ensemble =
+        SASL_STAGES.iter().fold(setup(), |it, key| it.set(key, true)).stopped_ensemble(3, 0);
+    (0..3).for_each(|member| give_passwords(&mut ensemble, member, ["hunter2"; 2]));
+    ensemble.start();
+    // The lowest id and the highest, since the order of the ids decides who calls back.
+    for (outsider, stages, cause) in
+        [(0, 3, "password differs"), (2, 3, "SASL login"), (2, 0, "does not log in by SASL")]
+    {
+        ensemble[outsider].kill();
+        give_passwords(&mut ensemble, outsider, ["guess"; 2]);
+        (0..3).for_each(|stage| ensemble[outsider].set(SASL_STAGES[stage], stage < stages));
+        ensemble[outsider].spawn();
+        ensemble[1].wait_for_log(&[cause]);
+        assert_eq!(poll(Duration::from_secs(1), || ensemble[outsider].mode()), None, "{cause}");
+        ensemble[1].client().ok(&op::sync());
+        ensemble[outsider].kill();
+        give_passwords(&mut ensemble, outsider, ["hunter2"; 2]);
+        SASL_STAGES.iter().for_each(|key| ensemble[outsider].set(key, true));
+        ensemble[outsider].start();
+    }
+}
+
+#[test]
+fn sasl_between_members_that_lacks_a_part_is_refused() {
+    for (key, cause) in [
+        (SASL_STAGES[0], "a JAAS file with a QuorumServer section"),
+        (SASL_STAGES[2], SASL_STAGES[1]),
+    ] {
+        let mut ensemble = setup().set(key, true).stopped_ensemble(3, 0);
+        ensemble[0].spawn();
+        assert_refused(&mut ensemble[0], 2, &[key, cause]);
+    }
 }

@@ -76,7 +76,10 @@ fn each_kind_of_bad_client_is_refused_and_the_log_says_why() {
     let secured = Secured::start(setup());
     let authority = &secured.authority;
     secured.assert_refuses(None, "it has no certificate");
-    secured.assert_refuses(Some(&authority.issue_expired("ann")), "its certificate has expired");
+    secured.assert_refuses(
+        Some(&authority.issue_expired("ann")),
+        r#"its certificate, for "CN=ann", has expired"#,
+    );
     for stranger in ["stranger", "authority"] {
         secured.assert_refuses(Some(&Authority::new(stranger).issue("ann")), "is not trusted");
     }
