@@ -93,7 +93,7 @@ fn peer_frames(Recovered { summary, roster, state, tail, .. }: &Recovered) {
     save(
         "peer_frames",
         "preamble",
-        &[bytes(|out| Preamble { from, to, cluster: None, purpose }.encode(out))],
+        &[bytes(|out| Preamble { from, to, cluster: None, purpose, logs_in: false }.encode(out))],
     );
     let members = state.membership().members.clone();
     let hello = Hello {

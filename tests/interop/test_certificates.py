@@ -216,7 +216,7 @@ def test_https(make, tmp_path):
     ensemble = server_for(make, [root])
     ensemble.servers[0].add_settings(settings)
 
-    def get(port, path, own, headers=""):
+    def get(port, path, own, headers="Authorization: x509\r\n"):
         head, _, body = ask(
             port.number, own, f"GET {path} HTTP/1.0\r\n{headers}\r\n".encode()
         ).partition(b"\r\n\r\n")
@@ -226,7 +226,8 @@ def test_https(make, tmp_path):
         ann, boss, member = make("ann", root), make("boss", root), make("member", members)
         assert json.loads(get(admin, "/status/node", ann)[1])["children"] == ["zookeeper"]
         assert [get(admin, "/commands/snapshot", it)[0] for it in (boss, ann)] == [200, 403]
-        assert get(admin, "/commands/snapshot", boss, "Via: a-proxy\r\n")[0] != 200
+        proxied = "Authorization: x509\r\nVia: a-proxy\r\n"
+        assert get(admin, "/commands/snapshot", boss, proxied)[0] != 200
         # This port trusts its authority, and the client port does not.
         namesake = make("boss", members)
         assert [get(admin, it, namesake)[0] for it in ("/ready", "/commands/snapshot")] == [

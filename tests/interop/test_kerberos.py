@@ -46,7 +46,7 @@ def client(realm, principal):
 
 def who(ensemble, properties):
     said = run("rkcli", "-server", ensemble.connect_string, *flags(properties), "whoami")[1]
-    return said.partition("sasl: ")[2].strip() or said
+    return said.partition("sasl: ")[2].partition("\n")[0] or said
 
 
 @pytest.mark.parametrize("product", Product)
@@ -206,3 +206,15 @@ def test_members(realm):
         outsider.run()
         wait_until(lambda: 'it is "hbase/rs1@HOME.TEST"' in other.log(), "the refusal")
         assert outsider.mode() is None
+
+
+def test_only_kerberos_needs_the_library(realm, tmp_path, monkeypatch):
+    login = realm.properties("server.conf", realm.section("Server", SERVICE))
+    # The loader finds this first, and cannot load it.
+    (tmp_path / "libgssapi_krb5.so.2").touch()
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    with Ensemble(1) as ensemble:
+        assert run("rkcli", "-server", ensemble.connect_string, "ls", "/") == (0, "[zookeeper]\n")
+    file = save(tmp_path / "zoo.cfg", {"dataDir": tmp_path, "clientPort": 0} | login)
+    status, said = run("ringkeeper", "--check-config", file)
+    assert (status, "libgssapi-krb5-2" in said) == (2, True), said

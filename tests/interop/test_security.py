@@ -133,7 +133,7 @@ def test_our_tools_reach_a_cluster_that_requires_tls_and_sasl(tmp_path):
         return run("rkcli", "-server", servers, "-client-configuration", file, *arguments)
 
     with ensemble:
-        assert rkcli("whoami")[1].split()[-4:] == ["x509:", "CN=v1", "sasl:", "root"]
+        assert {"x509: CN=v1", "sasl: root"} <= set(rkcli("whoami")[1].splitlines())
         assert rkcli("lock", "/l", "--", "echo", "held") == (0, "held\n")
         status, table = rkcli("status")
         assert (status, table.count("follower")) == (0, 2), table

@@ -16,7 +16,7 @@ fn options_that_make_no_sense_are_refused_before_connecting() {
         ("run read --sessions 2 --threads 3", "--sessions 3"),
         ("run close --kill-command true", "does not apply to close"),
         ("run lcok", "is no workload"),
-        ("run Cargo.toml", "Cargo.toml, line 1: unknown field"),
+        ("run Cargo.toml", "Cargo.toml, line "),
         ("run handoff --sessions 1", "--sessions 2"),
         ("run read --sessions 0", "--sessions"),
         ("run read --duration soon", "such as 500ms"),

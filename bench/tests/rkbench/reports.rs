@@ -66,9 +66,12 @@ fn a_comparison_and_a_sweep_are_saved_and_joined() {
     assert!(read("both/report.md").contains(r"\<script>\|"));
 }
 
+/// A server's name, and a figure for each of three rounds.
+type Rounds<'a> = (&'a str, [f64; 3]);
+
 /// Saves one real run under each name, with the throughputs of its rounds replaced. Each list is
 /// one server's.
-fn saved_runs(runs: &[(&str, &[(&str, [f64; 3])])]) -> tempfile::TempDir {
+fn saved_runs(runs: &[(&str, &[Rounds])]) -> tempfile::TempDir {
     let (server, directory) = (Setup::new().standalone(), tempfile::tempdir().unwrap());
     let words = format!(
         "run lock --hold 3ms --warmup 20ms --duration 300ms --rounds 3 --server {}",

@@ -1,7 +1,7 @@
 """HBase, a master and a region server, logging in from a keytab."""
 
-from kazoo.exceptions import NoAuthError
 import pytest
+from kazoo.exceptions import NoAuthError
 
 from applications.programs import java
 from kazoo_client import connected
@@ -19,20 +19,25 @@ def test_hbase(daemons, free_port, tmp_path):
         settings = {f"kerberos.remove{part}FromPrincipal": "true" for part in ("Host", "Realm")}
         login = realm.properties("server.conf", realm.section("Server", SERVICE))
         with Ensemble(3, settings=settings, properties=login) as ensemble:
+            keytab, principal = realm.add("hbase/localhost"), f"hbase/localhost@{realm.name}"
             site = {
+                "hadoop.security.authentication": "kerberos",
+                "hbase.security.authentication": "kerberos",
                 "hbase.cluster.distributed": "true",
                 "hbase.rootdir": f"file://{daemons.directory}/root",
                 "hbase.tmp.dir": daemons.directory / "tmp",
                 "hbase.unsafe.stream.capability.enforce": "false",
                 "hbase.wal.provider": "filesystem",
                 "hbase.zookeeper.quorum": ensemble.connect_string,
-                "hbase.zookeeper.client.keytab.file": realm.add("hbase/localhost"),
-                "hbase.zookeeper.client.kerberos.principal": f"hbase/localhost@{realm.name}",
+                "hbase.zookeeper.client.keytab.file": keytab,
+                "hbase.zookeeper.client.kerberos.principal": principal,
                 "hbase.master.hostname": "localhost",
                 "hbase.unsafe.regionserver.hostname": "localhost",
             }
             for role in ("master", "regionserver"):
                 site |= {
+                    f"hbase.{role}.keytab.file": keytab,
+                    f"hbase.{role}.kerberos.principal": principal,
                     f"hbase.{role}.ipc.address": HOST,
                     f"hbase.{role}.port": free_port(),
                     f"hbase.{role}.info.port": -1,
@@ -40,9 +45,9 @@ def test_hbase(daemons, free_port, tmp_path):
             lines = (
                 f"<property><name>{k}</name><value>{v}</value></property>" for k, v in site.items()
             )
-            (daemons.directory / "hbase-site.xml").write_text(
-                f"<configuration>{''.join(lines)}</configuration>"
-            )
+            text = f"<configuration>{''.join(lines)}</configuration>"
+            for name in ("core-site.xml", "hbase-site.xml"):
+                (daemons.directory / name).write_text(text)
             kerberos = {
                 "java.security.krb5.conf": realm.configuration,
                 "zookeeper.server.principal": SERVICE,
