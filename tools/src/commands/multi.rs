@@ -43,10 +43,11 @@ async fn changes(shell: &Shell, arguments: &Arguments) -> Outcome<Vec<Vec<Word>>
                 let text = text
                     .map_err(|_| Failure::new(format!("{file} is not UTF-8; save it as that")))?;
                 let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']);
-                lines
-                    .filter(|line| !words::is_blank(line))
-                    .map(words::split)
-                    .collect::<Outcome<_>>()?
+                let lines = Vec::from_iter(lines.filter(|line| !words::is_blank(line)));
+                if lines.is_empty() {
+                    return Err(Failure::new(format!("{file} holds no change; write one a line")));
+                }
+                lines.into_iter().map(words::split).collect::<Outcome<_>>()?
             }
             _ => Vec::new(),
         };
