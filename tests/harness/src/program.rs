@@ -8,11 +8,13 @@ use std::time::SystemTime;
 use std::{env, fs};
 
 /// What the server is built from, relative to the workspace.
-const SOURCES: [&str; 10] = [
+const SOURCES: [&str; 12] = [
     "Cargo.lock",
     "Cargo.toml",
     "protocol/Cargo.toml",
     "protocol/src",
+    "sasl/Cargo.toml",
+    "sasl/src",
     "server/Cargo.toml",
     "server/src",
     "storage/Cargo.toml",
