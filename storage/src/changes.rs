@@ -5,19 +5,19 @@ use ringkeeper_protocol::{SessionId, Zxid};
 use crate::command::{Caller, ConnectionId, Origin};
 use crate::membership::MemberId;
 use crate::state::{Excess, OverLimit};
-use crate::tree::NodeRef;
+use crate::tree::Node;
 
 /// One thing that a shard must do to its replica, or tell a client.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     /// The changes that follow belong to this zxid.
     Begin(Zxid),
-    Created(NodeRef),
-    DataSet(NodeRef),
+    Created(Node),
+    DataSet(Node),
     /// The node as it was.
-    Deleted(NodeRef),
+    Deleted(Node),
     /// A new version of a node that fires no watch of its own: its ACL or its children changed.
-    Updated(NodeRef),
+    Updated(Node),
     SessionEnded(SessionId),
     /// The session was resumed, so a connection that had it must close.
     SessionMoved(SessionId),
@@ -41,7 +41,7 @@ pub enum Change {
 
 impl Change {
     /// The node that it stores or removes.
-    pub fn node(&self) -> Option<&NodeRef> {
+    pub fn node(&self) -> Option<&Node> {
         use Change::{Created, DataSet, Deleted, Updated};
         if let Created(node) | DataSet(node) | Deleted(node) | Updated(node) = self {
             Some(node)

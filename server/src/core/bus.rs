@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use crossbeam_queue::ArrayQueue;
 use ringkeeper_sasl::{Taken, Turn};
 use ringkeeper_storage::command::{ConnectionId, ShardId};
-use ringkeeper_storage::tree::Data;
 
 use super::doorbell::{Doorbell, Sleep};
 use crate::messages::{Feed, Release, ToSequencer};
@@ -42,7 +42,7 @@ pub(super) enum Control {
     Visit(Visitor),
     Answer {
         connection: ConnectionId,
-        text: Data,
+        text: Bytes,
     },
     ResumeLogin(ConnectionId, Box<Taken>),
     /// For the first core: move some connections to this one.
@@ -188,8 +188,7 @@ impl Bus {
     /// Runs for ever, on a thread of its own.
     pub fn answer_questions(&self, inspector: &Inspector) {
         for (core, connection, question) in &self.questions.1 {
-            // Copied here, since it can be long.
-            let text = question.answer(inspector).as_bytes().into();
+            let text = question.answer(inspector).into();
             self.mailboxes[core].send(Control::Answer { connection, text });
         }
     }

@@ -307,7 +307,7 @@ impl<I: Io> Core<I> {
         while let Some((connection, question)) = self.shard.next_question() {
             if !self.bus.ask((self.index, connection, question)) {
                 let text = "Too many four-letter words are waiting; ask again.\n";
-                self.shard.answer(connection, text.as_bytes().into(), now);
+                self.shard.answer(connection, text.into(), now);
             }
         }
         while let Some((connection, turn)) = self.shard.next_login() {

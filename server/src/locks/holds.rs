@@ -1,5 +1,6 @@
 //! When each contender asked and was granted, by this member's clock as it applied the log.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
@@ -7,7 +8,7 @@ use ringkeeper_protocol::contender::{Access, Contender};
 use ringkeeper_protocol::path;
 use ringkeeper_storage::Tree;
 use ringkeeper_storage::changes::{Change, ChangeList};
-use ringkeeper_storage::tree::{Node, NodePath};
+use ringkeeper_storage::tree::Node;
 
 use super::{Line, Place};
 use crate::histogram::Histogram;
@@ -39,7 +40,7 @@ pub struct LockFigures {
 #[derive(Default)]
 pub struct Holds {
     lines: HashMap<String, Line>,
-    stays: HashMap<NodePath, Stay>,
+    stays: HashMap<Arc<str>, Stay>,
     waits: Histogram,
     holds: Histogram,
 }
@@ -55,15 +56,14 @@ impl Holds {
     /// Forgets what it knew of the locks, and reads them from `tree`.
     pub fn load(&mut self, tree: &Tree, now: Moment) {
         (self.lines, self.stays) = Default::default();
-        let paths = tree.owners().flat_map(|owner| tree.ephemerals_of(owner));
-        for node in paths.filter_map(|path| tree.get(path)) {
+        for node in tree.ephemerals() {
             if let Some((lock, contender)) = contender_of(node) {
                 let (line, place) =
                     (self.lines.entry_ref(lock).or_default(), Place::new(node, Some(&contender)));
                 line.join(place.clone());
-                line.await_turn(place);
+                line.await_turn(place.clone());
                 let stay = Stay { may_be_older: true, ..Stay::begin(&contender, now) };
-                self.stays.insert(node.path().clone(), stay);
+                self.stays.insert(place.path, stay);
             }
         }
         for place in self.lines.values_mut().flat_map(Line::take_due) {
@@ -90,8 +90,8 @@ impl Holds {
             true => line.await_turn(place.clone()),
             false => stay.grant(&mut self.waits, now),
         }
+        self.stays.insert(place.path.clone(), stay);
         line.join(place);
-        self.stays.insert(node.path().clone(), stay);
     }
 
     fn depart(&mut self, node: &Node, now: Moment) {

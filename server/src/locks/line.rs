@@ -1,10 +1,11 @@
 //! The order of one lock's contenders, and whose turn has come.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use ringkeeper_protocol::contender::{Access, Contender, FIXED_NAME};
 use ringkeeper_protocol::{SessionId, Zxid, path};
-use ringkeeper_storage::tree::{Node, NodePath};
+use ringkeeper_storage::tree::Node;
 
 /// A node with more of its own ahead of it waits for them, so that no check is long.
 const MAX_TOGETHER: usize = 64;
@@ -15,7 +16,7 @@ pub struct Place {
     /// `None` for the fixed node, which is ahead of all.
     number: Option<u64>,
     czxid: Zxid,
-    pub path: NodePath,
+    pub path: Arc<str>,
     owner: Option<SessionId>,
     is_shared: bool,
 }
@@ -23,7 +24,7 @@ pub struct Place {
 impl Place {
     /// A node with a contender's name blocks others even if it is not ephemeral, as in every recipe.
     pub fn of(node: &Node) -> Option<Place> {
-        match path::name(node.path()) {
+        match node.name() {
             FIXED_NAME => node.owner().map(|_| Place::new(node, None)),
             name => Contender::parse(name).map(|it| Place::new(node, Some(&it))),
         }
@@ -33,7 +34,7 @@ impl Place {
         Place {
             number: contender.map(Contender::sequence),
             czxid: node.czxid(),
-            path: node.path().clone(),
+            path: node.path().into(),
             owner: node.owner(),
             is_shared: contender.is_some_and(|it| it.access == Access::Shared),
         }

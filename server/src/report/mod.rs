@@ -44,10 +44,10 @@ impl Facts<'_> {
     /// Takes out every path that `viewer` could not have listed.
     pub fn hide_from(&mut self, viewer: &Viewer, tree: &Tree) {
         self.watches.retain(|(_, path)| viewer.may_know_of(tree, path));
-        self.status.ephemerals.retain_mut(|(_, paths)| {
+        self.status.ephemerals.retain_mut(|(_, nodes)| {
             // A node that has gone since has taken its ACL with it, so it cannot be judged.
-            paths.retain(|path| tree.get(path).is_some() && viewer.may_know_of(tree, path));
-            !paths.is_empty()
+            nodes.retain(|it| tree.get(it.path()).is_some() && viewer.may_know_of(tree, it.path()));
+            !nodes.is_empty()
         });
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ringkeeper_protocol::{SessionId, Zxid};
 use ringkeeper_storage::membership::{MemberId, Membership};
-use ringkeeper_storage::tree::{NodePath, Totals};
+use ringkeeper_storage::tree::{Node, Totals};
 
 use crate::histogram::Histogram;
 use crate::time::Moment;
@@ -58,7 +58,7 @@ pub struct Status {
     pub measures: Box<Measures>,
     /// Only for a listing of sessions, and the first only on a leader.
     pub expiries: Vec<(Moment, SessionId)>,
-    pub ephemerals: Vec<(SessionId, Vec<NodePath>)>,
+    pub ephemerals: Vec<(SessionId, Vec<Node>)>,
 }
 
 impl Status {

@@ -61,8 +61,7 @@ impl Viewer {
             if node.acl().entries.iter().any(|it| it.scheme == DIGEST && it.id == digest.id) {
                 return true;
             }
-            unvisited
-                .extend(node.children().into_iter().flat_map(|it| &it.paths).map(|it| it.as_str()));
+            unvisited.extend(tree.children_of(node).map(Node::path));
         }
         false
     }

@@ -58,7 +58,7 @@ impl Reaper {
             && bytes < MAX_PATH_BYTES_PER_STEP
             && let Some(node) = candidates.next()
         {
-            last = Some(node.path().clone());
+            last = Some(node.path());
             if self.is_due(node, wall_ms) {
                 bytes += node.path().len();
                 victims.push(Reap {
@@ -70,7 +70,7 @@ impl Reaper {
         }
         drop(candidates);
         self.allowance -= victims.len();
-        self.cursor = last.as_deref().unwrap_or_default().into();
+        self.cursor = last.unwrap_or_default().into();
         self.next_step = match last {
             _ if self.allowance == 0 => self.minute_ends,
             Some(_) => now + STEP_PAUSE,

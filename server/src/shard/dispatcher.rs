@@ -301,8 +301,7 @@ impl Dispatcher {
                     Deletion::Ordinary => {}
                     Deletion::Undecided => return Taken::Later,
                     Deletion::Of(place, early) => {
-                        let delete =
-                            Write::Delete { path: Some(place.path.as_str().into()), version };
+                        let delete = Write::Delete { path: Some((*place.path).into()), version };
                         Request::Write(delete).encode_frame(xid, &mut plain_delete);
                         self.outbox.tell(early.map(ToSequencer::Release));
                         pending.releases = Some(place.into());

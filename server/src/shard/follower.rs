@@ -174,7 +174,7 @@ impl Follower<'_> {
         let (mut due, mut frame) = (Vec::new(), Vec::new());
         self.dispatcher.replica.watches.fire(node.path(), kind, &mut due);
         if !due.is_empty() {
-            let event = WatchEvent { kind, path: node.path().as_str().into() };
+            let event = WatchEvent { kind, path: node.path().into() };
             event.encode_frame(self.dispatcher.replica.zxid, &mut frame);
             // The codes of these four events run from 1.
             self.dispatcher.counters.watches_fired[kind.code() as usize - 1]

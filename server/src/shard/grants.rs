@@ -1,11 +1,12 @@
 //! A shard's view of the locks that its clients have asked about, early releases included.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 use ringkeeper_protocol::{Zxid, path};
 use ringkeeper_storage::Tree;
-use ringkeeper_storage::tree::{Node, NodePath};
+use ringkeeper_storage::tree::Node;
 
 use crate::locks::{Line, Place};
 use crate::messages::Release;
@@ -18,11 +19,11 @@ const MAX_UNCOUNTED: usize = 4096;
 pub(super) struct Grants {
     lines: HashMap<String, Line>,
     /// Nodes that are still in the tree, and no longer in their lines.
-    released: HashSet<NodePath>,
+    released: HashSet<Arc<str>>,
     /// Releases from sessions that had seen more than this replica holds.
     uncounted: BTreeSet<Release>,
     /// A node of each line in which a turn may have come.
-    stirred: Vec<NodePath>,
+    stirred: Vec<Arc<str>>,
 }
 
 fn lock_of(node: &str) -> &str {
@@ -53,7 +54,7 @@ impl Grants {
         if line.is_empty() {
             self.lines.remove(lock);
         } else if has_left && line.awaited_count() != 0 {
-            self.stirred.push(node.path().clone());
+            self.stirred.push(node.path().into());
         }
         has_left
     }
@@ -68,11 +69,10 @@ impl Grants {
     fn line_of(&mut self, place: &Place, tree: &Tree) -> Option<&mut Line> {
         let (lock, released) = (lock_of(&place.path), &self.released);
         let read = || {
-            let (mut line, children) =
-                (Line::default(), tree.get(lock).and_then(|it| it.children()));
-            let paths = children.into_iter().flat_map(|children| &children.paths);
-            let nodes = paths.filter(|it| !released.contains(*it)).filter_map(|it| tree.get(it));
-            nodes.filter_map(|node| Place::of(node)).for_each(|place| line.join(place));
+            let mut line = Line::default();
+            let nodes = tree.get(lock).into_iter().flat_map(|lock| tree.children_of(lock));
+            let places = nodes.filter(|node| !released.contains(node.path())).filter_map(Place::of);
+            places.for_each(|place| line.join(place));
             line
         };
         (!released.contains(&place.path)).then(|| self.lines.entry_ref(lock).or_insert_with(read))
@@ -105,7 +105,7 @@ impl Grants {
             && let Some(Release { czxid, path, .. }) = self.uncounted.pop_first()
         {
             if let Some(node) = tree.get(&path).filter(|node| node.czxid() == czxid) {
-                self.released.insert(node.path().clone());
+                self.released.insert(node.path().into());
                 self.leave(node);
             }
         }

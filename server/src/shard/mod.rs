@@ -33,12 +33,12 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use bytes::Bytes;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use ringkeeper_protocol::{OpCode, Zxid};
 use ringkeeper_sasl::{Taken, Turn};
 use ringkeeper_storage::command::{ConnectionId, Origin, ProcessId, ShardId};
-use ringkeeper_storage::tree::Data;
 use ringkeeper_storage::{State, Tree};
 
 pub use connection::slot_of;
@@ -435,7 +435,7 @@ impl Shard {
         self.dispatcher.questions.pop()
     }
 
-    pub fn answer(&mut self, id: ConnectionId, text: Data, now: Moment) {
+    pub fn answer(&mut self, id: ConnectionId, text: Bytes, now: Moment) {
         self.change(id, |_, connection| {
             if matches!(connection.phase, Phase::Word) {
                 connection.output.put_blob(text);

@@ -4,13 +4,13 @@
 //! only as fast as the client takes it. So asking for gigabytes costs the server next to nothing.
 
 use std::collections::VecDeque;
-use std::ops::Bound;
 use std::rc::Rc;
 
-use ringkeeper_protocol::{ErrorCode, MultiHeader, OpCode, Put, Stat, path};
+use bytes::Bytes;
+use ringkeeper_protocol::{ErrorCode, MultiHeader, OpCode, Put, Stat};
 use ringkeeper_storage::Tree;
 use ringkeeper_storage::access::Identity;
-use ringkeeper_storage::tree::{Census, Data, NodePath, NodeRef};
+use ringkeeper_storage::tree::{Census, Node};
 
 use super::auth::{encode_identities, identities_size};
 use super::events::Run;
@@ -30,19 +30,19 @@ const KEPT_CAPACITY: usize = 16 << 10;
 const NODES_COUNTED_PER_TURN: usize = 1024;
 
 /// One result of a multiRead: getData or getChildren on a node, or why not.
-pub type ReadResult = Result<(OpCode, NodeRef), ErrorCode>;
+pub type ReadResult = Result<(OpCode, Node), ErrorCode>;
 
 /// Part of the output, which may have yet to be encoded.
 enum Piece {
     Bytes(Vec<u8>),
-    Blob { data: Data, from: usize },
-    Data { node: NodeRef, from: usize },
+    Blob { data: Bytes, from: usize },
+    Data { node: Node, from: usize },
     Events(Run),
-    Names { parent: NodeRef, after: Option<NodePath> },
-    Paths(std::vec::IntoIter<NodePath>),
+    Names { parent: Node, after: String },
+    Paths(std::vec::IntoIter<Node>),
     Results(std::vec::IntoIter<ReadResult>),
     Count(Box<Census>),
-    Acl { node: NodeRef, shows_hashes: bool },
+    Acl { node: Node, shows_hashes: bool },
     Identities(Rc<Identity>),
 }
 
@@ -57,30 +57,23 @@ impl Piece {
                 | Piece::Events(_) => 0,
                 Piece::Acl { .. } | Piece::Identities(_) => 0,
                 Piece::Count(_) => Census::BYTES,
-                Piece::Paths(paths) => size_of_val(paths.as_slice()),
+                Piece::Paths(nodes) => size_of_val(nodes.as_slice()),
                 Piece::Results(results) => size_of_val(results.as_slice()),
             }
     }
 }
 
 /// What a reply that holds `old` keeps alive, beyond `tree`. Its holders share the cost.
-fn pinned_by(opcode: OpCode, old: &NodeRef, tree: &Tree) -> usize {
+fn pinned_by(opcode: OpCode, old: &Node, tree: &Tree) -> usize {
     let current = tree.get(old.path()).filter(|it| it.czxid() == old.czxid());
-    let bytes = match old.data() {
-        _ if opcode != OpCode::GetData => {
-            let deleted = |it: &NodeRef| {
-                (it.counters().created_children as usize).wrapping_sub(it.child_count())
-            };
-            let gone = current.map_or(usize::MAX, |it| deleted(it).wrapping_sub(deleted(old)));
-            let each = old.path().len() + names_size(old) / old.child_count().max(1);
-            gone.min(old.child_count()) * each
-        }
-        Some(data) if current.is_none_or(|it| it.mzxid() != old.mzxid()) => {
-            data.len() / Data::count(data)
-        }
-        _ => 0,
-    };
-    bytes / NodeRef::count(old)
+    let mut bytes = old.stale_data_len(current);
+    if opcode != OpCode::GetData {
+        let deleted =
+            |it: &Node| (it.counters().created_children as usize).wrapping_sub(it.child_count());
+        let gone = current.map_or(usize::MAX, |it| deleted(it).wrapping_sub(deleted(old)));
+        bytes += gone.min(old.child_count()) * (names_size(old) / old.child_count().max(1));
+    }
+    bytes / old.holders()
 }
 
 /// Goes out in the order `front[sent..]`, `middle`, `tail`.
@@ -116,13 +109,16 @@ impl Output {
     /// The bytes of old versions that its replies keep alive, and how many nodes it looked at.
     pub fn pinned_bytes(&self, tree: &Tree) -> (usize, usize) {
         let (mut bytes, mut looked_at) = (0, 0);
-        let mut count = |opcode, node: &NodeRef| {
+        let mut count = |opcode, node: &Node| {
             (bytes, looked_at) = (bytes + pinned_by(opcode, node, tree), looked_at + 1);
         };
         for piece in &self.middle {
             match piece {
                 Piece::Data { node, .. } => count(OpCode::GetData, node),
                 Piece::Names { parent, .. } => count(OpCode::GetChildren, parent),
+                Piece::Paths(nodes) => {
+                    nodes.as_slice().iter().for_each(|it| count(OpCode::GetData, it))
+                }
                 Piece::Results(results) => {
                     results.as_slice().iter().flatten().for_each(|(opcode, it)| count(*opcode, it))
                 }
@@ -177,30 +173,29 @@ impl Output {
 
     /// Appends the body of getData's reply, which takes [`data_size`] bytes.
     #[inline]
-    pub fn put_data(&mut self, node: &NodeRef) {
+    pub fn put_data(&mut self, node: &Node) {
         match node.data() {
             Some(data) if !self.is_small(data.len()) => {
                 self.bytes().put_int(data.len() as i32);
                 self.defer(Piece::Data { node: node.clone(), from: 0 });
             }
-            data => self.tail.put_buffer(data.map(|data| &**data)),
+            data => self.tail.put_buffer(data),
         }
         node.stat().encode(&mut self.tail);
     }
 
     /// Appends the list of a node's children, which takes [`names_size`] bytes.
-    pub fn put_names(&mut self, parent: &NodeRef) {
+    pub fn put_names(&mut self, parent: &Node) {
         self.bytes().put_int(parent.child_count() as i32);
-        let Some(children) = parent.children() else { return };
         if self.is_small(names_size(parent)) {
-            children.paths.iter().for_each(|child| self.tail.put_str(path::name(child)));
+            parent.child_names().for_each(|name| self.tail.put_str(name));
         } else {
-            self.defer(Piece::Names { parent: parent.clone(), after: None });
+            self.defer(Piece::Names { parent: parent.clone(), after: String::new() });
         }
     }
 
     /// Appends the body of getACL's reply.
-    pub fn put_acl(&mut self, node: &NodeRef, shows_hashes: bool) {
+    pub fn put_acl(&mut self, node: &Node, shows_hashes: bool) {
         match self.is_small(node.acl().encoded_size(shows_hashes)) {
             true => node.acl().encode(shows_hashes, &mut self.tail),
             false => self.defer(Piece::Acl { node: node.clone(), shows_hashes }),
@@ -217,7 +212,7 @@ impl Output {
     }
 
     /// Appends bytes that go out a chunk at a time, the first of them in one write.
-    pub fn put_blob(&mut self, data: Data) {
+    pub fn put_blob(&mut self, data: Bytes) {
         self.defer(Piece::Blob { data, from: 0 });
     }
 
@@ -229,11 +224,12 @@ impl Output {
         }
     }
 
-    pub fn put_paths(&mut self, paths: Vec<NodePath>) {
-        self.bytes().put_int(paths.len() as i32);
-        match self.is_small(paths.iter().map(|path| 4 + path.len()).sum()) {
-            true => paths.iter().for_each(|path| self.tail.put_str(path)),
-            false => self.defer(Piece::Paths(paths.into_iter())),
+    /// Appends the list of their paths, which takes [`paths_size`] bytes.
+    pub fn put_paths(&mut self, nodes: Vec<Node>) {
+        self.bytes().put_int(nodes.len() as i32);
+        match self.is_small(paths_size(&nodes)) {
+            true => nodes.iter().for_each(|node| self.tail.put_str(node.path())),
+            false => self.defer(Piece::Paths(nodes.into_iter())),
         }
     }
 
@@ -321,7 +317,7 @@ impl Output {
                 }
             }
             Piece::Data { node, from } => {
-                if let Some(from) = copy(node.data().map_or(&[], |data| data), from, chunk_bytes) {
+                if let Some(from) = copy(node.data().unwrap_or_default(), from, chunk_bytes) {
                     self.put_back(Piece::Data { node, from });
                 }
             }
@@ -332,14 +328,9 @@ impl Output {
                 }
             }
             Piece::Names { parent, after } => {
-                let start = after.as_ref().map_or(Bound::Unbounded, Bound::Excluded);
-                let children = parent.children().into_iter();
-                let mut paths = children
-                    .flat_map(|set| set.paths.range::<_, NodePath>((start, Bound::Unbounded)));
-                let after =
-                    paths.find(|child| fills(front, path::name(child), chunk_bytes)).cloned();
-                drop(paths);
-                if after.is_some() {
+                let last =
+                    parent.child_names_after(&after).find(|it| fills(front, it, chunk_bytes));
+                if let Some(after) = last.map(str::to_owned) {
                     self.put_back(Piece::Names { parent, after });
                 }
             }
@@ -347,9 +338,9 @@ impl Output {
                 Some(count) => front.put_int(count as i32),
                 None => self.put_back(Piece::Count(census)),
             },
-            Piece::Paths(mut paths) => {
-                if paths.any(|path| fills(front, &path, chunk_bytes)) {
-                    self.put_back(Piece::Paths(paths));
+            Piece::Paths(mut nodes) => {
+                if nodes.any(|node| fills(front, node.path(), chunk_bytes)) {
+                    self.put_back(Piece::Paths(nodes));
                 }
             }
             Piece::Results(mut results) => {
@@ -375,12 +366,16 @@ fn fills(chunk: &mut Vec<u8>, text: &str, chunk_bytes: usize) -> bool {
     chunk.len() >= chunk_bytes
 }
 
-pub fn data_size(node: &NodeRef) -> usize {
+pub fn data_size(node: &Node) -> usize {
     4 + node.data_len() + Stat::SIZE
 }
 
-pub fn names_size(parent: &NodeRef) -> usize {
-    4 + parent.children().map_or(0, |children| 4 * children.paths.len() + children.name_bytes)
+pub fn names_size(parent: &Node) -> usize {
+    4 + parent.children().map_or(0, |children| 4 * children.len() + children.name_bytes())
+}
+
+pub fn paths_size(nodes: &[Node]) -> usize {
+    nodes.iter().fold(4, |sum, node| sum + 4 + node.path().len())
 }
 
 pub fn results_size(results: &[ReadResult]) -> usize {

@@ -8,13 +8,13 @@ use ringkeeper_storage::Tree;
 use ringkeeper_storage::access::{AclList, Identity};
 use ringkeeper_storage::changes::Change;
 use ringkeeper_storage::command::Switches;
-use ringkeeper_storage::tree::NodeRef;
+use ringkeeper_storage::tree::Node;
 
 use super::auth;
 use super::backup::Backups;
 use super::connection::{Asker, Connection, Served};
 use super::grants::Grants;
-use super::output::{data_size, names_size, results_size};
+use super::output::{data_size, names_size, paths_size, results_size};
 use super::virtual_children::Granted;
 use super::watches::{ANY, CHILD, DATA, Modes, PERSISTENT, RECURSIVE, Watches};
 use crate::locks::Place;
@@ -84,7 +84,7 @@ impl Replica {
 
     /// Makes a change to a node. If that can fire a watch, returns the node and the event.
     #[inline]
-    pub fn follow<'a>(&mut self, change: &'a Change) -> Option<(&'a NodeRef, EventType)> {
+    pub fn follow<'a>(&mut self, change: &'a Change) -> Option<(&'a Node, EventType)> {
         let (node, event) = match change {
             Change::Updated(node) => (node, None),
             Change::DataSet(node) => (node, Some(EventType::NodeDataChanged)),
@@ -147,7 +147,7 @@ impl Replica {
     }
 
     #[inline]
-    fn readable(&self, path: &str, who: &Identity, wanted: i32) -> Result<&NodeRef, ErrorCode> {
+    fn readable(&self, path: &str, who: &Identity, wanted: i32) -> Result<&Node, ErrorCode> {
         let node = self.tree.get(path).ok_or(NoNode)?;
         if self.allows(node.acl(), who, wanted) { Ok(node) } else { Err(NoAuth) }
     }
@@ -170,7 +170,7 @@ impl Replica {
     }
 
     #[inline]
-    fn reply_with(&self, asker: Asker<'_>, opcode: OpCode, node: &NodeRef) -> Served {
+    fn reply_with(&self, asker: Asker<'_>, opcode: OpCode, node: &Node) -> Served {
         let (Asker { connection, xid, who, .. }, zxid) = (asker, self.zxid);
         match opcode {
             OpCode::GetData => connection.begin_reply(xid, zxid, data_size(node)).put_data(node),
@@ -209,10 +209,9 @@ impl Replica {
         let means_all = |prefix: &&str| matches!(prefix.trim_matches(|c| c <= ' '), "" | "/");
         let prefix = prefix.as_deref().filter(|prefix| !means_all(prefix)).unwrap_or_default();
         let owned = self.tree.ephemerals_of(session);
-        let paths: Vec<_> = owned.filter(|path| path.starts_with(prefix)).cloned().collect();
-        let size =
-            within_limit(connection, paths.iter().fold(4, |sum, path| sum + 4 + path.len()))?;
-        connection.begin_reply(xid, self.zxid, size).put_paths(paths);
+        let nodes: Vec<_> = owned.filter(|node| node.path().starts_with(prefix)).cloned().collect();
+        let size = within_limit(connection, paths_size(&nodes))?;
+        connection.begin_reply(xid, self.zxid, size).put_paths(nodes);
         Ok(())
     }
 

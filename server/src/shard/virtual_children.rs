@@ -8,7 +8,7 @@ use ringkeeper_protocol::virtual_child::{self, GRANTED, LOAD, MEMBERS, PROBE, SE
 use ringkeeper_protocol::{EventType, OpCode, Put, Read, Stat, path};
 use ringkeeper_storage::Tree;
 use ringkeeper_storage::access::SUPER;
-use ringkeeper_storage::tree::NodeRef;
+use ringkeeper_storage::tree::Node;
 
 use super::connection::{Asker, Connection, Served};
 use super::replica::Replica;
@@ -18,7 +18,7 @@ use crate::messages::Release;
 
 /// What a path of the form `N/granted` stands for, if `N` is named as a contender.
 pub(super) enum Granted<'a> {
-    Of(&'a NodeRef, Place),
+    Of(&'a Node, Place),
     /// There is no `N`.
     Gone,
 }
@@ -152,10 +152,7 @@ pub(super) fn delete(
         && (version == ANY_VERSION || version == node.version())
         && replica.allows(lock.acl(), &connection.identity, perms::DELETE);
     // Nobody need hear of the release of a lock that only its holder wants.
-    let is_contended = || {
-        let mut children = lock.children().into_iter().flat_map(|children| &children.paths);
-        children.any(|child| tree.get(child).is_some_and(|it| it.czxid() != node.czxid()))
-    };
+    let is_contended = || tree.children_of(lock).any(|child| child.czxid() != node.czxid());
     let release =
         || Release { seen: replica.zxid, czxid: node.czxid(), path: node.path().to_string() };
     Deletion::Of(place, (is_early && is_contended()).then(release))

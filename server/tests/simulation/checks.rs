@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ringkeeper_protocol::{Zxid, path};
 use ringkeeper_storage::membership::{MemberId, Membership};
-use ringkeeper_storage::tree::NodeRef;
+use ringkeeper_storage::tree::Node;
 use ringkeeper_storage::{State, store};
 use todc_utils::linearizability::WGLChecker;
 use todc_utils::linearizability::history::{Action, History as Operations};
@@ -89,15 +89,10 @@ impl World {
     }
 }
 
-fn children<'a>(state: &'a State, node: &'a NodeRef) -> impl Iterator<Item = &'a NodeRef> {
-    let paths = node.children().into_iter().flat_map(|children| &children.paths);
-    paths.map(|path| state.tree().get(path).unwrap())
-}
-
-fn all_nodes(state: &State) -> Vec<&NodeRef> {
+fn all_nodes(state: &State) -> Vec<&Node> {
     let (mut all, mut visited) = (vec![state.tree().get("/").unwrap()], 0);
     while let Some(&node) = all.get(visited) {
-        all.extend(children(state, node));
+        all.extend(state.tree().children_of(node));
         visited += 1;
     }
     all
@@ -105,7 +100,7 @@ fn all_nodes(state: &State) -> Vec<&NodeRef> {
 
 fn applied_writes(state: &State) -> BTreeMap<WriteId, Zxid> {
     let mut applied = BTreeMap::new();
-    for marker in children(state, state.tree().get("/writes").unwrap()) {
+    for marker in state.tree().children_of(state.tree().get("/writes").unwrap()) {
         let id = path::name(marker.path()).split('_').next().and_then(WriteId::parse).unwrap();
         assert_eq!(applied.insert(id, marker.czxid()), None, "write {id} was applied twice");
     }

@@ -74,7 +74,7 @@ impl Queue {
         for change in changes {
             match change {
                 Change::Created(node) => self.add(node),
-                Change::Deleted(node) if self.tokens.contains_key(node.path().as_str()) => {
+                Change::Deleted(node) if self.tokens.contains_key(node.path()) => {
                     self.claims.get_mut(&node.czxid()).unwrap().deleted_at.get_or_insert(zxid);
                 }
                 _ => {}

@@ -12,7 +12,7 @@ use crate::membership::Membership;
 use crate::state::indexer::Indexer;
 use crate::state::nodes::Nodes;
 use crate::state::{Session, Sessions, State};
-use crate::tree::{Counters, Kind, Node};
+use crate::tree::{Children, Content, Counters, Kind, Node};
 
 /// The state as far as it has been read.
 #[derive(Default)]
@@ -27,8 +27,15 @@ struct Begun {
     state: State,
     indexer: Indexer,
     acls: AclReader,
-    /// The nodes from the root down that still lack children, and how many each will have.
-    unfinished: Vec<(Node, usize)>,
+    /// From the root down.
+    unfinished: Vec<Parent>,
+}
+
+/// A node that still lacks some of its children.
+struct Parent {
+    node: Node,
+    children: Children,
+    child_count: usize,
 }
 
 impl Decoder {
@@ -97,16 +104,28 @@ impl Begun {
         for record in chunk.nodes.iter() {
             let record: NodeRecord = archive::owned(record)?;
             let name = str::from_utf8(take(record.name_len)?).map_err(Malformed::new)?;
-            let parent = unfinished.last_mut().map(|(parent, _)| parent);
-            let above = parent.as_ref().map(|node| node.path().as_str()).filter(|it| *it != "/");
+            if name.contains('/') || name.is_empty() != unfinished.is_empty() {
+                return Err(Malformed::new("a node's name does not fit its place"));
+            }
             path.clear();
-            path.extend([above.unwrap_or(""), "/", name]);
-            let mut node = node_of(&record, &path, acls.get(record.acl).ok_or_else(outside)?);
-            node.set_data(record.data_len.map(&mut take).transpose()?);
-            parent.into_iter().for_each(|parent| parent.add_child(node.path().clone()));
-            unfinished.push((node, record.child_count as usize));
-            while let Some((node, _)) = unfinished.pop_if(|(it, all)| it.child_count() == *all) {
-                indexer.add(node.into());
+            if let Some(parent) = unfinished.last_mut() {
+                path.push_str(parent.node.path().trim_end_matches('/'));
+                parent.children.insert(name);
+            }
+            path.extend(["/", name]);
+            let data = record.data_len.map(&mut take).transpose()?;
+            let node = node_of(&record, &path, data, acls.get(record.acl).ok_or_else(outside)?);
+            match record.child_count as usize {
+                0 => indexer.add(node),
+                child_count => {
+                    unfinished.push(Parent { node, children: Children::default(), child_count })
+                }
+            }
+            while let Some(Parent { mut node, children, .. }) =
+                unfinished.pop_if(|parent| parent.children.len() == parent.child_count)
+            {
+                node.edit(|none, _| *none = children);
+                indexer.add(node);
             }
         }
         Ok(())
@@ -114,23 +133,26 @@ impl Begun {
 
     fn finish(self, digest: u64) -> Result<State, Malformed> {
         let mut state = self.state;
-        match self.indexer.finish(&mut state.nodes) && state.digest() == digest {
+        let is_tree = self.indexer.finish(&mut state.nodes) && self.unfinished.is_empty();
+        match is_tree && state.digest() == digest {
             true => Ok(state),
             false => Err(Malformed::new("the state does not match its digest")),
         }
     }
 }
 
-fn node_of(record: &NodeRecord, path: &str, acl: &Arc<AclList>) -> Node {
+fn node_of(record: &NodeRecord, path: &str, data: Option<&[u8]>, acl: &Arc<AclList>) -> Node {
     let kind = match record.kind {
         KindRecord::Persistent => Kind::Persistent,
         KindRecord::Ephemeral(session) => Kind::Ephemeral(SessionId(session)),
         KindRecord::Container => Kind::Container,
         KindRecord::Ttl(ttl_ms) => Kind::Ttl { ttl_ms },
     };
-    let mut node = Node::new(path.into(), acl.clone(), kind, Zxid(record.czxid), record.ctime);
-    node.set_modified(record.version, Zxid(record.mzxid), record.mtime);
-    let NodeRecord { pzxid, aversion, created_children, .. } = *record;
-    node.edit_counters(|all| *all = Counters { pzxid: Zxid(pzxid), aversion, created_children });
+    let NodeRecord {
+        czxid, mzxid, pzxid, ctime, mtime, version, aversion, created_children, ..
+    } = *record;
+    let content = Content { data, version, mzxid: Zxid(mzxid), mtime };
+    let mut node = Node::restored(path, content, acl.clone(), kind, Zxid(czxid), ctime);
+    node.set_counters(Counters { pzxid: Zxid(pzxid), aversion, created_children });
     node
 }

@@ -1,13 +1,12 @@
 //! Turns a frozen copy of the state into chunks, a little at a time.
 
-use imbl::OrdSet;
 use ringkeeper_protocol::{SessionId, Zxid, path};
 
 use super::acls::AclWriter;
 use super::{CHUNK_HEADER, Chunk, KindRecord, NodeChunk, NodeRecord, Prologue, checksum};
 use crate::archive;
 use crate::state::{Past, Position, Session, State};
-use crate::tree::{Counters, Index, Kind, Node, NodePath, Tree};
+use crate::tree::{Counters, Index, Kind, Node, Tree, Walk};
 
 /// Small enough that making or reading one does not keep a core from its clients.
 const CHUNK_TARGET_BYTES: usize = 256 << 10;
@@ -22,8 +21,7 @@ pub struct Encoder {
     past: Option<Past>,
     sessions: std::vec::IntoIter<(SessionId, Session)>,
     index: Index,
-    /// The siblings still to visit at each level of the walk.
-    levels: Vec<<OrdSet<NodePath> as IntoIterator>::IntoIter>,
+    walk: Walk,
     acls: AclWriter,
     digest: Option<u64>,
     /// A replica keeps no digest, so a backup adds up its own on the way.
@@ -46,7 +44,7 @@ impl Encoder {
             past: Some(state.past.clone()),
             sessions: state.sessions.sorted().into_iter(),
             index: state.tree().index().clone(),
-            levels: vec![OrdSet::unit(NodePath::from(path::ROOT)).into_iter()],
+            walk: walk_of(state.tree()),
             acls: AclWriter::default(),
             digest: Some(state.digest()),
             is_backup: false,
@@ -59,6 +57,7 @@ impl Encoder {
         let bare = Encoder::new(&State { zxid, ..State::unfounded() });
         Encoder {
             index: tree.index().clone(),
+            walk: walk_of(tree),
             digest: Some(zxid.0 as u64),
             is_backup: true,
             ..bare
@@ -80,7 +79,7 @@ impl Encoder {
             let sessions = self.sessions.by_ref().take(SESSIONS_PER_CHUNK);
             return Some(Chunk::Sessions(sessions.map(|(id, session)| (id.0, session)).collect()));
         }
-        if !self.levels.is_empty() {
+        if !self.walk.is_finished() {
             return Some(Chunk::Nodes(self.next_nodes()));
         }
         self.digest.take().map(|digest| Chunk::Footer { digest })
@@ -90,23 +89,17 @@ impl Encoder {
         let (mut chunk, mut size) = (NodeChunk::default(), 0);
         let target = if self.is_backup { BACKUP_CHUNK_BYTES } else { CHUNK_TARGET_BYTES };
         while size + self.acls.chunk_bytes() < target
-            && let Some(siblings) = self.levels.last_mut()
+            && let Some(node) = self.walk.next(&self.index)
         {
-            let Some(path) = siblings.next() else {
-                self.levels.pop();
-                continue;
-            };
-            let node = self.index.get(&path).expect("every listed child exists");
-            let acl = self.acls.place_of(node.acl());
+            let acl = node.shared_acl().with_arc(|acl| self.acls.place_of(acl));
             if self.is_backup {
                 self.digest = self.digest.map(|sum| sum.wrapping_add(node.digest()));
             }
-            let name = path::name(&path);
+            let name = node.name();
             size += size_of::<NodeRecord>() + name.len() + node.data_len();
             chunk.bytes.extend_from_slice(name.as_bytes());
-            chunk.bytes.extend_from_slice(node.data().map_or(&[], |data| data));
-            chunk.nodes.push(record_of(node, name, acl));
-            self.levels.extend(node.children().map(|children| children.paths.clone().into_iter()));
+            chunk.bytes.extend_from_slice(node.data().unwrap_or_default());
+            chunk.nodes.push(record_of(&node, name, acl));
         }
         NodeChunk { acls: self.acls.end_chunk(), ..chunk }
     }
@@ -123,6 +116,10 @@ impl Iterator for Encoder {
         self.number += 1;
         Some(bytes)
     }
+}
+
+fn walk_of(tree: &Tree) -> Walk {
+    Walk::from(tree.get(path::ROOT).expect("the root cannot be deleted"))
 }
 
 fn record_of(node: &Node, name: &str, acl: u32) -> NodeRecord {

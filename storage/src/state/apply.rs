@@ -325,8 +325,8 @@ impl Applier<'_> {
     fn delete_session(&mut self, id: SessionId) {
         self.list.touches_sessions = true;
         self.state.sessions.remove(id);
-        let paths: Vec<_> = self.state.tree().ephemerals_of(id).cloned().collect();
-        self.transact(|transaction, _| transaction.delete_all(&paths));
+        let owned: Vec<_> = self.state.tree().ephemerals_of(id).cloned().collect();
+        self.transact(|transaction, _| transaction.delete_all(&owned));
     }
 
     /// A node that was deleted and created again, or had a child meanwhile, has other zxids.
@@ -373,7 +373,11 @@ impl Applier<'_> {
         let stat = self.transact(|transaction, _| {
             membership.version = transaction.zxid.0;
             let config = transaction.nodes.tree.get(path::CONFIG).expect("built-in nodes stay");
-            transaction.set_data(config.with_data(Some(membership.text().as_bytes())), -1)
+            transaction.set_data(transaction.revised(
+                config,
+                Some(membership.text().as_bytes()),
+                -1,
+            ))
         });
         self.state.membership = membership;
         stat

@@ -10,6 +10,7 @@ use super::nodes::Nodes;
 use super::transaction::Transaction;
 use super::{Position, Sessions, State};
 use crate::membership::{ClusterId, Founding, Membership};
+use crate::tree::Content;
 
 /// The term is not 0, which Raft takes to match a log that lacks the entry.
 pub const BASE_POSITION: Position = Position { index: 1, term: 1 };
@@ -45,11 +46,10 @@ impl State {
     /// A base for going back to this state after later changes were lost. Those may have passed a
     /// lock on, so every session ends.
     pub fn into_restored(mut self, wall_ms: i64) -> State {
-        let owned = self.tree().owners().flat_map(|owner| self.tree().ephemerals_of(owner));
-        let ephemerals: Vec<_> = owned.cloned().collect();
+        let ephemerals: Vec<_> = self.tree().ephemerals().cloned().collect();
         let (mut zxid, mut changes) = (self.zxid, Vec::new());
         let mut transaction = Transaction::begin(&mut self.nodes, &mut zxid, 0, &mut changes);
-        ephemerals.iter().for_each(|path| transaction.delete(path));
+        ephemerals.iter().for_each(|node| transaction.delete(node.path()));
         let epoch = epochs::after_loss(self.zxid.epoch(), wall_ms);
         State::base(self.nodes, Sessions::default(), self.zxid, epoch)
     }
@@ -67,10 +67,9 @@ impl State {
 /// A rising `mzxid` tells clients that watched the old membership to read it again.
 fn write_config(nodes: &mut Nodes, membership: &Membership) {
     let config = nodes.tree.get(path::CONFIG).expect("built-in nodes stay");
-    let mut config = config.with_data(Some(membership.text().as_bytes()));
-    match membership.is_standalone() {
-        true => config.set_modified(0, Zxid(0), 0),
-        false => config.set_modified(-1, Zxid(membership.version), 0),
-    }
-    nodes.put(config.into());
+    let (version, mzxid) =
+        if membership.is_standalone() { (0, 0) } else { (-1, membership.version) };
+    let text = membership.text();
+    let content = Content { data: Some(text.as_bytes()), version, mzxid: Zxid(mzxid), mtime: 0 };
+    nodes.put(&config.with_content(content));
 }

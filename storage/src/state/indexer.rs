@@ -6,7 +6,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
 use super::nodes::Nodes;
-use crate::tree::{NodeRef, WARMED};
+use crate::tree::{Node, WARMED};
 
 /// A smaller tree is loaded before a thread would pay.
 const NODES_FOR_A_THREAD: usize = 16 << 10;
@@ -24,12 +24,12 @@ impl Stored {
         Stored { nodes: Nodes::bare(), has_repeat: false }.into()
     }
 
-    fn put_all(&mut self, batch: Vec<NodeRef>) {
+    fn put_all(&mut self, batch: Vec<Node>) {
         let mut rest = batch.into_iter();
         while rest.len() > 0 {
             self.nodes.tree.warm(rest.as_slice().iter().map(|node| node.path()));
             for node in rest.by_ref().take(WARMED) {
-                self.has_repeat |= self.nodes.put(node).is_some();
+                self.has_repeat |= self.nodes.put(&node).is_some();
             }
         }
     }
@@ -38,12 +38,12 @@ impl Stored {
 /// Where the storing is done.
 enum Place {
     Here(Box<Stored>),
-    Apart(SyncSender<Vec<NodeRef>>, JoinHandle<Box<Stored>>),
+    Apart(SyncSender<Vec<Node>>, JoinHandle<Box<Stored>>),
 }
 
 /// Takes finished nodes in any order, and makes a tree of them.
 pub(crate) struct Indexer {
-    batch: Vec<NodeRef>,
+    batch: Vec<Node>,
     place: Place,
     may_use_thread: bool,
 }
@@ -53,7 +53,7 @@ impl Indexer {
         Indexer { batch: Vec::new(), place: Place::Here(Stored::bare()), may_use_thread }
     }
 
-    pub fn add(&mut self, node: NodeRef) {
+    pub fn add(&mut self, node: Node) {
         self.batch.push(node);
         if self.batch.len() == BATCH {
             self.pass_on();
@@ -99,7 +99,7 @@ mod tests {
     use ringkeeper_protocol::Zxid;
 
     use super::*;
-    use crate::tree::{Kind, Node};
+    use crate::tree::Kind;
 
     #[test]
     fn a_second_thread_makes_the_same_tree_and_notices_a_repeat() {
@@ -107,8 +107,8 @@ mod tests {
         let load = |may_use_thread, distinct| {
             let (mut indexer, mut nodes) = (Indexer::new(may_use_thread), Nodes::bare());
             for path in (0..COUNT).map(|number| format!("/{}", number % distinct)) {
-                let node = Node::new(path.into(), nodes.acls.open(), Kind::Persistent, Zxid(1), 0);
-                indexer.add(node.into());
+                let node = Node::new(&path, None, nodes.acls.open(), Kind::Persistent, Zxid(1), 0);
+                indexer.add(node);
             }
             assert_eq!(matches!(indexer.place, Place::Apart(..)), may_use_thread);
             (indexer.finish(&mut nodes), nodes.tree.totals().nodes, nodes.digest)

@@ -31,7 +31,7 @@ pub use terms::Outline;
 use terms::Terms;
 
 use crate::membership::{ClusterId, Founding, Member, Membership};
-use crate::tree::{NodeRef, Tree};
+use crate::tree::{Node, Tree};
 
 /// A place in the Raft log.
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -168,7 +168,7 @@ impl State {
     }
 
     /// The containers and TTL nodes without children whose paths sort after `after`.
-    pub fn reapable(&self, after: &str) -> impl Iterator<Item = &NodeRef> {
+    pub fn reapable(&self, after: &str) -> impl Iterator<Item = &Node> {
         let paths = self.nodes.reapable.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
         paths.filter_map(|path| self.nodes.tree.get(path))
     }

@@ -8,7 +8,7 @@ use ringkeeper_protocol::{Zxid, path};
 use super::quotas::Limited;
 use super::subtrees::Subtrees;
 use crate::access::{AclEntry, AclTable, LargeAcls};
-use crate::tree::{Kind, Node, NodePath, NodeRef, Tree};
+use crate::tree::{Children, Content, Counters, Kind, Node, Tree};
 
 /// The tree, and all that must change with it.
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ pub(crate) struct Nodes {
     /// The wrapping sum of every node's digest.
     pub digest: u64,
     /// Containers and TTL nodes without children: all that the reaper need look at.
-    pub reapable: BTreeSet<NodePath>,
+    pub reapable: BTreeSet<Box<str>>,
     pub(super) limited: Limited,
     pub(super) subtrees: Subtrees,
     pub(super) large_acls: LargeAcls,
@@ -41,46 +41,43 @@ impl Nodes {
         for name in path::BUILT_IN {
             let perms = if name == path::CONFIG { perms::READ } else { perms::ALL };
             let acl = nodes.acls.intern(vec![AclEntry::anyone(perms)]);
-            let mut node = Node::new(name.into(), acl, Kind::Persistent, Zxid(0), 0);
-            node.set_data(Some(b""));
+            let mut node = Node::new(name, Some(b""), acl, Kind::Persistent, Zxid(0), 0);
             if name == path::CONFIG {
-                node.set_data(Some(config.as_bytes()));
-                node.edit_counters(|counters| counters.aversion = -1);
-                node.set_modified(
-                    if config.is_empty() { 0 } else { -1 },
-                    node.mzxid(),
-                    node.mtime(),
-                );
+                let (data, version) =
+                    (Some(config.as_bytes()), if config.is_empty() { 0 } else { -1 });
+                node = node.with_content(Content { data, version, ..node.content() });
+                node.set_counters(Counters { aversion: -1, ..node.counters() });
             }
             if let Some(parent) = path::ancestors(name).next() {
-                nodes.edit(parent, |parent| parent.add_child(node.path().clone()));
+                nodes.edit(parent, |children, _| children.insert(node.name()));
             }
-            nodes.put(node.into());
+            nodes.put(&node);
         }
         nodes
     }
 
-    pub fn put(&mut self, node: NodeRef) -> Option<NodeRef> {
+    pub fn put(&mut self, node: &Node) -> Option<Node> {
         self.digest = self.digest.wrapping_add(node.digest());
-        let may_be_reaped = is_reapable(&node);
-        self.large_acls.add(node.acl());
-        let (path, bytes) = (node.path().clone(), node.data_len() as i64);
-        let old = self.tree.put(node);
+        node.shared_acl().with_arc(|acl| self.large_acls.add(acl));
+        let (path, bytes) = (node.path(), node.data_len() as i64);
+        let old = self.tree.put(node.clone());
         match &old {
             Some(old) => {
                 self.forget(old);
-                self.subtrees.add(&path, [0, bytes - old.data_len() as i64]);
+                self.subtrees.add(path, [0, bytes - old.data_len() as i64]);
             }
             None => {
-                self.subtrees.add(&path, [1, bytes]);
-                self.limited.note(&path, true);
+                self.subtrees.add(path, [1, bytes]);
+                self.limited.note(path, true);
             }
         }
-        self.reapable.extend(may_be_reaped.then_some(path));
+        if is_reapable(node) {
+            self.reapable.insert(path.into());
+        }
         old
     }
 
-    pub fn remove(&mut self, path: &str) -> Option<NodeRef> {
+    pub fn remove(&mut self, path: &str) -> Option<Node> {
         let old = self.tree.remove(path)?;
         self.forget(&old);
         self.subtrees.add(path, [-1, -(old.data_len() as i64)]);
@@ -90,17 +87,17 @@ impl Nodes {
 
     /// Changes a node's children or counters. The node is copied only if it is shared, so a
     /// transaction that adds or removes many of its children copies it once.
-    pub fn edit(&mut self, path: &str, change: impl FnOnce(&mut Node)) -> NodePath {
-        let node = NodeRef::make_mut(self.tree.get_mut(path).expect("the caller has found it"));
-        let (old_digest, was_reapable) = (node.digest(), is_reapable(node));
-        change(node);
-        self.digest = self.digest.wrapping_sub(old_digest).wrapping_add(node.digest());
-        match (was_reapable, is_reapable(node)) {
-            (false, true) => drop(self.reapable.insert(node.path().clone())),
-            (true, false) => drop(self.reapable.remove(node.path())),
-            _ => {}
-        }
-        node.path().clone()
+    pub fn edit(&mut self, path: &str, change: impl FnOnce(&mut Children, &mut Counters)) {
+        self.tree.edit(path, |node| {
+            let (old_digest, was_reapable) = (node.digest(), is_reapable(node));
+            node.edit(change);
+            self.digest = self.digest.wrapping_sub(old_digest).wrapping_add(node.digest());
+            match (was_reapable, is_reapable(node)) {
+                (false, true) => drop(self.reapable.insert(node.path().into())),
+                (true, false) => drop(self.reapable.remove(node.path())),
+                _ => {}
+            }
+        });
     }
 
     fn forget(&mut self, old: &Node) {
@@ -108,6 +105,6 @@ impl Nodes {
         if is_reapable(old) {
             self.reapable.remove(old.path());
         }
-        self.large_acls.remove(old.acl());
+        old.shared_acl().with_arc(|acl| self.large_acls.remove(acl));
     }
 }

@@ -8,7 +8,7 @@ use super::limits::MAX_QUOTA_TEXT_BYTES;
 use super::nodes::Nodes;
 use super::subtrees::{Usage, sum};
 use super::trie::Trie;
-use crate::tree::{Node, NodeRef};
+use crate::tree::Node;
 
 /// A write that passed a soft limit, or was refused by a hard one.
 #[derive(Debug)]
@@ -72,7 +72,7 @@ pub(super) fn is_overlong(path: &str, data: Option<&[u8]>) -> bool {
 
 /// The values of `keys` in a quota's node. Text that was stored overlong is read only in part.
 fn figures<const N: usize>(node: &Node, keys: [&str; N], has_limits: bool) -> [i64; N] {
-    let mut data = node.data().map_or(&[][..], |data| data);
+    let mut data = node.data().unwrap_or_default();
     if has_limits && data.len() > MAX_QUOTA_TEXT_BYTES {
         // A number that was cut short would be a lower limit.
         let end = data[..=MAX_QUOTA_TEXT_BYTES].iter().rposition(|byte| b",;".contains(byte));
@@ -91,15 +91,15 @@ fn usage_in(stats: &Node, has_limits: bool) -> Usage {
     figures(stats, MEASURES.map(|(measure, _)| measure), has_limits)
 }
 
-fn with_usage(stats: &Node, [count, bytes]: Usage) -> NodeRef {
-    stats.with_data(Some(format!("count={count},bytes={bytes}").as_bytes())).into()
+fn with_usage(stats: &Node, [count, bytes]: Usage) -> Node {
+    stats.with_data(format!("count={count},bytes={bytes}").as_bytes())
 }
 
 /// Version 1 of the rules keeps whatever else a client has written there.
-fn with_usage_and_other_keys(stats: &Node, usage: Usage) -> NodeRef {
-    let mut all = Figures::parse(stats.data().map_or(&[], |data| data));
+fn with_usage_and_other_keys(stats: &Node, usage: Usage) -> Node {
+    let mut all = Figures::parse(stats.data().unwrap_or_default());
     all.0.extend(MEASURES.map(|(measure, _)| measure.into()).into_iter().zip(usage));
-    stats.with_data(Some(all.to_string().as_bytes())).into()
+    stats.with_data(all.to_string().as_bytes())
 }
 
 impl Nodes {
@@ -128,7 +128,7 @@ impl Nodes {
 
     /// The next version of the stats node that counts `path`, if there is one.
     #[inline]
-    pub(super) fn charged(&self, path: &str, growth: Usage, has_limits: bool) -> Option<NodeRef> {
+    pub(super) fn charged(&self, path: &str, growth: Usage, has_limits: bool) -> Option<Node> {
         let (_, stats) = self.quota_over(path).filter(|_| growth != [0, 0])?;
         let usage = sum(usage_in(stats, has_limits), growth);
         Some(match has_limits {
@@ -139,7 +139,7 @@ impl Nodes {
 
     /// If `path` is a stats node, a version of it that holds a fresh count of its subtree.
     #[inline]
-    pub(super) fn recounted(&mut self, path: &str) -> Option<NodeRef> {
+    pub(super) fn recounted(&mut self, path: &str) -> Option<Node> {
         let limited = quota::limited_by(path, STATS)?;
         let top = self.tree.get(limited).map_or([0, 0], |top| [1, top.data_len() as i64]);
         Some(with_usage(self.tree.get(path)?, sum(top, self.subtrees.below(limited))))
@@ -151,7 +151,7 @@ impl Nodes {
         let limited = nodes.filter_map(|node| quota::limited_by(node.path(), LIMITS));
         let stats: Vec<_> = limited.map(|limited| quota::node_for(limited, STATS)).collect();
         for node in stats.iter().filter_map(|stats| self.recounted(stats)).collect::<Vec<_>>() {
-            self.put(node);
+            self.put(&node);
         }
     }
 }

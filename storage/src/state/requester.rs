@@ -45,7 +45,7 @@ impl<'a> Requester<'a> {
         let is_allowed = self.switches.has(Switches::SKIP_ACL)
             || match self.identity.credentials.len() {
                 ..=FEW_CREDENTIALS => node.acl().allows(self.identity, perm),
-                _ => self.check_once(node.acl(), perm),
+                _ => node.shared_acl().with_arc(|acl| self.check_once(acl, perm)),
             };
         if is_allowed { Ok(()) } else { Err(ErrorCode::NoAuth) }
     }

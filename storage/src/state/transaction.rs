@@ -9,7 +9,7 @@ use super::quotas::Excess;
 use super::subtrees::Usage;
 use crate::access::AclList;
 use crate::changes::Change;
-use crate::tree::{Kind, Node, NodePath, NodeRef, WARMED};
+use crate::tree::{Children, Content, Counters, Kind, Node, WARMED};
 
 /// From here on, the log warns that a parent's sequence numbers are running out.
 const COUNTER_WARNING: i32 = 1 << 30;
@@ -24,7 +24,7 @@ pub(super) struct Transaction<'a> {
     time_ms: i64,
     changes: &'a mut Vec<Change>,
     /// Nodes changed in place. Their last versions are announced when the transaction ends.
-    edited: Vec<NodePath>,
+    edited: Vec<Box<str>>,
     undo: Option<Box<Undo>>,
     /// The last quota that a write passed, or would have. Boxed, so that a transaction is small
     /// enough to move without a call.
@@ -36,7 +36,7 @@ struct Undo {
     changes_before: usize,
     /// What each path held before the transaction. Later versions are not kept, so that they can
     /// change in place.
-    originals: HashMap<NodePath, Option<NodeRef>>,
+    originals: HashMap<Box<str>, Option<Node>>,
 }
 
 impl<'a> Transaction<'a> {
@@ -73,7 +73,7 @@ impl<'a> Transaction<'a> {
         self.edited.clear();
         for (path, before) in undo.originals {
             match before {
-                Some(node) => self.nodes.put(node),
+                Some(node) => self.nodes.put(&node),
                 None => self.nodes.remove(&path),
             };
         }
@@ -87,84 +87,88 @@ impl<'a> Transaction<'a> {
 
     pub fn create(
         &mut self,
-        path: NodePath,
+        path: &str,
         data: Option<&[u8]>,
         acl: Arc<AclList>,
         kind: Kind,
-    ) -> NodeRef {
+    ) -> Node {
         let zxid = self.zxid;
-        self.edit_parent(&path, |parent| {
-            parent.add_child(path.clone());
+        self.edit_parent(path, |children, counters| {
+            children.insert(path::name(path));
             // The counter sticks at its limit, and `pzxid` with it, as in ZooKeeper.
-            if let Some(count) = parent.counters().created_children.checked_add(1) {
-                parent.edit_counters(|it| (it.created_children, it.pzxid) = (count, zxid));
-                warn_if_running_out(parent);
+            if let Some(count) = counters.created_children.checked_add(1) {
+                (counters.created_children, counters.pzxid) = (count, zxid);
+                warn_if_running_out(path, count);
             }
         });
-        let mut node = Node::new(path, acl, kind, zxid, self.time_ms);
-        node.set_data(data);
-        let node = NodeRef::new(node);
-        self.put(node.clone());
+        let node = Node::new(path, data, acl, kind, zxid, self.time_ms);
+        self.put(&node);
         self.changes.push(Change::Created(node.clone()));
-        let recounted = self.nodes.recounted(node.path());
+        let recounted = self.nodes.recounted(path);
         self.update(recounted);
-        self.charge(node.path(), [1, node.data_len() as i64]);
+        self.charge(path, [1, node.data_len() as i64]);
         node
     }
 
     /// Deletes a node that exists and has no children.
     pub fn delete(&mut self, path: &str) {
-        let path = self.unlinked(path);
-        self.unlist(&[path]);
+        self.unlink(path);
+        self.unlist(path, [path::name(path)].into_iter());
     }
 
     /// The same for many. Where siblings come together, their parent changes once.
-    pub fn delete_all(&mut self, paths: &[NodePath]) {
-        self.changes.reserve(paths.len());
-        for siblings in paths.chunk_by(|one, next| path::parent(one) == path::parent(next)) {
+    pub fn delete_all(&mut self, nodes: &[Node]) {
+        self.changes.reserve(nodes.len());
+        let are_siblings =
+            |one: &Node, next: &Node| path::parent(one.path()) == path::parent(next.path());
+        for siblings in nodes.chunk_by(are_siblings) {
             for some in siblings.chunks(WARMED) {
-                (some.len() > 1).then(|| self.nodes.tree.warm(some.iter()));
-                some.iter().for_each(|path| drop(self.unlinked(path)));
+                (some.len() > 1).then(|| self.nodes.tree.warm(some.iter().map(Node::path)));
+                some.iter().for_each(|node| self.unlink(node.path()));
             }
-            self.unlist(siblings);
+            self.unlist(siblings[0].path(), siblings.iter().map(Node::name));
         }
     }
 
     /// All of a delete but its parent's part.
-    fn unlinked(&mut self, path: &str) -> NodePath {
+    fn unlink(&mut self, path: &str) {
         let node = self.nodes.remove(path).expect("the caller has found it");
-        self.remember(node.path(), Some(&node));
+        self.remember(path, Some(&node));
         self.charge(path, [-1, -(node.data_len() as i64)]);
-        let path = node.path().clone();
         self.changes.push(Change::Deleted(node));
-        path
     }
 
-    fn unlist(&mut self, siblings: &[NodePath]) {
+    /// Takes `names` from the parent of `child`.
+    fn unlist<'n>(&mut self, child: &str, names: impl ExactSizeIterator<Item = &'n str>) {
         let zxid = self.zxid;
-        self.edit_parent(&siblings[0], |parent| {
-            parent.remove_children(siblings);
-            parent.edit_counters(|counters| counters.pzxid = zxid);
+        self.edit_parent(child, |children, counters| {
+            match names.len() == children.len() {
+                true => *children = Children::default(),
+                false => children.remove(names),
+            }
+            counters.pzxid = zxid;
         });
     }
 
-    /// Stores `node`, a copy of an existing one with new data.
-    pub fn set_data(&mut self, mut node: Node, version: i32) -> Stat {
-        node.set_modified(version, self.zxid, self.time_ms);
-        let (stat, node) = (node.stat(), NodeRef::new(node));
-        let old_length = self.put(node.clone()).map_or(0, |old| old.data_len());
-        let growth = node.data_len() as i64 - old_length as i64;
-        self.charge(node.path(), [0, growth]);
+    /// What `node` would become if this transaction set its data.
+    pub fn revised(&self, node: &Node, data: Option<&[u8]>, version: i32) -> Node {
+        node.with_content(Content { data, version, mzxid: self.zxid, mtime: self.time_ms })
+    }
+
+    /// Stores `node`, which is [`Self::revised`].
+    pub fn set_data(&mut self, node: Node) -> Stat {
+        let old_length = self.put(&node).map_or(0, |old| old.data_len());
+        let stat = node.stat();
+        self.charge(node.path(), [0, i64::from(stat.data_length) - old_length as i64]);
         self.changes.push(Change::DataSet(node));
         stat
     }
 
     pub fn set_acl(&mut self, path: &str, acl: Arc<AclList>) -> Stat {
-        let mut node = Node::clone(self.nodes.tree.get(path).expect("the caller has found it"));
-        node.set_acl(acl);
-        node.edit_counters(|counters| counters.aversion = counters.aversion.wrapping_add(1));
+        let mut node = self.nodes.tree.get(path).expect("the caller has found it").clone();
+        node.set_acl(acl, node.counters().aversion.wrapping_add(1));
         let stat = node.stat();
-        self.update(Some(node.into()));
+        self.update(Some(node));
         stat
     }
 
@@ -176,51 +180,57 @@ impl<'a> Transaction<'a> {
     /// Stores a version that fires no event: one with another ACL, or as in ZooKeeper a quota's
     /// usage, which has no version or zxid of its own either.
     #[inline]
-    fn update(&mut self, node: Option<NodeRef>) {
+    fn update(&mut self, node: Option<Node>) {
         if let Some(node) = node {
-            self.edited.push(node.path().clone());
-            self.put(node);
+            self.edited.push(node.path().into());
+            self.put(&node);
         }
     }
 
-    fn put(&mut self, node: NodeRef) -> Option<NodeRef> {
-        let path = self.undo.is_some().then(|| node.path().clone());
+    fn put(&mut self, node: &Node) -> Option<Node> {
         let before = self.nodes.put(node);
-        path.iter().for_each(|path| self.remember(path, before.as_ref()));
+        self.remember(node.path(), before.as_ref());
         before
     }
 
-    fn edit_parent(&mut self, child: &str, change: impl FnOnce(&mut Node)) {
-        let path = path::parent(child).expect("a valid path has a slash");
+    fn edit_parent(&mut self, child: &str, change: impl FnOnce(&mut Children, &mut Counters)) {
+        let path = parent_of(child);
         if let Some(parent) = self.undo.as_ref().and_then(|_| self.nodes.tree.get(path).cloned()) {
-            self.remember(parent.path(), Some(&parent));
+            self.remember(path, Some(&parent));
         }
-        let path = self.nodes.edit(path, change);
-        if self.edited.last() != Some(&path) {
-            self.edited.push(path);
+        self.nodes.edit(path, change);
+        if self.edited.last().is_none_or(|last| **last != *path) {
+            self.edited.push(path.into());
         }
     }
 
-    fn remember(&mut self, path: &NodePath, before: Option<&NodeRef>) {
-        if let Some(undo) = &mut self.undo {
-            undo.originals.entry(path.clone()).or_insert_with(|| before.cloned());
+    #[inline]
+    fn remember(&mut self, path: &str, before: Option<&Node>) {
+        if let Some(undo) = &mut self.undo
+            && !undo.originals.contains_key(path)
+        {
+            undo.originals.insert(path.into(), before.cloned());
         }
     }
 }
 
-fn warn_if_running_out(parent: &Node) {
-    let count = parent.counters().created_children;
+fn parent_of(child: &str) -> &str {
+    path::canonical(path::parent(child).expect("a valid path has a slash"))
+}
+
+/// Takes a new child, and how many its parent has had.
+fn warn_if_running_out(child: &str, count: i32) {
     if count == i32::MAX {
         tracing::warn!(
             "{:?} has run out of sequence numbers, so locks and queues under it no longer work; \
              delete and recreate it",
-            parent.path()
+            parent_of(child)
         );
     } else if count >= COUNTER_WARNING && count % COUNTER_WARNING_STEP == 0 {
         tracing::warn!(
             "{:?} has used {count} of its {} sequence numbers; delete and recreate it before \
              they run out",
-            parent.path(),
+            parent_of(child),
             i32::MAX
         );
     }

@@ -1,5 +1,7 @@
 //! The checks on each write, in ZooKeeper's order, and the body of its reply.
 
+use std::borrow::Cow;
+
 use ringkeeper_protocol::ErrorCode::{self, *};
 use ringkeeper_protocol::acl::perms;
 use ringkeeper_protocol::codes::ANY_VERSION;
@@ -11,7 +13,7 @@ use super::requester::Requester;
 use super::subtrees::Usage;
 use super::transaction::Transaction;
 use crate::command::Switches;
-use crate::tree::{Kind, Node, NodePath, NodeRef, Totals};
+use crate::tree::{Kind, Node, Totals};
 
 const MAX_TTL_MS: i64 = (1 << 40) - 1;
 
@@ -37,15 +39,15 @@ impl Transaction<'_> {
                 if self.has_limits && quotas::is_overlong(node.path(), *data) {
                     return Err(by.refuse(Limit::QuotaText));
                 }
-                let (old_length, node) = (node.data_len() as i64, node.with_data(*data));
+                let (old_length, old_version) = (node.data_len() as i64, node.version());
+                let node = self.revised(node, *data, old_version.wrapping_add(1));
                 self.check_quota(node.path(), [0, node.data_len() as i64 - old_length], by)?;
-                expect_version(node.version(), *version)?;
+                expect_version(old_version, *version)?;
                 self.check_memory(
                     Growth::Other(node.data_len().saturating_sub(old_length as usize)),
                     by,
                 )?;
-                let version = node.version().wrapping_add(1);
-                self.set_data(node, version).encode(out);
+                self.set_data(node).encode(out);
             }
             Write::SetAcl { path, acl, version } => {
                 let path = valid(path)?;
@@ -100,7 +102,7 @@ impl Transaction<'_> {
 
     fn permitted(&self, path: &str, perm: i32, by: &mut Requester<'_>) -> Result<&Node, ErrorCode> {
         let node = self.nodes.tree.get(path).ok_or(NoNode)?;
-        by.require(node, perm).map(|()| &**node)
+        by.require(node, perm).map(|()| node)
     }
 
     fn check_quota(
@@ -129,14 +131,14 @@ impl Transaction<'_> {
         &mut self,
         create: &Create<'_>,
         by: &mut Requester<'_>,
-    ) -> Result<NodeRef, ErrorCode> {
+    ) -> Result<Node, ErrorCode> {
         let mode = CreateMode::from_code(create.flags).ok_or(BadArguments)?;
         let kind = kind_of(create, mode, by)?;
         let prefix = create.path.as_deref().ok_or(MarshallingError)?;
         let parent = parent_of(prefix)?;
         let acl = by.resolve(create.acl.as_deref(), self.nodes, self.has_limits)?;
         let parent = self.permitted(parent, perms::CREATE, by)?;
-        let path: NodePath = match mode.is_sequential() {
+        let path: Cow<'_, str> = match mode.is_sequential() {
             true => format!("{prefix}{:010}", parent.counters().created_children).into(),
             false => prefix.into(),
         };
@@ -168,7 +170,7 @@ impl Transaction<'_> {
             _ => Growth::Other(bytes),
         };
         self.check_memory(growth, by)?;
-        Ok(self.create(path, create.data, acl, kind))
+        Ok(self.create(&path, create.data, acl, kind))
     }
 
     fn checked_delete(

@@ -7,7 +7,7 @@ use hashbrown::hash_table::Entry;
 use hashbrown::{DefaultHashBuilder, HashTable};
 use triomphe::Arc;
 
-use super::node::{NodePath, NodeRef};
+use super::Node;
 
 /// Each part grows, and is copied on write, by itself: a few hundred entries at a million nodes.
 const PARTS: usize = 4096;
@@ -20,7 +20,7 @@ const KEPT_CAPACITY: usize = 64;
 #[derive(Clone, Debug)]
 pub struct Index {
     hasher: DefaultHashBuilder,
-    parts: Box<[Arc<HashTable<NodeRef>>]>,
+    parts: Box<[Arc<HashTable<Node>>]>,
 }
 
 /// Uses the middle of the hash, because the table itself uses its two ends.
@@ -45,36 +45,48 @@ impl Index {
     }
 
     #[inline]
-    pub fn get(&self, path: &str) -> Option<&NodeRef> {
+    pub fn get(&self, path: &str) -> Option<&Node> {
         let hash = self.hasher.hash_one(path);
         self.parts[part_of(hash)].find(hash, |node| node.path() == path)
     }
 
     /// Brings the places of the first [`WARMED`] paths into the cache. A lookup in a large tree
     /// mostly waits for memory, and in a loop this short the processor waits for many at once.
-    pub fn warm<'a>(&self, paths: impl Iterator<Item = &'a NodePath>) {
+    pub fn warm<'a>(&self, paths: impl Iterator<Item = &'a str>) {
         let mut hashes = [0; WARMED];
-        hashes
-            .iter_mut()
-            .zip(paths)
-            .for_each(|(hash, path)| *hash = self.hasher.hash_one(path.as_str()));
-        let first_at = |hash| self.parts[part_of(hash)].iter_hash(hash).next().map(NodeRef::as_ptr);
+        hashes.iter_mut().zip(paths).for_each(|(hash, path)| *hash = self.hasher.hash_one(path));
+        let first_at = |hash| self.parts[part_of(hash)].iter_hash(hash).next().map(Node::address);
         black_box(hashes.map(first_at));
     }
 
+    /// Those children of `parent` that have these `names`.
+    pub fn children<'a, 'n, N: Iterator<Item = &'n str>>(
+        &'a self,
+        parent: &Node,
+        names: N,
+    ) -> impl Iterator<Item = &'a Node> + use<'a, 'n, N> {
+        let mut path = [parent.path().trim_end_matches('/'), "/"].concat();
+        let stem = path.len();
+        names.map(move |name| {
+            path.truncate(stem);
+            path.push_str(name);
+            self.get(&path).expect("every listed child exists")
+        })
+    }
+
     /// In no order.
-    pub fn nodes(&self) -> impl Iterator<Item = &NodeRef> {
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.parts.iter().flat_map(|part| part.iter())
     }
 
-    pub fn get_mut(&mut self, path: &str) -> Option<&mut NodeRef> {
+    pub fn get_mut(&mut self, path: &str) -> Option<&mut Node> {
         let hash = self.hasher.hash_one(path);
         Arc::make_mut(&mut self.parts[part_of(hash)]).find_mut(hash, |node| node.path() == path)
     }
 
     /// Returns the node that it replaces.
-    pub fn insert(&mut self, node: NodeRef) -> Option<NodeRef> {
-        let hash_of = |node: &NodeRef| self.hasher.hash_one(node.path().as_str());
+    pub fn insert(&mut self, node: Node) -> Option<Node> {
+        let hash_of = |node: &Node| self.hasher.hash_one(node.path());
         let hash = hash_of(&node);
         let part = Arc::make_mut(&mut self.parts[part_of(hash)]);
         if part.len() == part.capacity() {
@@ -90,12 +102,12 @@ impl Index {
         }
     }
 
-    pub fn remove(&mut self, path: &str) -> Option<NodeRef> {
+    pub fn remove(&mut self, path: &str) -> Option<Node> {
         let hash = self.hasher.hash_one(path);
         let part = Arc::make_mut(&mut self.parts[part_of(hash)]);
         let (node, _) = part.find_entry(hash, |node| node.path() == path).ok()?.remove();
         if part.capacity() > KEPT_CAPACITY.max(16 * part.len()) {
-            part.shrink_to(2 * part.len(), |node| self.hasher.hash_one(node.path().as_str()));
+            part.shrink_to(2 * part.len(), |node| self.hasher.hash_one(node.path()));
         }
         Some(node)
     }

@@ -1,17 +1,23 @@
 //! The tree. The writable state has one, and each core has a replica that shares its nodes.
 
 mod census;
+mod children;
 mod index;
 mod node;
+mod owned;
+mod walk;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use ringkeeper_protocol::{SessionId, path};
 
 pub use census::Census;
+pub use children::Children;
 pub(crate) use index::Index;
 pub use index::WARMED;
-pub use node::{Children, Counters, Data, Kind, Node, NodePath, NodeRef};
+pub use node::{Content, Counters, Kind, Node};
+use owned::Owned;
+pub(crate) use walk::Walk;
 
 /// The index of a smaller tree stays in the processor's cache by itself.
 const CACHED_NODES: usize = 16 << 10;
@@ -24,13 +30,6 @@ pub struct Tree {
     totals: Totals,
 }
 
-/// One session's ephemerals.
-#[derive(Clone, Debug, Default)]
-struct Owned {
-    paths: BTreeSet<NodePath>,
-    path_bytes: usize,
-}
-
 /// The size of a tree.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
@@ -41,7 +40,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// About what one node costs beside its path and data.
+    /// What one node is taken to cost beside its path and data. A plain leaf costs half of that.
     pub const NODE_BYTES: usize = 200;
 
     /// About what the tree takes in memory. It decides outcomes, so it is part of the apply rules.
@@ -57,23 +56,25 @@ impl Tree {
     }
 
     #[inline]
-    pub fn get(&self, path: &str) -> Option<&NodeRef> {
+    pub fn get(&self, path: &str) -> Option<&Node> {
         self.index.get(path::canonical(path))
+    }
+
+    /// In order.
+    pub fn children_of<'a>(&'a self, parent: &'a Node) -> impl Iterator<Item = &'a Node> {
+        parent.children().into_iter().flat_map(|it| self.index.children(parent, it.names()))
     }
 
     /// The node at `path` and all below it, each before its children.
     pub fn subtree<'a>(&'a self, path: &str) -> impl Iterator<Item = &'a Node> + use<'a> {
-        let mut unvisited = Vec::from_iter(self.get(path).map(|top| top.path().as_str()));
+        let mut unvisited = Vec::from_iter(self.get(path));
         std::iter::from_fn(move || {
-            let node = self.get(unvisited.pop()?).expect("every listed child exists");
-            let children = node.children().into_iter().flat_map(|children| &children.paths);
-            unvisited.extend(children.map(|path| path.as_str()));
-            Some(&**node)
+            unvisited.pop().inspect(|node| unvisited.extend(self.children_of(node)))
         })
     }
 
     /// Makes changes to the first [`WARMED`] of `paths` quicker, if they follow at once.
-    pub fn warm<'a>(&self, paths: impl Iterator<Item = &'a NodePath>) {
+    pub fn warm<'a>(&self, paths: impl Iterator<Item = &'a str>) {
         if self.totals.nodes > CACHED_NODES {
             self.index.warm(paths);
         }
@@ -87,13 +88,19 @@ impl Tree {
         &self.index
     }
 
-    pub fn ephemerals_of(&self, session: SessionId) -> impl Iterator<Item = &NodePath> {
-        self.ephemerals.get(&session).into_iter().flat_map(|owned| &owned.paths)
+    /// Those of all sessions.
+    pub fn ephemerals(&self) -> impl Iterator<Item = &Node> {
+        self.ephemerals.values().flat_map(Owned::nodes)
+    }
+
+    /// In the order of their paths.
+    pub fn ephemerals_of(&self, session: SessionId) -> impl Iterator<Item = &Node> {
+        self.ephemerals.get(&session).into_iter().flat_map(Owned::nodes)
     }
 
     /// How many ephemerals `session` owns, and the total length of their paths.
     pub fn ephemeral_totals(&self, session: SessionId) -> (usize, usize) {
-        self.ephemerals.get(&session).map_or((0, 0), |owned| (owned.paths.len(), owned.path_bytes))
+        self.ephemerals.get(&session).map_or((0, 0), Owned::totals)
     }
 
     /// The sessions that own ephemerals.
@@ -102,29 +109,32 @@ impl Tree {
     }
 
     /// Stores `node`, and returns the version of it that was there. Its parent is left alone.
-    pub fn put(&mut self, node: NodeRef) -> Option<NodeRef> {
+    pub fn put(&mut self, node: Node) -> Option<Node> {
         self.totals.nodes += 1;
         self.totals.bytes += node.path().len() + node.data_len();
-        let owned = node.owner().map(|owner| (owner, node.path().clone()));
+        let owned = node.owner().map(|owner| (owner, node.clone()));
         let old = self.index.insert(node);
         old.iter().for_each(|old| self.forget(old));
-        if let Some((owner, path)) = owned {
+        if let Some((owner, node)) = owned {
             self.totals.ephemerals += 1;
-            let owned = self.ephemerals.entry(owner).or_default();
-            owned.path_bytes += path.len();
-            owned.paths.insert(path);
+            self.ephemerals.entry(owner).or_default().put(node);
         }
         old
     }
 
     /// Removes one node. Its parent is left alone.
-    pub fn remove(&mut self, path: &str) -> Option<NodeRef> {
+    pub fn remove(&mut self, path: &str) -> Option<Node> {
         self.index.remove(path).inspect(|old| self.forget(old))
     }
 
-    /// For changes that leave a node's path, data and kind as they are.
-    pub(crate) fn get_mut(&mut self, path: &str) -> Option<&mut NodeRef> {
-        self.index.get_mut(path::canonical(path))
+    /// For changes that leave a node's data and kind as they are.
+    pub(crate) fn edit<T>(&mut self, path: &str, change: impl FnOnce(&mut Node) -> T) -> T {
+        let node = self.index.get_mut(path::canonical(path)).expect("the caller has found it");
+        let result = change(node);
+        if let Some(owned) = node.owner().and_then(|owner| self.ephemerals.get_mut(&owner)) {
+            owned.put(node.clone());
+        }
+        result
     }
 
     fn forget(&mut self, old: &Node) {
@@ -134,13 +144,8 @@ impl Tree {
             && let Some(owned) = self.ephemerals.get_mut(&owner)
         {
             self.totals.ephemerals -= 1;
-            owned.path_bytes -= old.path().len();
-            // A session's end goes through them in order.
-            match owned.paths.first().is_some_and(|first| NodePath::ptr_eq(first, old.path())) {
-                true => drop(owned.paths.pop_first()),
-                false => drop(owned.paths.remove(old.path())),
-            }
-            if owned.paths.is_empty() {
+            owned.remove(old);
+            if owned.is_empty() {
                 self.ephemerals.remove(&owner);
             }
         }

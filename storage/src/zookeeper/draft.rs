@@ -18,13 +18,13 @@ use crate::access::{AclEntry, AclList, DIGEST, IP, SASL, X509};
 use crate::state::indexer::Indexer;
 use crate::state::nodes::Nodes;
 use crate::state::{Session, Sessions};
-use crate::tree::{Counters, Kind, Node, NodePath, NodeRef};
+use crate::tree::{Content, Counters, Kind, Node};
 
 /// The nodes and sessions that an import has read so far.
 pub(super) struct Draft {
     nodes: Nodes,
     /// The nodes that are yet to be checked, and that their parents may not list.
-    loose: HashSet<NodePath>,
+    loose: HashSet<Box<str>>,
     /// ZooKeeper's digest of all the others.
     settled_digest: u64,
     /// The latest change that any node of the snapshot shows.
@@ -50,7 +50,8 @@ fn parent_of(path: &str) -> Option<&str> {
 }
 
 fn lists(parent: &Node, child: &str) -> bool {
-    parent.children().is_some_and(|children| children.paths.contains(child))
+    may_adopt(parent, child)
+        && parent.children().is_some_and(|children| children.contains(path::name(child)))
 }
 
 impl Draft {
@@ -67,9 +68,9 @@ impl Draft {
         for model in path::BUILT_IN.into_iter().filter_map(|name| fresh.tree.get(name)) {
             if self.nodes.tree.get(model.path()).is_none() {
                 let acl = self.acl(model.acl().entries.clone());
-                let mut node = Node::new(model.path().clone(), acl, Kind::Persistent, Zxid(0), 0);
-                node.set_data(Some(b""));
-                node.edit_counters(|counters| *counters = model.counters());
+                let mut node =
+                    Node::new(model.path(), Some(b""), acl, Kind::Persistent, Zxid(0), 0);
+                node.set_counters(model.counters());
                 self.put(node);
             }
         }
@@ -77,7 +78,7 @@ impl Draft {
 
     pub fn config(&self) -> String {
         let data = self.nodes.tree.get(path::CONFIG).and_then(|node| node.data());
-        String::from_utf8_lossy(data.map_or(&[], |data| data)).into_owned()
+        String::from_utf8_lossy(data.unwrap_or_default()).into_owned()
     }
 
     /// ZooKeeper lets anyone do anything to a node whose ACL is empty.
@@ -89,29 +90,31 @@ impl Draft {
     }
 
     /// Accounts for a node of the snapshot, which must then be stored.
-    fn settle(&mut self, Branch { mut node, mut children, is_adopted }: Branch) -> NodeRef {
+    fn settle(&mut self, Branch { mut node, mut children, is_adopted }: Branch) -> Node {
         // Children go into their parents' ordered sets much faster in order.
-        children.sort_unstable();
-        children.into_iter().for_each(|child| node.add_child(child));
+        if !children.is_empty() {
+            children.sort_unstable_by(|one, other| one.path().cmp(other.path()));
+            node.edit(|listed, _| children.iter().for_each(|child| listed.insert(child.name())));
+        }
         // An ensemble writes its config outside the log.
         if node.path() != path::CONFIG {
             self.latest_zxid = self.latest_zxid.max(node.mzxid()).max(node.counters().pzxid);
         }
         let is_plain = !node.acl().entries.is_empty()
             && foreign_schemes(&node).next().is_none()
-            && !path::BUILT_IN.contains(&node.path().as_str());
+            && !path::BUILT_IN.contains(&node.path());
         if is_adopted && is_plain {
             self.settled_digest = self.settled_digest.wrapping_add(digest_of(&node, false));
         } else {
-            self.loose.insert(node.path().clone());
+            self.loose.insert(node.path().into());
         }
-        node.into()
+        node
     }
 
     /// Must precede any change to the node at `path`. Returns it, if there is one.
     fn loosen(&mut self, path: &str) -> Option<&Node> {
         let node = self.nodes.tree.get(path)?;
-        if self.loose.insert(node.path().clone()) {
+        if self.loose.insert(node.path().into()) {
             self.settled_digest = self.settled_digest.wrapping_sub(digest_of(node, false));
         }
         Some(node)
@@ -119,34 +122,34 @@ impl Draft {
 
     fn put(&mut self, node: Node) {
         self.remove(node.path());
-        self.loose.insert(node.path().clone());
-        self.nodes.put(node.into());
+        self.loose.insert(node.path().into());
+        self.nodes.put(&node);
     }
 
     fn remove(&mut self, path: &str) {
         self.loosen(path);
         let Some(old) = self.nodes.remove(path) else { return };
         self.loose.remove(old.path());
-        for child in old.children().into_iter().flat_map(|children| &children.paths) {
-            self.loosen(child);
+        for name in old.child_names() {
+            self.loosen(&[path.trim_end_matches('/'), "/", name].concat());
         }
         let is_listed =
             |parent: &&str| self.nodes.tree.get(parent).is_some_and(|it| lists(it, path));
         if let Some(parent) = parent_of(path).filter(is_listed) {
-            self.nodes.edit(parent, |parent| parent.remove_child(old.path()));
+            self.nodes.edit(parent, |children, _| children.remove([old.name()]));
         }
     }
 
     fn edit(&mut self, path: &str, change: impl FnOnce(&mut Node)) {
         if let Some(mut node) = self.loosen(path).cloned() {
             change(&mut node);
-            self.nodes.put(node.into());
+            self.nodes.put(&node);
         }
     }
 
     fn edit_counters(&mut self, path: Option<&str>, change: impl FnOnce(&mut Counters)) {
         if let Some(path) = path.filter(|path| self.loosen(path).is_some()) {
-            self.nodes.edit(path, |node| node.edit_counters(change));
+            self.nodes.edit(path, |_, counters| change(counters));
         }
     }
 
@@ -156,21 +159,17 @@ impl Draft {
         for change in changes {
             match change {
                 Change::Create { path, data, acl, kind, counter } => {
-                    let mut node = Node::new(path.into(), self.acl(acl), kind, zxid, time_ms);
-                    node.set_data(data);
+                    let node = Node::new(&path, data, self.acl(acl), kind, zxid, time_ms);
                     self.create(node, counter);
                 }
                 Change::Delete(path) => self.delete(&path, zxid),
                 Change::SetData { path, data, version } => self.edit(&path, |node| {
-                    node.set_data(data);
-                    node.set_modified(version, zxid, time_ms);
+                    *node =
+                        node.with_content(Content { data, version, mzxid: zxid, mtime: time_ms });
                 }),
                 Change::SetAcl { path, acl, version } => {
                     let acl = self.acl(acl);
-                    self.edit(&path, |node| {
-                        node.set_acl(acl);
-                        node.edit_counters(|counters| counters.aversion = version);
-                    });
+                    self.edit(&path, |node| node.set_acl(acl, version));
                 }
                 Change::OpenSession(id, timeout_ms) => drop(self.sessions.insert(id, timeout_ms)),
                 Change::CloseSession(id, listed) => {
@@ -203,7 +202,7 @@ impl Draft {
     fn close(&mut self, session: SessionId, zxid: Zxid) {
         self.sessions.remove(&session);
         let owned: Vec<_> = self.nodes.tree.ephemerals_of(session).cloned().collect();
-        owned.iter().for_each(|path| self.delete(path, zxid));
+        owned.iter().for_each(|node| self.delete(node.path(), zxid));
     }
 
     pub fn latest_zxid(&self) -> Zxid {
@@ -243,15 +242,16 @@ impl Draft {
             if node.acl().entries.is_empty() {
                 return Err(format!("the ACL of {path:?} is missing"));
             }
-            if node.kind() != Kind::Persistent && path::BUILT_IN.contains(&path.as_str()) {
+            if node.kind() != Kind::Persistent && path::BUILT_IN.contains(&&*path) {
                 return Err(format!("the built-in node {path:?} is not persistent"));
             }
             foreign.extend(foreign_schemes(node).cloned());
             match parent_of(&path).and_then(|parent| nodes.tree.get(parent)) {
-                _ if path == path::ROOT => {}
+                _ if &*path == path::ROOT => {}
                 Some(parent) if lists(parent, &path) => {}
                 Some(parent) if may_adopt(parent, &path) => {
-                    nodes.edit(&parent.path().clone(), |parent| parent.add_child(path));
+                    let parent = parent.path().to_owned();
+                    nodes.edit(&parent, |children, _| children.insert(path::name(&path)));
                 }
                 _ => return Err(format!("{path:?} has no parent that can have children")),
             }
@@ -282,7 +282,7 @@ impl Draft {
 /// A node of the snapshot whose children may be yet to come.
 struct Branch {
     node: Node,
-    children: Vec<NodePath>,
+    children: Vec<Node>,
     /// Whether it is among the children of the branch above.
     is_adopted: bool,
 }
@@ -303,7 +303,7 @@ impl Descent {
     pub fn advance(&mut self, node: Node, draft: &mut Draft) {
         self.climb_to(parent_of(node.path()), draft);
         let parent = self.branches.last_mut().filter(|it| may_adopt(&it.node, node.path()));
-        let is_adopted = parent.map(|it| it.children.push(node.path().clone())).is_some();
+        let is_adopted = parent.map(|it| it.children.push(node.clone())).is_some();
         self.branches.push(Branch { node, children: Vec::new(), is_adopted });
     }
 
@@ -314,9 +314,7 @@ impl Descent {
     }
 
     fn climb_to(&mut self, parent: Option<&str>, draft: &mut Draft) {
-        while let Some(complete) =
-            self.branches.pop_if(|it| Some(it.node.path().as_str()) != parent)
-        {
+        while let Some(complete) = self.branches.pop_if(|it| Some(it.node.path()) != parent) {
             self.settled.add(draft.settle(complete));
         }
     }
@@ -340,12 +338,12 @@ fn digest_of(node: &Node, is_ascii: bool) -> u64 {
         return 0;
     }
     let mut crc = crc32fast::Hasher::new();
-    match node.path().as_str() {
+    match node.path() {
         path::ROOT => {}
         path if is_ascii => crc.update(path.replace(|one: char| !one.is_ascii(), "?").as_bytes()),
         path => crc.update(path.as_bytes()),
     }
-    crc.update(node.data().map_or(&[], |data| data));
+    crc.update(node.data().unwrap_or_default());
     let Counters { pzxid, aversion, created_children } = node.counters();
     let longs = [node.czxid().0, node.mzxid().0, pzxid.0, node.ctime(), node.mtime()];
     crc.update(longs.map(i64::to_be_bytes).as_flattened());

@@ -75,7 +75,7 @@ fn write(state: &State, mut output: Output<'_>) -> io::Result<()> {
         out.put_list(Some(entries), |out, entry| entry.as_wire().encode(out));
     });
     for node in state.tree().subtree(path::ROOT) {
-        put_node(node, keys[&**node.acl()], &mut output.pending);
+        put_node(node, keys[node.acl()], &mut output.pending);
         if output.pending.len() >= STEP_BYTES {
             output.flush()?;
         }
@@ -90,7 +90,7 @@ fn write(state: &State, mut output: Output<'_>) -> io::Result<()> {
 fn put_node(node: &Node, acl_key: i64, out: &mut Vec<u8>) {
     out.put_str(if node.path() == path::ROOT { "" } else { node.path() });
     // A standalone ZooKeeper would go on telling clients of the old members.
-    let data = if node.path() == path::CONFIG { Some(&[][..]) } else { node.data().map(|d| &**d) };
+    let data = if node.path() == path::CONFIG { Some(&[][..]) } else { node.data() };
     out.put_buffer(data);
     let longs = [acl_key, node.czxid().0, node.mzxid().0, node.ctime(), node.mtime()];
     longs.into_iter().for_each(|field| out.put_long(field));

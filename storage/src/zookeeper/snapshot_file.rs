@@ -17,7 +17,7 @@ use super::{
 };
 use crate::access::{AclEntry, AclList};
 use crate::disk::Disk;
-use crate::tree::{Counters, Data, Node, NodePath};
+use crate::tree::{Content, Counters, Node};
 
 const BUFFER_BYTES: usize = 64 << 10;
 const PROGRESS_NODES: usize = 250_000;
@@ -153,9 +153,9 @@ impl Fields {
     ) -> io::Result<Option<Node>> {
         let name = match &*String::from_utf8_lossy(self.buffer()?.unwrap_or_default()) {
             path::ROOT => return Ok(None),
-            name => NodePath::from(path::canonical(name)),
+            name => path::canonical(name).to_owned(),
         };
-        let data = self.buffer()?.map(Data::from);
+        let data = self.buffer()?.map(<[u8]>::to_vec);
         // The table was written first, so it may lack an ACL that a later transaction brings.
         let acl = acls.get(&self.long()?).unwrap_or(&draft.unknown_acl).clone();
         let (czxid, mzxid) = (Zxid(self.long()?), Zxid(self.long()?));
@@ -163,10 +163,9 @@ impl Fields {
         let (version, created_children, aversion) = (self.int()?, self.int()?, self.int()?);
         let kind = kind_of(self.long()?, |id| draft.sessions.contains_key(&id));
         let pzxid = Zxid(self.long()?);
-        let mut node = Node::new(name, acl, kind, czxid, ctime);
-        node.set_modified(version, mzxid, mtime);
-        node.edit_counters(|counters| *counters = Counters { pzxid, aversion, created_children });
-        node.share_data(data);
+        let content = Content { data: data.as_deref(), version, mzxid, mtime };
+        let mut node = Node::restored(&name, content, acl, kind, czxid, ctime);
+        node.set_counters(Counters { pzxid, aversion, created_children });
         Ok(Some(node))
     }
 

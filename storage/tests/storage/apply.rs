@@ -8,7 +8,7 @@ use ringkeeper_storage::changes::{Change, ChangeList};
 use ringkeeper_storage::command::{Directive, Entry, LoneVoter, Switches};
 use ringkeeper_storage::membership::Membership;
 use ringkeeper_storage::snapshot::Encoder;
-use ringkeeper_storage::tree::Node;
+use ringkeeper_storage::tree::{Content, Counters, Node};
 use ringkeeper_storage::{State, Tree};
 
 use crate::model::{self, Model, Seen};
@@ -79,7 +79,7 @@ fn assert_matches_model(state: &State, model: &Model) {
     assert_eq!(actual.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
 
     let expected = model.nodes.keys().filter(|path| model.is_reapable(path));
-    assert!(state.reapable("").map(|node| node.path().as_str()).eq(expected));
+    assert!(state.reapable("").map(|node| node.path()).eq(expected));
     let bytes = model.nodes.keys().map(|path| path.len() + model.stat(path).data_length as usize);
     assert_eq!((state.tree().totals().bytes, state.zxid().0), (bytes.sum(), model.zxid));
 }
@@ -151,9 +151,8 @@ fn quotas_agree_with_the_model_under_both_versions_of_the_rules() {
 /// Edits a snapshot, since reaching these numbers by writing would take billions of entries.
 fn near_the_limits(state: &State, path: &str, zxid: i64, count: i32) -> State {
     let old = state.tree().get(path).unwrap();
-    let mut new = Node::clone(old);
-    new.set_modified(count, old.mzxid(), old.mtime());
-    new.edit_counters(|it| (it.aversion, it.created_children) = (count, count));
+    let mut new = old.with_content(Content { version: count, ..old.content() });
+    new.set_counters(Counters { aversion: count, created_children: count, ..old.counters() });
     let record = |node: &Node| {
         let times =
             [node.czxid().0, node.mzxid().0, node.counters().pzxid.0, node.ctime(), node.mtime()];

@@ -15,7 +15,7 @@ use ringkeeper_storage::membership::{
     ClusterId, DiskId, Endpoint, Enrolment, Founding, Member, MemberId, Membership,
 };
 use ringkeeper_storage::snapshot::Decoder;
-use ringkeeper_storage::tree::NodeRef;
+use ringkeeper_storage::tree::Node;
 use ringkeeper_storage::{State, Tree};
 
 pub const PROCESS: ProcessId = ProcessId(7);
@@ -108,21 +108,15 @@ pub fn entry(index: u64, term: u64, time_ms: i64, directive: Directive, mut batc
 }
 
 /// Every node, found by following the lists of children.
-pub fn nodes(tree: &Tree) -> BTreeMap<String, NodeRef> {
-    let (mut found, mut unvisited) = (BTreeMap::new(), vec!["/".to_string()]);
-    while let Some(path) = unvisited.pop() {
-        let node = tree.get(&path).unwrap_or_else(|| panic!("{path} is listed but absent"));
-        let children = node.children().into_iter().flat_map(|children| &children.paths);
-        unvisited.extend(children.map(ToString::to_string));
-        found.insert(path, node.clone());
-    }
+pub fn nodes(tree: &Tree) -> BTreeMap<String, Node> {
+    let found = BTreeMap::from_iter(tree.subtree("/").map(|it| (it.path().into(), it.clone())));
     assert_eq!(found.len(), tree.totals().nodes, "some node is not listed by its parent");
     found
 }
 
 pub fn assert_same_tree(left: &Tree, right: &Tree) {
     let owned = |tree: &Tree| -> Vec<_> {
-        let of = |owner| tree.ephemerals_of(owner).map(move |path| (owner, path.clone()));
+        let of = |owner| tree.ephemerals_of(owner).map(move |node| (owner, node.clone()));
         tree.owners().flat_map(of).collect()
     };
     assert_eq!(nodes(left), nodes(right));

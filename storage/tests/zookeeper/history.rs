@@ -36,9 +36,8 @@ impl Model {
         let sessions = state.sessions().sorted().iter().map(|(id, _)| id.0).collect();
         let (mut nodes, mut unvisited) = (BTreeMap::new(), vec![state.tree().get("/").unwrap()]);
         while let Some(node) = unvisited.pop() {
-            let children = node.children().into_iter().flat_map(|children| &children.paths);
-            let children = children.filter(|child| !child.starts_with("/zookeeper/"));
-            unvisited.extend(children.map(|child| state.tree().get(child).unwrap()));
+            let children = state.tree().children_of(node);
+            unvisited.extend(children.filter(|child| !child.path().starts_with("/zookeeper/")));
             let copy = Node {
                 data: node.data().map(|data| data.to_vec()),
                 perms: node.acl().entries[0].perms,

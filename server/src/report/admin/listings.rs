@@ -36,7 +36,7 @@ pub fn sessions(facts: &Facts<'_>) -> Value {
     let second_after = |at: Moment| (at - Moment::START).as_millis().next_multiple_of(1000);
     let expiries = facts.status.expiries.iter().map(|&(at, id)| (second_after(at), id.0));
     let owners = facts.status.ephemerals.iter();
-    let owned = owners.flat_map(|(id, paths)| paths.iter().map(|path| (id.0, &**path)));
+    let owned = owners.flat_map(|(id, nodes)| nodes.iter().map(|node| (id.0, node.path())));
     json!({
         "expiry_time_to_session_ids": grouped(expiries),
         "session_id_to_ephemeral_paths": grouped(owned),

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use ringkeeper_protocol::contender::{self, FIXED_NAME, Lock, Party};
 use ringkeeper_protocol::path;
 use ringkeeper_storage::Tree;
-use ringkeeper_storage::tree::NodeRef;
+use ringkeeper_storage::tree::Node;
 use serde_json::{Value, json};
 
 use super::nodes::excerpt;
@@ -21,7 +21,7 @@ const MAX_OWNER_BYTES: usize = 1024;
 /// The locks, and their nodes as they were at the same moment.
 struct Found {
     locks: Vec<Lock>,
-    nodes: HashMap<String, NodeRef>,
+    nodes: HashMap<String, Node>,
     /// A limit made it leave some out.
     is_partial: bool,
 }
@@ -33,7 +33,7 @@ pub fn list(server: &Inspector, viewer: Viewer) -> Value {
     let party = |Party { node: path, access }: &Party| {
         let (node, name) = (&nodes[path], path::name(path));
         let details = viewer.may_read(node).then(|| {
-            let data = node.data().map_or(&[][..], |data| data);
+            let data = node.data().unwrap_or_default();
             let owner =
                 if name == FIXED_NAME { contender::owner_in_fixed_node(data) } else { data };
             let mut details = server.board.describe(node, now);
@@ -59,7 +59,7 @@ pub fn list(server: &Inspector, viewer: Viewer) -> Value {
 
 fn search(tree: &Tree, viewer: &Viewer) -> Found {
     let exists = |path: &str| tree.get(path).is_some();
-    let ephemerals = tree.owners().flat_map(|owner| tree.ephemerals_of(owner));
+    let ephemerals = tree.ephemerals().map(Node::path);
     let claims =
         ephemerals.take(MAX_EPHEMERALS_SEARCHED).filter(|it| contender::is_claim(it, exists));
     let mut parents = BTreeSet::new();
@@ -79,8 +79,8 @@ fn search(tree: &Tree, viewer: &Viewer) -> Found {
             continue;
         };
         room = left;
-        let children = node.children().into_iter().flat_map(|children| &children.paths);
-        claims.extend(children.map(|it| it.as_str()).filter(|it| contender::is_claim(it, exists)));
+        let children = tree.children_of(node).map(Node::path);
+        claims.extend(children.filter(|it| contender::is_claim(it, exists)));
     }
     let locks = contender::find_locks(claims, |path| tree.get(path)?.owner(), exists);
     let parties = locks.iter().flat_map(|lock| lock.holders.iter().chain(&lock.waiters));

@@ -1,10 +1,8 @@
 //! The status page's tree browser.
 
-use std::ops::Bound;
-
 use hyper::StatusCode;
 use ringkeeper_protocol::path;
-use ringkeeper_storage::tree::{Kind, Node};
+use ringkeeper_storage::tree::Kind;
 use serde_json::{Value, json};
 
 use super::Call;
@@ -27,7 +25,7 @@ pub fn read(server: &Inspector, call: &Call, viewer: Viewer) -> Result<Value, Re
         ));
     }
     let [after, filter] = ["after", "filter"].map(|name| call.parameter(name).unwrap_or_default());
-    let matching = Vec::from_iter(names_after(&node, "").filter(|name| name.contains(&filter)));
+    let matching = Vec::from_iter(node.child_names().filter(|name| name.contains(&filter)));
     let skipped = matching.partition_point(|name| **name <= *after);
     let names = &matching[skipped..matching.len().min(skipped + CHILDREN_PER_PAGE)];
     let previous = skipped.checked_sub(CHILDREN_PER_PAGE + 1).map_or("", |at| matching[at]);
@@ -54,14 +52,6 @@ pub fn read(server: &Inspector, call: &Call, viewer: Viewer) -> Result<Value, Re
         "skipped": skipped,
         "previousAfter": previous,
     }))
-}
-
-/// The names of the children that sort after `after`.
-pub fn names_after<'a>(node: &'a Node, after: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-    let start = format!("{}/{after}", node.path().trim_end_matches('/'));
-    let range = (Bound::Excluded(start.as_str()), Bound::Unbounded);
-    let paths = node.children().map(|children| children.paths.range::<_, str>(range));
-    paths.into_iter().flatten().map(|child| path::name(child))
 }
 
 /// The first `limit` bytes, as text if they are text, and otherwise in hexadecimal.

@@ -50,9 +50,9 @@ pub(super) fn sessions(out: &mut String, facts: &Facts<'_>) -> Result {
     by_expiry(out, facts, facts.status.expiries.clone())?;
     let owners = facts.status.ephemerals.len();
     writeln!(out, "ephemeral nodes dump:\nSessions with Ephemerals ({owners}):")?;
-    for (session, paths) in &facts.status.ephemerals {
+    for (session, nodes) in &facts.status.ephemerals {
         writeln!(out, "{session}:")?;
-        paths.iter().try_for_each(|path| writeln!(out, "\t{path}"))?;
+        nodes.iter().try_for_each(|node| writeln!(out, "\t{}", node.path()))?;
     }
     write!(out, "Connections dump:\nConnections ")?;
     let connections = facts.connections().filter_map(|connection| {

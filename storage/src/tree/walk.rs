@@ -1,0 +1,52 @@
+//! Visiting a subtree a few nodes at a time, without borrowing the tree in between.
+
+use super::{Index, Node};
+
+/// Children are looked up together, so that the processor waits for many at once.
+const CHILDREN_AT_ONCE: usize = 32;
+
+/// Some siblings that are still to be visited.
+struct Level {
+    /// `None` once `ahead` has its last child.
+    parent: Option<Node>,
+    /// In reverse order.
+    ahead: Vec<Node>,
+}
+
+impl Level {
+    fn look_up<'a>(parent: &'a Node, names: impl Iterator<Item = &'a str>, index: &Index) -> Self {
+        let children = index.children(parent, names.take(CHILDREN_AT_ONCE));
+        let mut ahead = Vec::from_iter(children.cloned());
+        ahead.reverse();
+        Level { parent: (ahead.len() == CHILDREN_AT_ONCE).then(|| parent.clone()), ahead }
+    }
+}
+
+/// Yields each node before its children, and siblings in order.
+pub(crate) struct Walk {
+    levels: Vec<Level>,
+}
+
+impl Walk {
+    pub fn from(top: &Node) -> Self {
+        Walk { levels: vec![Level { parent: None, ahead: vec![top.clone()] }] }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.levels.is_empty()
+    }
+
+    /// `index` must hold the tree as it was when the walk began.
+    pub fn next(&mut self, index: &Index) -> Option<Node> {
+        let level = self.levels.last_mut()?;
+        let node = level.ahead.pop().expect("an emptied level is dropped");
+        if level.ahead.is_empty()
+            && let Some(parent) = level.parent.take()
+        {
+            *level = Level::look_up(&parent, parent.child_names_after(node.name()), index);
+        }
+        self.levels.pop_if(|level| level.ahead.is_empty());
+        self.levels.extend(node.children().map(|it| Level::look_up(&node, it.names(), index)));
+        Some(node)
+    }
+}
