@@ -1,7 +1,7 @@
 //! mimalloc, asked for an alignment only when it would not give it anyway.
 //!
 //! The `mimalloc` crate always asks, and mimalloc 3 then pads every size that is no power of two.
-//! That moves a node from the 96-byte class to the 112-byte one, and takes the slow path.
+//! That moves a block of 96 bytes to the 112-byte class, and takes the slow path.
 
 use std::alloc::{GlobalAlloc, Layout};
 

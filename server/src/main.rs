@@ -8,6 +8,7 @@ use clap::{CommandFactory, Parser};
 use ringkeeper::allocator::Allocator;
 use ringkeeper::config::http::HttpAddress;
 use ringkeeper::config::{Config, ConfigError, KRB5_CONF_KEY, Properties, SecurePort};
+use ringkeeper::io::host;
 use ringkeeper::startup::StartError;
 use ringkeeper::{VERSION, local_cluster, probe, serve};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
@@ -61,6 +62,8 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
+    // Before there are threads, whose heaps would each take some. `serve` reports a failure.
+    let _ = host::allow_huge_pages(false);
     let arguments = Arguments::parse();
     let _flush_log_on_exit = start_logging(arguments.log_level);
     match run(&arguments) {

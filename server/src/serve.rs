@@ -38,9 +38,6 @@ type Milestones = Receiver<Result<Milestone, StartError>>;
 /// Serves until a signal asks for a stop, or something fails.
 pub fn serve(config: Config) -> Result<(), StartError> {
     let (_start_of_uptime, config) = (clock::now(), Arc::new(config));
-    if config.memory.is_tight() {
-        host::stop_using_huge_pages()?;
-    }
     let (files, locks) = directories::claim(&config)?;
     // Held until the process ends, which outlives this function: other threads may still write.
     std::mem::forget(locks);
@@ -65,10 +62,11 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     let startup = Startup { config: &config, files: &files, wall_ms: clock::wall_ms(), rng: rng() };
     // Only now, since a ZooKeeper that is still writing would have held the ports.
     let began_at = clock::now();
+    host::allow_huge_pages(!config.memory.is_tight() && directories::has_large_snapshot(&config))?;
     let opened = startup.open().inspect_err(|_| directories::remove_if_empty(&files))?;
     let (load_time, replayed) = (clock::now() - began_at, opened.found.backlog.changes);
     std::thread::sleep(epochs::lead(opened.found.last_epoch(), clock::wall_ms()));
-    host::stop_using_huge_pages()?;
+    host::allow_huge_pages(false)?;
     let (state, dir) = (&opened.found.state, config.data_dir.display());
     let (nodes, sessions) = (state.tree().totals().nodes, state.sessions().count());
     tracing::info!("Ringkeeper {}: {nodes} nodes and {sessions} sessions in {dir}", crate::VERSION);

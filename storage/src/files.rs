@@ -91,7 +91,17 @@ impl Files {
         fill: impl FnOnce(&mut dyn DiskFile) -> std::io::Result<T>,
     ) -> Result<T, StoreError> {
         let temporary = &temporary_path(path);
-        let mut file = self.disk.create(temporary, caching).doing("create", temporary)?;
+        self.finish(self.disk.create(temporary, caching).doing("create", temporary)?, path, fill)
+    }
+
+    /// The same for a `file` that is already open under the temporary name of `path`.
+    pub(crate) fn finish<T>(
+        &self,
+        mut file: Box<dyn DiskFile>,
+        path: &Path,
+        fill: impl FnOnce(&mut dyn DiskFile) -> std::io::Result<T>,
+    ) -> Result<T, StoreError> {
+        let temporary = &temporary_path(path);
         let filled = fill(&mut *file).doing("write", temporary);
         let flushed = filled.and_then(|it| file.sync().doing("flush", temporary).map(|()| it));
         drop(file);

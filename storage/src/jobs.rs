@@ -2,7 +2,7 @@
 
 use crate::StoreError;
 use crate::files::Files;
-use crate::log::{Reach, Segment, SpareRequest};
+use crate::log::{Reach, Spare, SpareRequest};
 use crate::snapshot::{self, Encoder};
 use crate::store::{self, Purge, Space};
 
@@ -26,7 +26,7 @@ pub struct Upkeep {
 /// The outcome of a [`Job`]. A file is `None` if there was no space for it.
 #[derive(Debug)]
 pub enum Done {
-    Spare { segment: Option<Segment>, space: Space },
+    Spare { segment: Option<Spare>, space: Space },
     Marked,
     Upkeep { snapshot_bytes: Option<u64>, space: Space },
     Received { bytes: u64 },
@@ -56,6 +56,7 @@ impl Job {
 
 impl Upkeep {
     fn run(mut self, files: &Files) -> Result<Done, StoreError> {
+        store::remove_leftovers(files)?;
         let mut snapshot_bytes = None;
         if let Some(encoder) = self.snapshot.take() {
             if Space::measure(files)?.is_short(self.snapshot_bytes) {

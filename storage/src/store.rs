@@ -2,6 +2,7 @@
 
 mod aside;
 mod in_use;
+mod leftovers;
 mod lone;
 pub(crate) mod marker;
 mod purging;
@@ -10,11 +11,12 @@ use fastrand::Rng;
 
 pub use aside::{discard, was_discarded};
 pub use in_use::{check_directories, mark, marker_damage, owner};
+pub(crate) use leftovers::remove_leftovers;
 pub use lone::{Lone, can_convert, can_seed};
 pub use purging::{Purge, Space, make_room, purge, snapshot_estimate};
 
-use crate::error::{Doing, StoreError};
-use crate::files::{Files, TEMPORARY_SUFFIX};
+use crate::error::StoreError;
+use crate::files::Files;
 use crate::log::{LogWriter, Summary, Vote};
 use crate::membership::{ClusterId, DiskId, Enrolment, Founding, MemberId, Membership};
 use crate::recovery::{self, Recovered};
@@ -22,6 +24,7 @@ use crate::snapshot;
 use crate::state::{BASE_POSITION, State};
 use aside::{DISCARDED, DISCARDING};
 use in_use::{IN_USE, InUse};
+use leftovers::{Freeing, tidy};
 
 /// Reads a data directory. Returns `None` if it has never been used.
 pub fn read(files: &Files) -> Result<Option<Recovered>, StoreError> {
@@ -109,32 +112,12 @@ pub fn resume(
     rng: Rng,
 ) -> Result<LogWriter, StoreError> {
     let (last, end) = found.end;
-    tidy(files, last)?;
+    tidy(files, last, Freeing::Later)?;
     let opening = (found.summary.clone(), found.roster.clone());
     let writer = LogWriter::begin(files, last + 1, end, opening, max_segment_bytes, rng)?;
     // Last, since a copy is known for one only until then.
     mark(files, writer.reach())?;
     Ok(writer)
-}
-
-/// Flushes the log up to segment `last`, and removes the files that were never put to use.
-fn tidy(files: &Files, last: u64) -> Result<(), StoreError> {
-    for dir in files.directories() {
-        for name in files.list(dir)?.iter().filter(|name| name.ends_with(TEMPORARY_SUFFIX)) {
-            files.remove(&dir.join(name))?;
-        }
-        // A killed server may have left a name, or below a group, that was never flushed.
-        files.sync_dir(dir)?;
-    }
-    if last != 0 {
-        let path = files.segment(last);
-        files.disk.open(&path).and_then(|mut file| file.sync()).doing("flush", &path)?;
-    }
-    for unused in files.segments()?.into_iter().rev().take_while(|&id| id > last) {
-        files.remove(&files.segment(unused))?;
-        files.sync_dir(&files.log_dir)?;
-    }
-    Ok(())
 }
 
 /// For a new directory, which may hold a base. A standalone server, with no `member`, founds at once.

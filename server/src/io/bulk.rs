@@ -205,6 +205,10 @@ impl Disk for DirectDisk {
         OsDisk.volume(dir)
     }
 
+    fn is_private(&self, path: &Path) -> io::Result<bool> {
+        OsDisk.is_private(path)
+    }
+
     fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
         OsDisk.open(path)
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ringkeeper_storage::disk::{Disk, OsDisk};
 use ringkeeper_storage::error::Doing;
 use ringkeeper_storage::files::{Files, SUBDIRECTORY};
-use ringkeeper_storage::{StoreError, store};
+use ringkeeper_storage::{StoreError, store, zookeeper};
 
 use super::listen::retry_while_busy;
 use crate::config::Config;
@@ -63,4 +63,15 @@ fn lock(dir: &Path) -> Result<File, StartError> {
         }
         outcome => Ok(outcome.doing("lock", dir).map(|()| handle)?),
     }
+}
+
+/// Whether a start will load a large tree, be it our own or ZooKeeper's.
+pub fn has_large_snapshot(config: &Config) -> bool {
+    const LARGE_BYTES: u64 = 8 << 20;
+    let dirs = [SUBDIRECTORY, zookeeper::SUBDIRECTORY].map(|name| config.data_dir.join(name));
+    let mut files = dirs.iter().flat_map(fs::read_dir).flatten().flatten();
+    files.any(|file| {
+        file.file_name().to_string_lossy().starts_with("snapshot")
+            && file.metadata().is_ok_and(|it| it.len() > LARGE_BYTES)
+    })
 }

@@ -66,6 +66,6 @@ pub fn resident_bytes() -> usize {
 
 /// Huge pages make loading a tree faster. While serving, each can stall a core for a compaction,
 /// and they turn sparsely used buffers into some 40 MiB of resident memory.
-pub fn stop_using_huge_pages() -> std::io::Result<()> {
-    Ok(rustix::thread::disable_transparent_huge_pages(true)?)
+pub fn allow_huge_pages(is_allowed: bool) -> std::io::Result<()> {
+    Ok(rustix::thread::disable_transparent_huge_pages(!is_allowed)?)
 }

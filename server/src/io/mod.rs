@@ -8,7 +8,7 @@ mod bulk;
 pub(crate) mod clock;
 pub(crate) mod directories;
 mod flusher;
-pub(crate) mod host;
+pub mod host;
 pub(crate) mod http;
 pub(crate) mod linux;
 pub(crate) mod listen;

@@ -190,9 +190,15 @@ impl Checkpoints {
         } else if !self.headroom.wants_upkeep() {
             return;
         }
-        let durable_segment = log.durable_segment();
-        let purge =
-            |retain| Purge { retain, durable_segment, snapshot_bytes, has_caught_up: caught_up };
+        let (durable_segment, reused_bytes) =
+            (log.durable_segment(), Some(log.full_segment_bytes()));
+        let purge = |retain| Purge {
+            retain,
+            durable_segment,
+            reused_bytes,
+            snapshot_bytes,
+            has_caught_up: caught_up,
+        };
         let purge = self.rules.retained_snapshots.map(purge);
         self.headroom.upkeep_begun(purge.is_some(), snapshot_bytes);
         self.jobs.push_back(Job::Upkeep(Upkeep { snapshot, purge, snapshot_bytes }));

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use ringkeeper_protocol::{ErrorCode, MultiHeader, OpCode, Put, Stat};
 use ringkeeper_storage::Tree;
 use ringkeeper_storage::access::Identity;
-use ringkeeper_storage::tree::{Census, Node};
+use ringkeeper_storage::tree::{Census, Name, Node};
 
 use super::auth::{encode_identities, identities_size};
 use super::events::Run;
@@ -188,7 +188,7 @@ impl Output {
     pub fn put_names(&mut self, parent: &Node) {
         self.bytes().put_int(parent.child_count() as i32);
         if self.is_small(names_size(parent)) {
-            parent.child_names().for_each(|name| self.tail.put_str(name));
+            parent.child_names().for_each(|name| put_name(&mut self.tail, name));
         } else {
             self.defer(Piece::Names { parent: parent.clone(), after: String::new() });
         }
@@ -329,8 +329,8 @@ impl Output {
             }
             Piece::Names { parent, after } => {
                 let last =
-                    parent.child_names_after(&after).find(|it| fills(front, it, chunk_bytes));
-                if let Some(after) = last.map(str::to_owned) {
+                    parent.child_names_after(&after).find(|it| fills(front, *it, chunk_bytes));
+                if let Some(after) = last.map(|name| name.to_string()) {
                     self.put_back(Piece::Names { parent, after });
                 }
             }
@@ -339,7 +339,7 @@ impl Output {
                 None => self.put_back(Piece::Count(census)),
             },
             Piece::Paths(mut nodes) => {
-                if nodes.any(|node| fills(front, node.path(), chunk_bytes)) {
+                if nodes.any(|node| fills(front, Name(["", node.path()]), chunk_bytes)) {
                     self.put_back(Piece::Paths(nodes));
                 }
             }
@@ -360,9 +360,15 @@ impl Output {
     }
 }
 
+#[inline]
+fn put_name(out: &mut Vec<u8>, name: Name<'_>) {
+    out.put_int(name.byte_count() as i32);
+    name.0.iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+}
+
 /// Appends a string, and says whether that has filled the chunk.
-fn fills(chunk: &mut Vec<u8>, text: &str, chunk_bytes: usize) -> bool {
-    chunk.put_str(text);
+fn fills(chunk: &mut Vec<u8>, text: Name<'_>, chunk_bytes: usize) -> bool {
+    put_name(chunk, text);
     chunk.len() >= chunk_bytes
 }
 

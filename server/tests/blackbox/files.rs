@@ -9,6 +9,7 @@ use crate::support::{assert_refused, corrupt_log, files, name, populate, tree};
 
 with_both_backends![
     old_files_are_purged_down_to_the_retain_count,
+    purged_logs_are_reused_unless_a_backup_has_linked_them,
     the_size_of_the_log_alone_brings_a_snapshot,
     logs_go_to_data_log_dir,
     a_damaged_newest_snapshot_is_passed_over,
@@ -67,6 +68,26 @@ fn old_files_are_purged_down_to_the_retain_count(setup: Setup) {
 
     let before = tree(&server);
     server.restart();
+    assert_eq!(tree(&server), before);
+}
+
+fn purged_logs_are_reused_unless_a_backup_has_linked_them(setup: Setup) {
+    let mut server = with_small_files(&setup).standalone();
+    populate(&mut server.client(), "/n", 30);
+    let (first, link) = (logs(&server).remove(0), server.data_dir().join("linked"));
+    fs::hard_link(&first, &link).unwrap();
+    write_until(&server, "the first log to be purged", || !first.exists());
+    let (linked, mut reused) = (fs::read(&link).unwrap(), std::collections::BTreeSet::new());
+    let is_reused = |log: &PathBuf| fs::read(log).is_ok_and(|it| it.starts_with(b"RKEEPLGR"));
+    write_until(&server, "five logs to be reused", || {
+        reused.extend(logs(&server).into_iter().filter(is_reused));
+        reused.len() >= 5
+    });
+    assert!(fs::read(&link).unwrap() == linked);
+
+    let before = tree(&server);
+    server.kill();
+    server.start();
     assert_eq!(tree(&server), before);
 }
 

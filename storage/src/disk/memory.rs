@@ -189,6 +189,12 @@ impl Disk for MemoryDisk {
         Ok(Volume { device: 0, total_bytes, available_bytes: contents.available_bytes() })
     }
 
+    fn is_private(&self, path: &Path) -> io::Result<bool> {
+        let contents = self.lock();
+        let inode = contents.find(path)?;
+        Ok(contents.names.values().filter(|other| **other == inode).count() == 1)
+    }
+
     fn create(&self, path: &Path, _: Caching) -> io::Result<Box<dyn DiskFile>> {
         let mut contents = self.lock();
         let inode = contents.inodes.len();

@@ -64,6 +64,8 @@ pub trait Disk: Send + Sync {
     fn read(&self, path: &Path) -> io::Result<Box<dyn Read>>;
     fn metadata(&self, path: &Path) -> io::Result<Metadata>;
     fn volume(&self, dir: &Path) -> io::Result<Volume>;
+    /// Whether no other name or descriptor, such as a backup's, leads to this file.
+    fn is_private(&self, path: &Path) -> io::Result<bool>;
     /// Makes an empty file, replacing one of that name.
     fn create(&self, path: &Path, caching: Caching) -> io::Result<Box<dyn DiskFile>>;
     fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;

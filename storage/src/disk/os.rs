@@ -28,18 +28,23 @@ pub fn open_direct(path: &Path) -> io::Result<File> {
     }
 }
 
-/// Whether no other name or descriptor, such as a backup's, leads to this unlinked file.
-fn is_private(file: &File) -> io::Result<bool> {
-    // SAFETY: the descriptor is open, and this command takes only an integer.
-    let lease = |kind: i32| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) } == 0;
-    // The kernel grants a write lease only to a file's sole opener.
-    Ok(file.metadata()?.nlink() == 0 && lease(libc::F_WRLCK) && lease(libc::F_UNLCK))
+/// Whether `file` has just so many `names`, and no other descriptor leads to it.
+fn is_private(file: &File, names: u64) -> io::Result<bool> {
+    const F_SETSIG: i32 = 10;
+    // SAFETY: the descriptor is open, and these commands take only an integer.
+    let set = |command, value: i32| unsafe { libc::fcntl(file.as_raw_fd(), command, value) } == 0;
+    // The kernel grants a write lease only to a file's sole opener. If another comes just then it
+    // sends a signal, and the usual one would end this process.
+    Ok(file.metadata()?.nlink() == names
+        && set(F_SETSIG, libc::SIGURG)
+        && set(libc::F_SETLEASE, libc::F_WRLCK)
+        && set(libc::F_SETLEASE, libc::F_UNLCK))
 }
 
 /// Frees an unlinked file's blocks a few at a time, so that commits get their turns in between.
 fn free_gradually(file: &File, former_path: &Path) -> io::Result<()> {
     let steps = file.metadata()?.len() / FREEING_STEP;
-    if steps < 2 || !is_private(file)? {
+    if steps < 2 || !is_private(file, 0)? {
         return Ok(());
     }
     // Otherwise a power cut could bring the name back, on a file that is cut short.
@@ -81,6 +86,10 @@ impl Disk for OsDisk {
             total_bytes: bytes(found.f_blocks),
             available_bytes: bytes(found.f_bavail),
         })
+    }
+
+    fn is_private(&self, path: &Path) -> io::Result<bool> {
+        is_private(&File::options().write(true).open(path)?, 1)
     }
 
     fn create(&self, path: &Path, caching: Caching) -> io::Result<Box<dyn DiskFile>> {
@@ -174,6 +183,31 @@ mod tests {
         fs::remove_file(&path).unwrap();
         free_gradually(&file, &path).unwrap();
         assert_eq!(file.metadata().unwrap().len(), FREEING_STEP);
+    }
+
+    #[test]
+    fn a_file_with_a_reader_or_a_hard_link_is_not_private() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = large_file(dir.path());
+        let reader = File::open(&path).unwrap();
+        assert!(!OsDisk.is_private(&path).unwrap());
+        drop(reader);
+        assert!(OsDisk.is_private(&path).unwrap());
+        fs::hard_link(&path, dir.path().join("link")).unwrap();
+        assert!(!OsDisk.is_private(&path).unwrap());
+    }
+
+    #[test]
+    fn a_reader_that_comes_during_the_check_does_not_end_the_process() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = large_file(dir.path());
+        std::thread::scope(|scope| {
+            let reader = scope.spawn(|| (0..20_000).all(|_| File::open(&path).is_ok()));
+            while !reader.is_finished() {
+                OsDisk.is_private(&path).unwrap();
+            }
+            assert!(reader.join().unwrap());
+        });
     }
 
     #[test]

@@ -1,11 +1,12 @@
 //! The write-ahead log. It only grows: votes and truncations are records too.
 
+pub(crate) mod reuse;
 pub(crate) mod segment;
 mod writer;
 
 use rkyv::{Archive, Deserialize, Serialize};
 
-pub use segment::{Segment, SpareRequest};
+pub use segment::{Segment, Spare, SpareRequest};
 pub use writer::{GroupWrite, LogWriter, Reach, Ticket};
 
 use crate::command::Entry;

@@ -6,13 +6,14 @@ use std::sync::LazyLock;
 
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::{Record, Summary};
+use super::{Record, Summary, reuse};
 use crate::disk::{BLOCK, Blocks, Caching, zeroed_blocks};
 use crate::error::{Doing, StoreError};
-use crate::files::{Files, Header, read_u32, read_u64};
+use crate::files::{Files, Header, read_u32, read_u64, temporary_path};
 use crate::{archive, format1};
 
 const MAGIC: [u8; 8] = *b"RKEEPLOG";
+const REUSED_MAGIC: [u8; 8] = *b"RKEEPLGR";
 /// A checksum, the payload's length and the group's number within its segment.
 const GROUP_HEADER: usize = 16;
 /// A commit may queue behind one write of zeros, so that is about as large as two groups. Small
@@ -24,17 +25,24 @@ const MOST_ZERO_FILL_STEP: usize = 512 << 10;
 const SEGMENTS_IN_FREE_SPACE: u64 = 16;
 const READ_AHEAD_BYTES: usize = 256 << 10;
 const LEAST_SEGMENT_BYTES: u64 = 32 << 10;
-/// Made with the first segment, so that it lies in a huge page as the writer's buffer does.
 static ZEROS: LazyLock<Blocks> = LazyLock::new(|| zeroed_blocks(MOST_ZERO_FILL_STEP));
 
-/// A file that is ready for groups.
+/// What tells one file of the log from all others.
 #[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
     pub id: u64,
     /// Random, so that a client cannot store data that would pass for a group.
     pub salt: u64,
-    /// How much was filled with zeros. The last group may run past it.
+    /// How much was prepared. The last group may run past it.
     pub size: u64,
+}
+
+/// A file that is ready for groups.
+#[derive(Clone, Copy, Debug)]
+pub struct Spare {
+    pub(super) segment: Segment,
+    /// It was an earlier segment, whose bytes stand in for zeros.
+    pub(super) is_reused: bool,
 }
 
 /// A segment to prepare, away from the commit path.
@@ -45,23 +53,31 @@ pub struct SpareRequest {
 }
 
 impl SpareRequest {
-    /// Really writes the zeros, so that a commit's flush has no file metadata to update.
-    pub fn prepare(self, files: &Files) -> Result<Segment, StoreError> {
+    /// Every block of it has been written, so that a commit's flush has no metadata to update.
+    pub fn prepare(self, files: &Files) -> Result<Spare, StoreError> {
         let SpareRequest { mut segment, mean_group_bytes } = self;
         let volume = files.disk.volume(&files.log_dir).doing("measure", &files.log_dir)?;
         let share = (volume.available_bytes / SEGMENTS_IN_FREE_SPACE).max(LEAST_SEGMENT_BYTES);
         segment.size = segment.size.min(share.next_multiple_of(BLOCK as u64));
+        let path = files.segment(segment.id);
+        let temporary = &temporary_path(&path);
+        let spare = Spare { segment, is_reused: reuse::claim(files, segment.size, temporary)? };
+        let magic = if spare.is_reused { REUSED_MAGIC } else { MAGIC };
+        let header = Header { magic, number: segment.id, salt: segment.salt }.encode();
+        let mut head = zeroed_blocks(BLOCK + spare.padding());
+        head[..header.len()].copy_from_slice(&header);
+        if spare.is_reused {
+            let file = files.disk.open(temporary).doing("open", temporary)?;
+            return files.finish(file, &path, |file| file.write_at(&head, 0).and(Ok(spare)));
+        }
         let step = 2 * mean_group_bytes.next_multiple_of(BLOCK);
         let step = step.clamp(LEAST_ZERO_FILL_STEP, MOST_ZERO_FILL_STEP);
-        let header = Header { magic: MAGIC, number: segment.id, salt: segment.salt }.encode();
-        let mut first_block = zeroed_blocks(BLOCK);
-        first_block[..header.len()].copy_from_slice(&header);
-        files.publish(&files.segment(segment.id), Caching::Direct, |file| {
-            file.write_at(&first_block, 0)?;
+        files.publish(&path, Caching::Direct, |file| {
+            file.write_at(&head, 0)?;
             for offset in (BLOCK as u64..segment.size).step_by(step) {
                 file.write_at(&ZEROS[..step.min((segment.size - offset) as usize)], offset)?;
             }
-            Ok(segment)
+            Ok(spare)
         })
     }
 }
@@ -71,10 +87,24 @@ impl Segment {
         let seed = crc32c::crc32c([self.id, self.salt].map(u64::to_le_bytes).as_flattened());
         crc32c::crc32c_append(seed, length_number_and_payload)
     }
+}
 
+impl Spare {
+    /// Random in a reused file, so that nothing which it held before even looks like a group.
+    fn first_number(&self) -> u64 {
+        if self.is_reused { self.segment.salt >> 1 } else { 0 }
+    }
+
+    /// The zeros that each write puts after its group, where the next will begin. They show a start
+    /// that the log ends there, and has not been torn or cut.
+    pub(super) fn padding(&self) -> usize {
+        if self.is_reused { BLOCK } else { 0 }
+    }
+
+    /// Takes how many groups precede this one.
     pub(super) fn encode_group(
         &self,
-        number: u64,
+        preceding: u64,
         records: &Vec<Record>,
         mut out: Blocks,
     ) -> Blocks {
@@ -83,10 +113,10 @@ impl Segment {
         let mut out = archive::append(records, out);
         let length = (out.len() - GROUP_HEADER) as u32;
         out[4..8].copy_from_slice(&length.to_le_bytes());
-        out[8..16].copy_from_slice(&number.to_le_bytes());
-        let checksum = self.checksum(&out[4..]);
+        out[8..16].copy_from_slice(&(self.first_number() + preceding).to_le_bytes());
+        let checksum = self.segment.checksum(&out[4..]);
         out[..4].copy_from_slice(&checksum.to_le_bytes());
-        out.resize(out.len().next_multiple_of(BLOCK), 0);
+        out.resize(out.len().next_multiple_of(BLOCK) + self.padding(), 0);
         out
     }
 }
@@ -97,6 +127,7 @@ pub(crate) struct SegmentReader {
     segment: Segment,
     file: Box<dyn Read>,
     version: u32,
+    is_reused: bool,
     /// The part of the file that begins at `window_start`. What has been passed is let go.
     window: Vec<u8>,
     window_start: usize,
@@ -133,6 +164,7 @@ impl SegmentReader {
             segment,
             file,
             version,
+            is_reused: false,
             window,
             window_start,
             beyond,
@@ -142,12 +174,16 @@ impl SegmentReader {
         if reader.load(0, BLOCK)?.is_empty() {
             return Ok(None);
         }
-        let header = Header::decode(&reader.window, MAGIC, &reader.path)?;
+        reader.is_reused = reader.window.starts_with(&REUSED_MAGIC);
+        let magic = if reader.is_reused { REUSED_MAGIC } else { MAGIC };
+        let header = Header::decode(&reader.window, magic, &reader.path)?;
         reader.version = Header::version_of(&reader.window);
         if header.number != id {
             return Err(StoreError::corrupt(&reader.path, 0, "it was written under another name"));
         }
         reader.segment.salt = header.salt;
+        reader.next_number =
+            Spare { segment: reader.segment, is_reused: reader.is_reused }.first_number();
         Ok(Some(reader))
     }
 
@@ -231,8 +267,9 @@ impl SegmentReader {
         while self.beyond.is_none() {
             let numbers = self.next_number + 1..=self.next_number + distance;
             let found = self.group_at(offset, numbers)?.map(|(number, _)| number);
+            let is_stale = self.is_reused && distance != 0;
             let block = self.load(offset, BLOCK)?;
-            is_blank &= block == &[0; BLOCK][..block.len()];
+            is_blank &= is_stale || block == &[0; BLOCK][..block.len()];
             let nothing = block.is_empty().then_some(Beyond::Nothing { is_blank });
             self.beyond = found.map(|number| Beyond::Group { offset, number }).or(nothing);
             (offset, distance) = (offset + BLOCK, distance + 1);

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use fastrand::Rng;
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::segment::{Segment, SpareRequest};
+use super::segment::{Segment, Spare, SpareRequest};
 use super::{Record, Summary};
-use crate::disk::{BLOCK, Blocks, zeroed_blocks};
+use crate::disk::{BLOCK, Blocks};
 use crate::error::{Doing, StoreError};
 use crate::files::Files;
 use crate::membership::DiskId;
@@ -17,9 +17,6 @@ use crate::roster::Roster;
 const GROUP_TARGET_BYTES: usize = 4 << 20;
 /// Segments double from this size, so that a start has little to fill with zeros.
 const FIRST_SEGMENT_BYTES: u64 = 1 << 20;
-/// So much of the groups' buffer is touched at the start, while the server still takes huge pages.
-/// A direct write from contiguous memory reaches the disk in one piece, which is quicker.
-const TOUCHED_BUFFER_BYTES: usize = 1 << 20;
 
 /// A place in the order of appended records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,19 +51,19 @@ impl GroupWrite {
 }
 
 /// How far the next segment has been prepared.
-enum Spare {
+enum Next {
     /// Once the segment is written up to this offset.
     Due(u64),
     Preparing,
-    Ready(Segment),
+    Ready(Spare),
 }
 
 /// Gathers records into groups, one of which is in flight at a time.
 pub struct LogWriter {
-    segment: Segment,
+    current: Spare,
     offset: u64,
     next_number: u64,
-    spare: Spare,
+    next: Next,
     max_segment_bytes: u64,
     rng: Rng,
     /// As of the last record put into a group.
@@ -103,12 +100,13 @@ impl LogWriter {
         let max_segment_bytes = max_segment_bytes.next_multiple_of(BLOCK as u64);
         let size = FIRST_SEGMENT_BYTES.min(max_segment_bytes);
         let segment = Segment { id, salt: rng.u64(..), size };
-        let segment = SpareRequest { segment, mean_group_bytes: 0 }.prepare(files)?;
+        let current = SpareRequest { segment, mean_group_bytes: 0 }.prepare(files)?;
+        let segment = current.segment;
         let mut writer = LogWriter {
-            segment,
+            current,
             offset: BLOCK as u64,
             next_number: 0,
-            spare: Spare::Due(segment.size / 4),
+            next: Next::Due(segment.size / 4),
             max_segment_bytes,
             rng,
             summary: summary.clone(),
@@ -116,7 +114,7 @@ impl LogWriter {
             queue: VecDeque::new(),
             unflushed_bytes: 0,
             in_flight_bytes: 0,
-            buffer: Some(zeroed_blocks(TOUCHED_BUFFER_BYTES)),
+            buffer: Some(Blocks::new()),
             appended: Ticket(0),
             durable: Ticket(0),
             reach: Reach { disk: summary.enrolment.disk, segment, end: 0 },
@@ -151,6 +149,11 @@ impl LogWriter {
         self.written_bytes
     }
 
+    /// The size that segments double up to.
+    pub fn full_segment_bytes(&self) -> u64 {
+        self.max_segment_bytes
+    }
+
     /// The newest segment whose start record is flushed.
     pub fn durable_segment(&self) -> u64 {
         self.reach.segment.id
@@ -179,24 +182,25 @@ impl LogWriter {
             }
             records.push(record);
         }
-        let bytes = self.segment.encode_group(self.next_number, &records, buffer);
+        let bytes = self.current.encode_group(self.next_number, &records, buffer);
         let offset = self.offset;
-        self.offset += bytes.len() as u64;
-        self.written_bytes += bytes.len() as u64;
+        let length = (bytes.len() - self.current.padding()) as u64;
+        self.offset += length;
+        self.written_bytes += length;
         self.next_number += 1;
         let covers = Ticket(self.appended.0 - self.queue.len() as u64);
-        Some(GroupWrite { segment: self.segment.id, offset, bytes, covers })
+        Some(GroupWrite { segment: self.current.segment.id, offset, bytes, covers })
     }
 
     /// While no spare is ready the segment simply grows, which is slower but stalls nobody.
     fn roll_over(&mut self) -> Option<[Record; 2]> {
-        let coming = self.unflushed_bytes.min(GROUP_TARGET_BYTES) as u64;
-        let Spare::Ready(spare) = self.spare else { return None };
-        if self.offset + coming <= self.segment.size {
+        let coming = self.unflushed_bytes.min(GROUP_TARGET_BYTES) + self.current.padding();
+        let Next::Ready(spare) = self.next else { return None };
+        if self.offset + coming as u64 <= self.current.segment.size {
             return None;
         }
         let previous_end = std::mem::replace(&mut self.offset, BLOCK as u64);
-        (self.segment, self.next_number, self.spare) = (spare, 0, Spare::Due(spare.size / 4));
+        (self.current, self.next_number, self.next) = (spare, 0, Next::Due(spare.segment.size / 4));
         let start = Record::Start { summary: self.summary.clone().into(), previous_end };
         Some([start, Record::Roster(self.roster.clone().into())])
     }
@@ -205,7 +209,7 @@ impl LogWriter {
         self.unflushed_bytes -= std::mem::take(&mut self.in_flight_bytes);
         self.durable = write.covers;
         let disk = self.summary.enrolment.disk;
-        self.reach = Reach { disk, segment: self.segment, end: self.offset };
+        self.reach = Reach { disk, segment: self.current.segment, end: self.offset };
         self.buffer = Some(write.bytes);
     }
 
@@ -220,24 +224,24 @@ impl LogWriter {
 
     /// Asks, once a segment, for the next one. Pass the result to [`Self::spare_ready`].
     pub fn spare_request(&mut self) -> Option<SpareRequest> {
-        let is_due = matches!(self.spare, Spare::Due(offset) if self.offset > offset);
-        if !is_due || self.reach.segment != self.segment {
+        let is_due = matches!(self.next, Next::Due(offset) if self.offset > offset);
+        if !is_due || self.reach.segment != self.current.segment {
             return None;
         }
-        self.spare = Spare::Preparing;
-        let size = self.max_segment_bytes.min(2 * self.segment.size);
-        let segment = Segment { id: self.segment.id + 1, salt: self.rng.u64(..), size };
+        self.next = Next::Preparing;
+        let size = self.max_segment_bytes.min(2 * self.current.segment.size);
+        let segment = Segment { id: self.current.segment.id + 1, salt: self.rng.u64(..), size };
         // A durable segment holds at least the group with its start record.
         let mean_group_bytes = (self.offset / self.next_number) as usize;
         Some(SpareRequest { segment, mean_group_bytes })
     }
 
-    pub fn spare_ready(&mut self, spare: Segment) {
-        self.spare = Spare::Ready(spare);
+    pub fn spare_ready(&mut self, spare: Spare) {
+        self.next = Next::Ready(spare);
     }
 
     /// There was no space for the spare. It is asked for again after some more writes.
     pub fn spare_failed(&mut self) {
-        self.spare = Spare::Due(self.offset + self.segment.size / 16);
+        self.next = Next::Due(self.offset + self.current.segment.size / 16);
     }
 }

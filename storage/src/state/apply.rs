@@ -15,11 +15,12 @@ use super::transaction::Transaction;
 use crate::archive::{self, Malformed};
 use crate::changes::{AuditedRequest, Change, ChangeList, Refusal};
 use crate::command::{
-    ArchivedBatch, Caller, Directive, Entry, Handshake, LIMITING_RULES_VERSION, LoneVoter, Origin,
-    ProcessId, RULES_VERSION, Reap, Stamp, Switches,
+    ArchivedBatch, ArchivedSubmission, Caller, Directive, Entry, Handshake, LIMITING_RULES_VERSION,
+    LoneVoter, Origin, ProcessId, RULES_VERSION, Reap, Stamp, Switches,
 };
 use crate::format1;
 use crate::membership::{MemberId, Membership, lines};
+use crate::tree::WARMED;
 
 /// The log itself is wrong. Nothing that a client sends leads here.
 #[derive(Debug, thiserror::Error)]
@@ -73,6 +74,18 @@ impl State {
         self.zxid = Zxid::start_of_epoch(self.zxid.epoch() + by);
         list.changes.push(Change::Begin(self.zxid));
     }
+}
+
+/// What each request begins with, which for most writes is the path.
+fn first_fields<'a>(
+    requests: &[ArchivedSubmission],
+    mut bodies: &'a [u8],
+) -> impl Iterator<Item = &'a [u8]> {
+    requests.iter().map_while(move |request| {
+        let mut reader = Reader::new(bodies.split_off(..request.length.to_native() as usize)?);
+        RequestHeader::decode(&mut reader).ok()?;
+        Some(reader.buffer().ok().flatten().unwrap_or_default())
+    })
 }
 
 /// Who will be told what an entry has done.
@@ -176,7 +189,10 @@ impl Applier<'_> {
             self.handshake(&archive::owned(handshake)?, origin.session_prefix);
         }
         let mut bodies = batch.bodies.as_slice();
-        for submission in batch.requests.iter() {
+        for (position, submission) in batch.requests.iter().enumerate() {
+            if position % WARMED == 0 {
+                self.state.tree().warm(first_fields(&batch.requests[position..], bodies));
+            }
             let caller = callers.get(submission.caller.to_native() as usize);
             let body = bodies.split_off(..submission.length.to_native() as usize);
             let (Some(caller), Some(body)) = (caller, body) else {

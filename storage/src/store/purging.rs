@@ -1,11 +1,12 @@
 //! Keeping a data directory small, and within the space that its disk has left.
 
-use super::{aside, in_use, tidy};
+use super::leftovers::{Freeing, tidy};
+use super::{aside, in_use};
 use crate::disk::{BLOCK, Volume};
 use crate::error::{Doing, StoreError};
 use crate::files::Files;
-use crate::log::Summary;
 use crate::log::segment::SegmentReader;
+use crate::log::{Summary, reuse};
 use crate::recovery::Recovered;
 use crate::snapshot::{self, Encoder};
 use crate::state::State;
@@ -79,6 +80,8 @@ pub struct Purge {
     pub retain: usize,
     /// Segments after this one are not relied on, because a crash could still take them.
     pub durable_segment: u64,
+    /// The full size of a segment. Some that have it are kept for reuse, while there is space.
+    pub reused_bytes: Option<u64>,
     /// What the next snapshot is expected to take.
     pub snapshot_bytes: u64,
     /// Whether a peer has made up for all the files that were set aside.
@@ -88,12 +91,15 @@ pub struct Purge {
 impl Purge {
     /// Purges down to `retain` snapshots, and further for as long as space is short.
     pub fn run(&self, files: &Files) -> Result<Space, StoreError> {
-        purge(files, self.retain, self.durable_segment)?;
+        purge(files, self.retain, self.durable_segment, self.reused_bytes)?;
         let is_short = || Space::measure(files).map(|space| space.is_short(self.snapshot_bytes));
+        if is_short()? {
+            reuse::remove_kept(files)?;
+        }
         let mut retain = self.retain.min(files.snapshots()?.len() + 1);
         while retain > 1 && is_short()? {
             retain -= 1;
-            purge(files, retain, self.durable_segment)?;
+            purge(files, retain, self.durable_segment, None)?;
         }
         if self.has_caught_up && is_short()? {
             for path in aside::paths(files)? {
@@ -117,12 +123,13 @@ pub fn make_room(
     if durable_segment == 0 || !Space::measure(files)?.is_short(snapshot_bytes) {
         return Ok(());
     }
-    tidy(files, durable_segment)?;
+    tidy(files, durable_segment, Freeing::Now)?;
     trim(files, durable_segment, end)?;
     let Some(retain) = retain else {
         return Space::measure(files)?.check_floor(files, snapshot_bytes);
     };
-    let purge = Purge { retain, durable_segment, snapshot_bytes, has_caught_up: false };
+    let purge =
+        Purge { retain, durable_segment, reused_bytes: None, snapshot_bytes, has_caught_up: false };
     let newest = files.snapshots()?.last().copied().unwrap_or(0);
     if purge.run(files)?.is_short(snapshot_bytes) && found.state.applied().index > newest {
         tracing::info!("the disk is nearly full; writing a snapshot, so that the log can go");
@@ -153,9 +160,14 @@ fn trim(files: &Files, last: u64, end: u64) -> Result<(), StoreError> {
     Ok(())
 }
 
-/// Keeps the newest `retain` snapshots and the log that the oldest of them needs. Segments after
-/// `durable_segment` are not relied on, because a crash could still take them.
-pub fn purge(files: &Files, retain: usize, durable_segment: u64) -> Result<(), StoreError> {
+/// Keeps the newest `retain` snapshots and the log that the oldest of them needs. [`Purge`]
+/// explains the other arguments.
+pub fn purge(
+    files: &Files,
+    retain: usize,
+    durable_segment: u64,
+    reused_bytes: Option<u64>,
+) -> Result<(), StoreError> {
     let (mut snapshots, segments) = (files.snapshots()?, files.segments()?);
     while let Some(place) = snapshots.len().checked_sub(retain) {
         let oldest_kept = snapshots[place];
@@ -180,7 +192,7 @@ pub fn purge(files: &Files, retain: usize, durable_segment: u64) -> Result<(), S
         snapshots[..place].iter().try_for_each(|&index| files.remove(&files.snapshot(index)))?;
         return segments[..first_needed]
             .iter()
-            .try_for_each(|&id| files.remove(&files.segment(id)));
+            .try_for_each(|&id| reuse::retire(files, id, reused_bytes));
     }
     Ok(())
 }

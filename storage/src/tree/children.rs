@@ -1,113 +1,14 @@
 //! The names of a node's children, packed side by side and cheap to copy.
 
-use std::borrow::Borrow;
-use std::cmp::Ordering;
 use std::fmt;
 use std::ops::Bound;
 
 use imbl::OrdSet;
-use triomphe::Arc;
 
-/// Follows every name in a run. No name has one.
-const END: u8 = b'/';
+use super::run::{Name, Names, OpenRun, Run};
+
 /// A change copies one run. A name that is longer has a run to itself, which no other name joins.
 const RUN_BYTES: usize = 512;
-
-/// Some names that follow one another. Runs are ordered by their first names.
-#[derive(Clone)]
-struct Run {
-    text: Arc<str>,
-    first_len: usize,
-}
-
-impl Run {
-    fn first(&self) -> &str {
-        &self.text[..self.first_len]
-    }
-
-    fn is_overlong(&self) -> bool {
-        self.text.len() > RUN_BYTES
-    }
-
-    fn is_before(&self, name: &str) -> bool {
-        self.first() < name && (self.is_overlong() || ends_before(&self.text, name))
-    }
-}
-
-impl Borrow<str> for Run {
-    fn borrow(&self) -> &str {
-        self.first()
-    }
-}
-
-impl Ord for Run {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.first().cmp(other.first())
-    }
-}
-
-impl PartialOrd for Run {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Run {
-    fn eq(&self, other: &Self) -> bool {
-        self.first() == other.first()
-    }
-}
-
-impl Eq for Run {}
-
-/// The bounds of the name that has, or ends at, the byte `at`.
-#[inline]
-fn name_around(run: &str, at: usize) -> (usize, usize) {
-    let (before, rest) = run.as_bytes().split_at(at);
-    let start = memchr::memrchr(END, before).map_or(0, |end| end + 1);
-    (start, at + memchr::memchr(END, rest).expect("every name has its end"))
-}
-
-/// Whether `name` belongs after all of `run`, as a sequential one does.
-#[inline]
-fn ends_before(run: &str, name: &str) -> bool {
-    let last = run.len().checked_sub(1).map(|at| name_around(run, at));
-    last.is_some_and(|(start, end)| &run[start..end] < name)
-}
-
-/// Where `name` starts in `run`, or else where it would.
-fn find(run: &str, name: &str) -> Result<usize, usize> {
-    let (mut low, mut high) = (0, run.len());
-    while low < high {
-        let (start, end) = name_around(run, low.midpoint(high));
-        match run[start..end].cmp(name) {
-            Ordering::Less => low = end + 1,
-            Ordering::Greater => high = start,
-            Ordering::Equal => return Ok(start),
-        }
-    }
-    Err(low)
-}
-
-/// Returns false if `run` has `name` already.
-fn insert_into(run: &mut String, name: &str) -> bool {
-    let Err(at) = find(run, name) else { return false };
-    run.reserve(name.len() + 1);
-    run.insert(at, END.into());
-    run.insert_str(at, name);
-    true
-}
-
-/// Returns false if `run` lacks `name`.
-fn remove_from(run: &mut String, name: &str) -> bool {
-    find(run, name).map(|at| drop(run.drain(at..=at + name.len()))).is_ok()
-}
-
-#[inline]
-fn names_in(run: &str) -> impl Iterator<Item = &str> {
-    let ends = memchr::memchr_iter(END, run.as_bytes());
-    ends.scan(0, |start, end| Some(&run[std::mem::replace(start, end + 1)..end]))
-}
 
 /// An ordered set of names. A copy shares all but the last few.
 #[derive(Clone, Default)]
@@ -115,7 +16,7 @@ pub struct Children {
     earlier: OrdSet<Run>,
     /// A run that follows all the others. Most parents need no other, and nor does a sequential
     /// create.
-    last: String,
+    last: OpenRun,
     count: usize,
     name_bytes: usize,
 }
@@ -135,42 +36,36 @@ impl Children {
     }
 
     /// In order.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.earlier.iter().map(|run| &*run.text).chain([&*self.last]).flat_map(names_in)
+    pub fn names(&self) -> impl Iterator<Item = Name<'_>> {
+        self.earlier.iter().map(Run::names).chain([self.last.names()]).flat_map(Names::iter)
     }
 
     /// Those that sort after `name`, in order.
-    pub fn names_after<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-        let past =
-            |run: &'a str| &run[find(run, name).map_or_else(|at| at, |at| at + name.len() + 1)..];
-        let own = self.earlier.get_prev(name).map_or("", |run| past(&run.text));
+    pub fn names_after<'a>(&'a self, name: &str) -> impl Iterator<Item = Name<'a>> + use<'a> {
+        let own = self.earlier.get_prev(name).map(|run| run.names().after(name));
         let later = self.earlier.range::<_, str>((Bound::Excluded(name), Bound::Unbounded));
-        let runs = [own].into_iter().chain(later.map(|run| &*run.text));
-        runs.chain([past(&self.last)]).flat_map(names_in)
+        let runs = own.into_iter().chain(later.map(Run::names));
+        runs.chain([self.last.names().after(name)]).flat_map(Names::iter)
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        let earlier = self.earlier.get_prev(name).map(|run| &*run.text);
-        earlier.into_iter().chain([&*self.last]).any(|run| find(run, name).is_ok())
+        let earlier = self.earlier.get_prev(name).map(Run::names);
+        earlier.into_iter().chain([self.last.names()]).any(|names| names.contains(name))
     }
 
     /// Takes a name without a slash.
     pub(crate) fn insert(&mut self, name: &str) {
-        if self.last.len() + name.len() >= RUN_BYTES {
+        if self.last.byte_count() + name.len() >= RUN_BYTES {
             let full = std::mem::take(&mut self.last);
             self.store(&full);
         }
-        let is_new = if ends_before(&self.last, name) {
-            self.last.push_str(name);
-            self.last.push(END.into());
-            true
-        } else if name.len() < RUN_BYTES
-            && self.earlier.get_max().is_none_or(|it| it.is_before(name))
-        {
-            insert_into(&mut self.last, name)
-        } else {
-            self.insert_earlier(name)
-        };
+        let precedes =
+            |run: &Run| !run.names().contains(name) && run.names().after(name).is_empty();
+        let is_new = self.last.try_append(name)
+            || match name.len() < RUN_BYTES && self.earlier.get_max().is_none_or(precedes) {
+                true => self.last.insert(name),
+                false => self.insert_earlier(name),
+            };
         if is_new {
             self.count += 1;
             self.name_bytes += name.len();
@@ -179,22 +74,22 @@ impl Children {
 
     fn insert_earlier(&mut self, name: &str) -> bool {
         let nearest = self.earlier.get_prev(name).or(self.earlier.get_min());
-        let joined = nearest.filter(|run| !run.is_overlong() || run.first() == name).cloned();
-        let mut text = joined.map(|run| self.take(&run)).unwrap_or_default();
-        let is_new = insert_into(&mut text, name);
-        self.store(&text);
+        let joined = nearest.filter(|run| run.first().len() < RUN_BYTES || run.first() == name);
+        let mut run = joined.cloned().map(|run| self.take(&run)).unwrap_or_default();
+        let is_new = run.insert(name);
+        self.store(&run);
         is_new
     }
 
     /// Takes names that it has. Those of one run are quickest together.
     pub(crate) fn remove<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) {
-        let mut taken = String::new();
+        let mut taken = OpenRun::default();
         for name in names {
-            if !remove_from(&mut taken, name) && !remove_from(&mut self.last, name) {
+            if !taken.remove(name) && !self.last.remove(name) {
                 self.store(&taken);
                 let run = self.earlier.get_prev(name).expect("it has the name").clone();
                 taken = self.take(&run);
-                assert!(remove_from(&mut taken, name), "it has the name");
+                assert!(taken.remove(name), "it has the name");
             }
             self.count -= 1;
             self.name_bytes -= name.len();
@@ -206,34 +101,30 @@ impl Children {
         }
     }
 
-    fn take(&mut self, run: &Run) -> String {
+    fn take(&mut self, run: &Run) -> OpenRun {
         self.earlier.remove(run);
-        run.text.to_string()
+        run.open()
     }
 
-    /// Puts names among the earlier runs, and halves them until they fit.
-    fn store(&mut self, text: &str) {
-        let Some(first) = names_in(text).next() else { return };
-        if text.len() <= RUN_BYTES || text.len() == first.len() + 1 {
-            return drop(self.earlier.insert(Run { text: text.into(), first_len: first.len() }));
-        }
-        let (start, end) = name_around(text, text.len() / 2);
-        let (left, right) = text.split_at(if start == 0 { end + 1 } else { start });
-        self.store(left);
-        self.store(right);
+    fn store(&mut self, run: &OpenRun) {
+        run.seal(RUN_BYTES, &mut |part| drop(self.earlier.insert(part)));
+    }
+
+    fn spelt_out(&self) -> impl Iterator<Item = String> {
+        self.names().map(|name| name.to_string())
     }
 }
 
 /// Where the runs divide depends on the order of the changes, so it does not count.
 impl PartialEq for Children {
     fn eq(&self, other: &Self) -> bool {
-        self.names().eq(other.names())
+        self.spelt_out().eq(other.spelt_out())
     }
 }
 
 impl fmt::Debug for Children {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.names()).finish()
+        f.debug_set().entries(self.spelt_out()).finish()
     }
 }
 
@@ -247,7 +138,7 @@ mod tests {
 
     /// Few enough to collide. Some sort before the slash, and some fill a run or overflow one.
     fn any_name(rng: &mut Rng, step: usize) -> String {
-        let letter = |rng: &mut Rng| rng.choice(['!', '.', '0', 'a', 'é', '中']).unwrap();
+        let letter = |rng: &mut Rng| rng.choice(['!', '.', '0', 'a', 'é', 'è', '中']).unwrap();
         match rng.u8(..10) {
             0 => letter(rng).to_string() + &"x".repeat(RUN_BYTES - 4 + rng.usize(..6)),
             1 => letter(rng).to_string() + &"y".repeat(rng.usize(..RUN_BYTES)),
@@ -272,17 +163,24 @@ mod tests {
                     rng.bool().then(|| rng.shuffle(&mut gone));
                     set.remove(gone.iter().map(|name| &**name));
                 }
-                assert!(set.names().eq(&model) && copy.names().eq(&before), "seed {seed}");
+                assert!(
+                    set.spelt_out().eq(model.clone()) && copy.spelt_out().eq(before),
+                    "seed {seed}"
+                );
                 let bytes = model.iter().map(String::len).sum();
                 assert_eq!((set.len(), set.name_bytes()), (model.len(), bytes), "seed {seed}");
                 for probe in [any_name(&mut rng, step)].iter().chain(rng.choice(&model)) {
                     assert_eq!(set.contains(probe), model.contains(probe), "seed {seed}");
                     let expected = model.iter().filter(|name| *name > probe);
-                    assert!(set.names_after(probe).eq(expected), "seed {seed}");
+                    assert!(
+                        set.names_after(probe).map(|it| it.to_string()).eq(expected.cloned()),
+                        "seed {seed}"
+                    );
                 }
-                assert!(set.last.len() <= RUN_BYTES, "seed {seed}");
-                let mut overlong = set.earlier.iter().filter(|run| run.is_overlong());
-                assert!(overlong.all(|run| names_in(&run.text).count() == 1), "seed {seed}");
+                assert!(set.last.byte_count() <= RUN_BYTES, "seed {seed}");
+                let mut overlong =
+                    set.earlier.iter().filter(|run| run.open().byte_count() > RUN_BYTES);
+                assert!(overlong.all(|run| run.names().iter().count() == 1), "seed {seed}");
             }
         }
     }

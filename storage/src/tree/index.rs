@@ -3,30 +3,26 @@
 use std::hash::BuildHasher;
 use std::hint::black_box;
 
-use hashbrown::hash_table::Entry;
-use hashbrown::{DefaultHashBuilder, HashTable};
+use hashbrown::DefaultHashBuilder;
 use triomphe::Arc;
 
-use super::Node;
+use super::table::{Table, Tag};
+use super::{Name, Node};
 
 /// Each part grows, and is copied on write, by itself: a few hundred entries at a million nodes.
 const PARTS: usize = 4096;
 /// How many places [`Index::warm`] fetches at once.
 pub const WARMED: usize = 32;
-/// A larger part gives memory back once it is nearly empty.
-const KEPT_CAPACITY: usize = 64;
 
 /// Every node, in many small tables.
 #[derive(Clone, Debug)]
 pub struct Index {
     hasher: DefaultHashBuilder,
-    parts: Box<[Arc<HashTable<Node>>]>,
+    parts: Box<[Arc<Table>]>,
 }
 
-/// Uses the middle of the hash, because the table itself uses its two ends.
-///
-/// The first part gets twice the share of the last. With equal shares they would all double at
-/// once, and a tree just past that size would keep every table half empty.
+/// The first part gets twice the share of the last. Then what one part frees as it grows is taken
+/// by the next to reach that size. With equal shares they would all grow at once.
 fn part_of(hash: u64) -> usize {
     const BITS: u32 = 20;
     let x = (hash >> 32) & ((1 << BITS) - 1);
@@ -40,75 +36,68 @@ impl Index {
     pub const BYTES: usize = PARTS * size_of::<usize>();
 
     pub fn new() -> Self {
-        let parts = vec![Arc::new(HashTable::new()); PARTS].into();
+        let parts = vec![Arc::new(Table::default()); PARTS].into();
         Index { hasher: DefaultHashBuilder::default(), parts }
     }
 
     #[inline]
-    pub fn get(&self, path: &str) -> Option<&Node> {
+    fn place_of(&self, path: &[u8]) -> (usize, Tag) {
         let hash = self.hasher.hash_one(path);
-        self.parts[part_of(hash)].find(hash, |node| node.path() == path)
+        (part_of(hash), Tag::of(hash))
+    }
+
+    #[inline]
+    pub fn get(&self, path: &str) -> Option<&Node> {
+        let (part, tag) = self.place_of(path.as_bytes());
+        self.parts[part].get(tag, path)
     }
 
     /// Brings the places of the first [`WARMED`] paths into the cache. A lookup in a large tree
     /// mostly waits for memory, and in a loop this short the processor waits for many at once.
-    pub fn warm<'a>(&self, paths: impl Iterator<Item = &'a str>) {
-        let mut hashes = [0; WARMED];
-        hashes.iter_mut().zip(paths).for_each(|(hash, path)| *hash = self.hasher.hash_one(path));
-        let first_at = |hash| self.parts[part_of(hash)].iter_hash(hash).next().map(Node::address);
-        black_box(hashes.map(first_at));
+    pub fn warm(&self, paths: impl Iterator<Item: AsRef<[u8]>>) {
+        let mut places = [None; WARMED];
+        places
+            .iter_mut()
+            .zip(paths)
+            .for_each(|(it, path)| *it = Some(self.place_of(path.as_ref())));
+        for &(part, tag) in places.iter().flatten() {
+            black_box(self.parts[part].touch(tag));
+        }
     }
 
     /// Those children of `parent` that have these `names`.
-    pub fn children<'a, 'n, N: Iterator<Item = &'n str>>(
+    pub fn children<'a, 'n, N: Iterator<Item = Name<'n>>>(
         &'a self,
         parent: &Node,
         names: N,
     ) -> impl Iterator<Item = &'a Node> + use<'a, 'n, N> {
         let mut path = [parent.path().trim_end_matches('/'), "/"].concat();
         let stem = path.len();
-        names.map(move |name| {
+        names.map(move |Name(parts)| {
             path.truncate(stem);
-            path.push_str(name);
+            path.extend(parts);
             self.get(&path).expect("every listed child exists")
         })
     }
 
     /// In no order.
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.parts.iter().flat_map(|part| part.iter())
+        self.parts.iter().flat_map(|part| part.nodes())
     }
 
     pub fn get_mut(&mut self, path: &str) -> Option<&mut Node> {
-        let hash = self.hasher.hash_one(path);
-        Arc::make_mut(&mut self.parts[part_of(hash)]).find_mut(hash, |node| node.path() == path)
+        let (part, tag) = self.place_of(path.as_bytes());
+        Arc::make_mut(&mut self.parts[part]).get_mut(tag, path)
     }
 
     /// Returns the node that it replaces.
     pub fn insert(&mut self, node: Node) -> Option<Node> {
-        let hash_of = |node: &Node| self.hasher.hash_one(node.path());
-        let hash = hash_of(&node);
-        let part = Arc::make_mut(&mut self.parts[part_of(hash)]);
-        if part.len() == part.capacity() {
-            // It is about to hash them all again. See `warm`.
-            black_box(part.iter().fold(0, |sum, node| sum + node.path().len()));
-        }
-        match part.entry(hash, |other| other.path() == node.path(), hash_of) {
-            Entry::Occupied(mut slot) => Some(std::mem::replace(slot.get_mut(), node)),
-            Entry::Vacant(slot) => {
-                slot.insert(node);
-                None
-            }
-        }
+        let (part, tag) = self.place_of(node.path().as_bytes());
+        Arc::make_mut(&mut self.parts[part]).insert(tag, node)
     }
 
     pub fn remove(&mut self, path: &str) -> Option<Node> {
-        let hash = self.hasher.hash_one(path);
-        let part = Arc::make_mut(&mut self.parts[part_of(hash)]);
-        let (node, _) = part.find_entry(hash, |node| node.path() == path).ok()?.remove();
-        if part.capacity() > KEPT_CAPACITY.max(16 * part.len()) {
-            part.shrink_to(2 * part.len(), |node| self.hasher.hash_one(node.path()));
-        }
-        Some(node)
+        let (part, tag) = self.place_of(path.as_bytes());
+        Arc::make_mut(&mut self.parts[part]).remove(tag, path)
     }
 }

@@ -5,6 +5,8 @@ mod children;
 mod index;
 mod node;
 mod owned;
+mod run;
+mod table;
 mod walk;
 
 use std::collections::BTreeMap;
@@ -17,6 +19,7 @@ pub(crate) use index::Index;
 pub use index::WARMED;
 pub use node::{Content, Counters, Kind, Node};
 use owned::Owned;
+pub use run::Name;
 pub(crate) use walk::Walk;
 
 /// The index of a smaller tree stays in the processor's cache by itself.
@@ -74,7 +77,7 @@ impl Tree {
     }
 
     /// Makes changes to the first [`WARMED`] of `paths` quicker, if they follow at once.
-    pub fn warm<'a>(&self, paths: impl Iterator<Item = &'a str>) {
+    pub fn warm(&self, paths: impl Iterator<Item: AsRef<[u8]>>) {
         if self.totals.nodes > CACHED_NODES {
             self.index.warm(paths);
         }

@@ -6,7 +6,7 @@ use ringkeeper_protocol::{SessionId, Stat, Zxid, path};
 use triomphe::{Arc, ArcBorrow, ArcUnion, ArcUnionBorrow, ThinArc};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Children;
+use super::{Children, Name};
 use crate::access::AclList;
 
 /// Longer data is shared by a node's versions, so that a change of its children does not copy it.
@@ -360,12 +360,12 @@ impl Node {
     }
 
     /// In order.
-    pub fn child_names(&self) -> impl Iterator<Item = &str> {
+    pub fn child_names(&self) -> impl Iterator<Item = Name<'_>> {
         self.children().into_iter().flat_map(Children::names)
     }
 
     /// Those that sort after `name`, in order.
-    pub fn child_names_after<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    pub fn child_names_after<'a>(&'a self, name: &str) -> impl Iterator<Item = Name<'a>> + use<'a> {
         self.children().map(|children| children.names_after(name)).into_iter().flatten()
     }
 

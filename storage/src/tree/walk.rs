@@ -1,6 +1,6 @@
 //! Visiting a subtree a few nodes at a time, without borrowing the tree in between.
 
-use super::{Index, Node};
+use super::{Index, Name, Node};
 
 /// Children are looked up together, so that the processor waits for many at once.
 const CHILDREN_AT_ONCE: usize = 32;
@@ -14,7 +14,7 @@ struct Level {
 }
 
 impl Level {
-    fn look_up<'a>(parent: &'a Node, names: impl Iterator<Item = &'a str>, index: &Index) -> Self {
+    fn look_up<'a>(parent: &'a Node, names: impl Iterator<Item = Name<'a>>, index: &Index) -> Self {
         let children = index.children(parent, names.take(CHILDREN_AT_ONCE));
         let mut ahead = Vec::from_iter(children.cloned());
         ahead.reverse();

@@ -131,7 +131,7 @@ impl Draft {
         let Some(old) = self.nodes.remove(path) else { return };
         self.loose.remove(old.path());
         for name in old.child_names() {
-            self.loosen(&[path.trim_end_matches('/'), "/", name].concat());
+            self.loosen(&format!("{}/{name}", path.trim_end_matches('/')));
         }
         let is_listed =
             |parent: &&str| self.nodes.tree.get(parent).is_some_and(|it| lists(it, path));

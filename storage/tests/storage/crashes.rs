@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 
 use fastrand::Rng;
+use ringkeeper_storage::disk::Caching;
+use ringkeeper_storage::jobs::{Job, Upkeep};
 use ringkeeper_storage::membership::MemberId;
 use ringkeeper_storage::{StoreError, store};
 
@@ -78,6 +80,21 @@ fn a_damaged_received_snapshot_never_loses_entries_silently() {
     for_seeds(120, |rng| crash_repeatedly(rng, true, true));
 }
 
+#[test]
+fn a_power_cut_at_any_operation_of_reusing_a_segment_loses_nothing() {
+    for_seeds(4, |mut rng| {
+        for operations in 0..70 {
+            let mut member = Member::new(rng.bool());
+            member.start().and_then(|()| member.work(14)).unwrap();
+            member.disk.fail_after(operations, ErrorKind::Other);
+            member.snapshot(1).and_then(|()| member.work(40)).unwrap_err();
+            member.disk.cut_power(&mut rng);
+            member.disk.stop_failing();
+            member.start().and_then(|()| member.work(1)).and_then(|()| member.start()).unwrap();
+        }
+    });
+}
+
 /// The narrow case that seeds seldom find: a restart builds on a write that was never flushed.
 #[test]
 fn a_kill_at_any_operation_and_a_later_power_cut_lose_nothing() {
@@ -136,6 +153,21 @@ fn a_snapshot_that_fills_the_disk_is_cleared_away_at_the_next_start() {
     member.disk.stop_failing();
     member.start().unwrap();
     assert_eq!(member.files.disk.list("/data".as_ref()).unwrap(), ["in-use"]);
+}
+
+#[test]
+fn a_start_leaves_the_freeing_of_a_large_file_to_the_first_upkeep() {
+    let mut member = Member::new(false);
+    member.start().unwrap();
+    let path = "/data/snapshot-0000000000000003.tmp".as_ref();
+    member.files.disk.create(path, Caching::Stream).unwrap().write_at(&[1], 5 << 20).unwrap();
+    member.start().and_then(|()| member.start()).unwrap();
+    let names = || member.files.disk.list("/data".as_ref()).unwrap();
+    assert_eq!(names(), ["in-use", "snapshot-0000000000000003.left.tmp"]);
+    Job::Upkeep(Upkeep { snapshot: None, purge: None, snapshot_bytes: 0 })
+        .run(&member.files)
+        .unwrap();
+    assert_eq!(names(), ["in-use"]);
 }
 
 #[test]

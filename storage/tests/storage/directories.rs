@@ -133,8 +133,12 @@ fn what_was_set_aside_outlasts_every_later_damage() {
         let mut expected = Vec::new();
         for round in 0..3 {
             let is_live = |path: &Path| !path.to_str().unwrap().contains("damaged-");
+            let is_finished = |path: &Path| path.extension().is_none_or(|it| it != "tmp");
             let live = member.contents().into_iter().filter(|(path, _)| is_live(path));
-            expected.extend(live.filter(|(path, _)| !path.ends_with("discarded")).map(|it| it.1));
+            expected.extend(
+                live.filter(|(path, _)| !path.ends_with("discarded") && is_finished(path))
+                    .map(|it| it.1),
+            );
             store::discard(&member.files).unwrap();
             let aside = member.contents().into_iter().filter(|(path, _)| !is_live(path));
             let mut aside = Vec::from_iter(aside.map(|(_, bytes)| bytes));

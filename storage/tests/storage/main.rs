@@ -8,6 +8,7 @@ mod directories;
 mod fixtures;
 mod member;
 mod model;
+mod reuse;
 mod space;
 mod support;
 mod workload;

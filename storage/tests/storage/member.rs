@@ -56,6 +56,8 @@ pub struct Member {
     pub has_received: bool,
     /// What a start may purge down to.
     pub retain: Option<usize>,
+    /// Whether it writes over the files of purged segments.
+    pub reuses: bool,
     is_copy: bool,
     /// The cluster's committed entries, and its state before the first and after each.
     committed: Vec<u64>,
@@ -80,6 +82,7 @@ impl Member {
             files,
             has_received: false,
             retain: Some(3),
+            reuses: true,
             is_copy: false,
             committed: Vec::new(),
             states,
@@ -136,7 +139,7 @@ impl Member {
         Image { vote: summary.vote, terms, ..image.clone() }
     }
 
-    fn writer(&mut self) -> &mut LogWriter {
+    pub fn writer(&mut self) -> &mut LogWriter {
         self.log.as_mut().expect("it has started")
     }
 
@@ -244,7 +247,7 @@ impl Member {
         }
         snapshot::save(&self.files, Encoder::new(&self.states[applied]))?;
         let durable_segment = self.writer().durable_segment();
-        store::purge(&self.files, retain, durable_segment)
+        store::purge(&self.files, retain, durable_segment, self.reuses.then_some(SEGMENT_BYTES))
     }
 
     /// Saves the leader's state. Raft may then no longer want it.

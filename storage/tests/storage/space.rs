@@ -12,6 +12,7 @@ use crate::support::for_seeds;
 /// With three snapshots and all of their log.
 fn member_with_history() -> Member {
     let mut member = Member::new(false);
+    member.reuses = false;
     member.start().unwrap();
     (0..3).try_for_each(|_| member.work(30).and_then(|()| member.snapshot(3))).unwrap();
     member
@@ -19,7 +20,8 @@ fn member_with_history() -> Member {
 
 fn purge(member: &Member, has_caught_up: bool) {
     let durable_segment = *member.files.segments().unwrap().last().unwrap();
-    let purge = Purge { retain: 3, durable_segment, snapshot_bytes: 0, has_caught_up };
+    let purge =
+        Purge { retain: 3, durable_segment, reused_bytes: None, snapshot_bytes: 0, has_caught_up };
     purge.run(&member.files).unwrap();
 }
 

@@ -2,7 +2,7 @@
 
 use hyper::StatusCode;
 use ringkeeper_protocol::path;
-use ringkeeper_storage::tree::Kind;
+use ringkeeper_storage::tree::{Kind, Name};
 use serde_json::{Value, json};
 
 use super::Call;
@@ -25,10 +25,15 @@ pub fn read(server: &Inspector, call: &Call, viewer: Viewer) -> Result<Value, Re
         ));
     }
     let [after, filter] = ["after", "filter"].map(|name| call.parameter(name).unwrap_or_default());
-    let matching = Vec::from_iter(node.child_names().filter(|name| name.contains(&filter)));
-    let skipped = matching.partition_point(|name| **name <= *after);
-    let names = &matching[skipped..matching.len().min(skipped + CHILDREN_PER_PAGE)];
-    let previous = skipped.checked_sub(CHILDREN_PER_PAGE + 1).map_or("", |at| matching[at]);
+    let matches = |name: &Name<'_>| filter.is_empty() || name.to_string().contains(&filter);
+    let matching = Vec::from_iter(node.child_names().filter(matches));
+    let skipped = matching.partition_point(|name| name.to_string() <= after);
+    let names =
+        Vec::from_iter(matching[skipped..].iter().take(CHILDREN_PER_PAGE).map(Name::to_string));
+    let previous = skipped
+        .checked_sub(CHILDREN_PER_PAGE + 1)
+        .map(|at| matching[at].to_string())
+        .unwrap_or_default();
     let kind = match node.kind() {
         Kind::Persistent => "persistent".into(),
         Kind::Ephemeral(owner) => format!("ephemeral, of session {owner}"),
