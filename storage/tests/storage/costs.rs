@@ -207,6 +207,30 @@ fn a_multi_copies_a_wide_parent_once() {
 }
 
 #[test]
+fn a_leaf_takes_little_beside_its_path_and_data() {
+    const COUNT: i64 = 100_000;
+    let (mut client, data) = (Client::under_rules(2), [0; 100]);
+    let leaf = |number| {
+        let path = Some(format!("/n{number:014}").into());
+        Write::Create(Create { path, data: Some(&data), ..create("", OpCode::Create, 0) })
+    };
+    let kept = measure(|| _ = client.ok((0..COUNT).map(leaf)));
+    assert!(kept.bytes_current < COUNT * (16 + 100 + 80), "{kept:?}");
+    assert!(kept.count_current < COUNT * 5 / 4, "{kept:?}");
+}
+
+#[test]
+fn a_new_child_copies_neither_its_parents_long_data_nor_a_siblings_long_name() {
+    let (mut client, long) = (Client::under_rules(2), "m".repeat(MIB as usize));
+    client.ok([plain("/p"), set_data("/p", long.as_bytes()), plain(&format!("/p/{long}"))]);
+    for name in ["a", "z", "l", "n", "mm"] {
+        let (path, _reader) = (format!("/p/{name}"), client.state.tree().clone());
+        let cost = client.ok([plain(&path), delete(&path), plain(&path)]);
+        assert!(cost.bytes_total < MIB / 16, "{name}: {cost:?}");
+    }
+}
+
+#[test]
 fn setting_a_quota_costs_the_same_over_any_subtree() {
     for version in [1, 2] {
         let mut client = Client::under_rules(version);

@@ -330,6 +330,7 @@ impl Model {
             Write::SetData { path, data, version } => {
                 let path = valid(path)?;
                 self.permitted(path, 2, by)?;
+                self.check_quota_text(path, *data)?;
                 let growth = data.map_or(0, <[u8]>::len) as i32 - self.stat(path).data_length;
                 self.check_quota(path, 0, growth)?;
                 let node = self.nodes.get_mut(path).unwrap();
@@ -375,6 +376,7 @@ impl Model {
         ensure(is_valid(&path), -8)?;
         ensure(!self.nodes.contains_key(&path), -110)?;
         ensure(!matches!(parent.kind, Kind::Ephemeral(_)), -108)?;
+        self.check_quota_text(&path, create.data)?;
         let bytes = create.data.map_or(0, <[u8]>::len) as i32;
         self.check_quota(&path, 1, bytes)?;
         if parent.counter < i32::MAX {
@@ -406,6 +408,12 @@ impl Model {
 
     fn figures(&self, path: &str) -> Figures {
         Figures::parse(self.nodes[path].data.as_deref().unwrap_or_default())
+    }
+
+    fn check_quota_text(&self, path: &str, data: Option<&[u8]>) -> Outcome<()> {
+        let below = path.strip_prefix("/zookeeper/quota/").and_then(|it| it.rsplit_once('/'));
+        let is_quota = below.is_some_and(|(_, name)| QUOTA_NODES.contains(&name));
+        ensure(self.rules_version < 2 || !is_quota || data.is_none_or(|it| it.len() <= 256), -8)
     }
 
     fn check_quota(&self, path: &str, count: i32, bytes: i32) -> Outcome<()> {

@@ -218,7 +218,9 @@ impl Workload {
             return self.quota_write();
         }
         let (path, acl) = (self.path(false), self.acl());
-        let data = pick(&mut self.rng, &[None, Some(&b""[..]), Some(b"x"), Some(b"\xff\0data")]);
+        // The last two lie on either side of what a node keeps within itself.
+        let some: [&[u8]; _] = [b"", b"x", b"\xff\0data", &[b'y'; 512], &[b'z'; 513]];
+        let data = some.get(self.rng.usize(..=some.len())).copied();
         let node = path.as_deref().and_then(|path| self.model.nodes.get(path));
         let stat = node.map(|node| node.stat).unwrap_or_default();
         let version = pick(&mut self.rng, &[-1, -1, stat.version, stat.version, stat.aversion, 1]);
