@@ -70,6 +70,12 @@ impl Files {
         }
     }
 
+    /// The files in `dir` whose names end in `suffix`.
+    pub(crate) fn ending_in(&self, dir: &Path, suffix: &str) -> Result<Vec<PathBuf>, StoreError> {
+        let names = self.list(dir)?.into_iter().filter(|name| name.ends_with(suffix));
+        Ok(names.map(|name| dir.join(name)).collect())
+    }
+
     pub(crate) fn remove(&self, path: &Path) -> Result<(), StoreError> {
         self.disk.remove(path).doing("remove", path)
     }

@@ -17,8 +17,7 @@ fn fits(files: &Files, path: &Path, size: u64) -> bool {
 }
 
 fn kept(files: &Files) -> Result<impl Iterator<Item = PathBuf>, StoreError> {
-    let names = files.list(&files.log_dir)?.into_iter().filter(|name| name.ends_with(SUFFIX));
-    Ok(names.map(|name| files.log_dir.join(name)))
+    files.ending_in(&files.log_dir, SUFFIX).map(Vec::into_iter)
 }
 
 /// Takes segment `id` out of the log. Its file is kept if it would do for a segment of `size`.

@@ -215,7 +215,7 @@ impl<'a> Transaction<'a> {
 }
 
 fn parent_of(child: &str) -> &str {
-    path::canonical(path::parent(child).expect("a valid path has a slash"))
+    path::ancestors(child).next().expect("the root is neither created nor deleted")
 }
 
 /// Takes a new child, and how many its parent has had.

@@ -21,8 +21,8 @@ pub(super) enum Freeing {
 /// Flushes the log up to segment `last`, and clears away all that is unfinished or unused.
 pub(super) fn tidy(files: &Files, last: u64, freeing: Freeing) -> Result<(), StoreError> {
     for dir in files.directories() {
-        for name in files.list(dir)?.iter().filter(|name| name.ends_with(TEMPORARY_SUFFIX)) {
-            clear(files, &dir.join(name), freeing)?;
+        for path in files.ending_in(dir, TEMPORARY_SUFFIX)? {
+            clear(files, &path, freeing)?;
         }
         // A killed server may have left a name, or below a group, that was never flushed.
         files.sync_dir(dir)?;
@@ -57,9 +57,7 @@ fn clear(files: &Files, path: &Path, freeing: Freeing) -> Result<(), StoreError>
 /// Removes the files that the start has left for later.
 pub(crate) fn remove_leftovers(files: &Files) -> Result<(), StoreError> {
     for dir in files.directories() {
-        for name in files.list(dir)?.iter().filter(|name| name.ends_with(SUFFIX)) {
-            files.remove(&dir.join(name))?;
-        }
+        files.ending_in(dir, SUFFIX)?.iter().try_for_each(|path| files.remove(path))?;
     }
     Ok(())
 }

@@ -131,13 +131,12 @@ impl Tree {
     }
 
     /// For changes that leave a node's data and kind as they are.
-    pub(crate) fn edit<T>(&mut self, path: &str, change: impl FnOnce(&mut Node) -> T) -> T {
+    pub(crate) fn edit(&mut self, path: &str, change: impl FnOnce(&mut Node)) {
         let node = self.index.get_mut(path::canonical(path)).expect("the caller has found it");
-        let result = change(node);
+        change(node);
         if let Some(owned) = node.owner().and_then(|owner| self.ephemerals.get_mut(&owner)) {
             owned.put(node.clone());
         }
-        result
     }
 
     fn forget(&mut self, old: &Node) {

@@ -320,7 +320,7 @@ impl Node {
 
     /// Tells versions apart, and does not touch the node's memory.
     #[inline]
-    pub fn address(&self) -> usize {
+    pub(super) fn address(&self) -> usize {
         self.0.as_ptr().addr()
     }
 

@@ -61,7 +61,7 @@ fn last_of(list: &str) -> Option<&str> {
 }
 
 /// Names that all begin with `stem`, which `list` leaves out.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Names<'a> {
     stem: &'a str,
     list: &'a str,

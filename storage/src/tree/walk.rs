@@ -2,7 +2,7 @@
 
 use super::{Index, Name, Node};
 
-/// Children are looked up together, so that the processor waits for many at once.
+/// So many are taken for each search among the parent's names.
 const CHILDREN_AT_ONCE: usize = 32;
 
 /// Some siblings that are still to be visited.
