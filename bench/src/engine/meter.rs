@@ -7,6 +7,9 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+/// How far ahead of the clock the end of a window is kept, while it is held open.
+const OVERTIME_STEP: Duration = Duration::from_millis(20);
+
 /// Latencies in nanoseconds, to three significant figures.
 pub type Histogram = hdrhistogram::Histogram<u64>;
 
@@ -69,6 +72,24 @@ pub struct Totals {
     pub longest_gap_ns: AtomicU64,
     /// While this is set, latencies are left out.
     pub muted: AtomicBool,
+    /// While this is set, the window does not end.
+    pub held_open: AtomicBool,
+}
+
+/// Keeps a window from ending until it is dropped.
+pub struct Overtime(Arc<Totals>);
+
+impl Overtime {
+    pub fn begin(totals: &Arc<Totals>) -> Overtime {
+        totals.held_open.store(true, Relaxed);
+        Overtime(totals.clone())
+    }
+}
+
+impl Drop for Overtime {
+    fn drop(&mut self) {
+        self.0.held_open.store(false, Relaxed);
+    }
 }
 
 /// One second of one thread's measurements.
@@ -115,6 +136,11 @@ impl Meter {
         self.window = Some(window);
     }
 
+    /// Its end is later than planned if it was held open.
+    pub fn window(&self) -> Option<Window> {
+        self.window
+    }
+
     pub fn now(&self) -> Instant {
         self.now
     }
@@ -126,6 +152,9 @@ impl Meter {
     pub fn advance(&mut self, now: Instant) {
         self.count_fresh();
         self.now = now;
+        if let Some(window) = self.window.as_mut().filter(|_| self.totals.held_open.load(Relaxed)) {
+            window.end = window.end.max(now + OVERTIME_STEP);
+        }
         let Some(window) = self.window.filter(|window| now >= window.start) else { return };
         self.measuring = !self.totals.muted.load(Relaxed);
         // Whatever ends after the window belongs to its last second.
@@ -238,6 +267,26 @@ mod tests {
         assert_eq!(seconds.collect::<Vec<_>>(), [(1, 1), (0, 0), (1, 2)]);
         assert_eq!(totals.longest_gap_ns.load(Relaxed), 2_400_000_000);
         assert_eq!(totals.operations.load(Relaxed), 4);
+    }
+
+    #[test]
+    fn a_window_that_is_held_open_ends_only_after_its_release() {
+        let origin = Instant::now();
+        let at = |ms| origin + Duration::from_millis(ms);
+        let totals = Arc::new(Totals::default());
+        let mut meter = Meter::new(totals.clone(), origin);
+        let (warmup_start, start) = (origin, origin);
+        meter.open(Window { warmup_start, start, end: at(1000), is_open_loop: false });
+        let overtime = Overtime::begin(&totals);
+        meter.advance(at(2500));
+        meter.complete(origin);
+        assert!(!meter.is_over());
+        drop(overtime);
+        meter.advance(at(2500) + OVERTIME_STEP);
+        assert!(meter.is_over());
+
+        meter.finish_interval();
+        assert_eq!(Vec::from_iter(meter.finished.iter().map(|it| it.operations)), [0, 0, 1]);
     }
 
     #[test]

@@ -21,7 +21,7 @@ use self::crew::{Crew, Shared};
 use self::fleet::Deployed;
 pub use self::fleet::Fleet;
 pub use self::generator::join;
-pub use self::meter::Part;
+pub use self::meter::{Overtime, Part};
 use self::recording::Recording;
 pub use self::socket::Socket;
 use self::wire::Job;
@@ -142,6 +142,11 @@ impl Load {
         self.crew.shared.totals.muted.store(muted, Relaxed);
     }
 
+    /// Has this process's sessions go on past the planned end, until the result is dropped.
+    pub fn hold_open(&self) -> Overtime {
+        Overtime::begin(&self.crew.shared.totals)
+    }
+
     /// Operations so far, or the error that has ended the load.
     pub fn operations(&mut self) -> Result<u64> {
         while self.receive(Duration::ZERO)? {}
@@ -165,7 +170,11 @@ impl Load {
         self.wait_until(window.start, &mut |_| Ok(()))?;
         let (cpu_before, resident_before) =
             (host::cpu_time(&self.pids), host::resident_mib(&self.pids));
-        self.wait_until(window.end, &mut |load| tick(load, window.start.elapsed()))?;
+        let mut tick = |load: &Load| tick(load, window.start.elapsed());
+        self.wait_until(window.end, &mut tick)?;
+        while self.is_running() && self.crew.shared.totals.held_open.load(Relaxed) {
+            self.wait_until(Instant::now() + TICK, &mut tick)?;
+        }
         let (cpu_after, resident) = (host::cpu_time(&self.pids), host::resident_mib(&self.pids));
         self.wait_until(window.end + ENDLESS, &mut |_| Ok(()))?;
 
@@ -195,13 +204,17 @@ impl Load {
         Ok(round)
     }
 
+    fn is_running(&self) -> bool {
+        self.endings.len() < self.threads
+    }
+
     /// Returns early if every thread has ended.
     fn wait_until(
         &mut self,
         time: Instant,
         tick: &mut dyn FnMut(&Load) -> Result<()>,
     ) -> Result<()> {
-        while self.endings.len() < self.threads && Instant::now() < time {
+        while self.is_running() && Instant::now() < time {
             tick(self)?;
             self.receive(TICK.min(time - Instant::now()))?;
             self.show_status();

@@ -306,8 +306,7 @@ impl Worker {
     }
 
     fn set_timer(&mut self) -> Result<()> {
-        let edges =
-            self.shared.window.get().into_iter().flat_map(|window| [window.start, window.end]);
+        let edges = self.window().into_iter().flat_map(|window| [window.start, window.end]);
         let next_session = self.cx.timers.peek().map(|Reverse((time, _))| *time);
         let times = edges.filter(|&edge| edge > self.cx.now()).chain(next_session);
         let next = times.fold(self.patrol_at, Instant::min);
@@ -339,6 +338,10 @@ impl Worker {
         }
     }
 
+    fn window(&self) -> Option<Window> {
+        self.cx.meter.window().or_else(|| self.shared.window.get().copied())
+    }
+
     fn count(&self, activity: Activity) -> usize {
         self.census[activity as usize]
     }
@@ -355,7 +358,7 @@ impl Worker {
     }
 
     fn advance_phase(&mut self) -> Result<()> {
-        match (self.cx.phase, self.shared.window.get().copied()) {
+        match (self.cx.phase, self.window()) {
             (Phase::Closing, _) => return Ok(()),
             _ if self.shared.aborted.load(Relaxed) => self.enter(Phase::Closing),
             (Phase::Preparing, _) => self.prepare(),
@@ -388,7 +391,7 @@ impl Worker {
             "{waiting} sessions are waiting and none has had an answer for {patience:?}; check \
              that the server is up and has a quorum, or raise --session-timeout"
         );
-        let Some(&window) = self.shared.window.get() else { bail!(why) };
+        let Some(window) = self.window() else { bail!(why) };
         self.give_up(window, why);
         self.shared.aborted.store(true, Relaxed);
         Ok(())

@@ -3,7 +3,7 @@
 use std::io::{self, Write as _};
 use std::net::TcpStream;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ringkeeper_protocol::codes::{ANY_VERSION, AddWatchMode};
@@ -137,25 +137,30 @@ impl Deed {
     }
 }
 
-/// Fails if the deed costs the innocent its connection, or the cluster its leader.
+/// The round lasts as long as the deed, if that is longer than planned. Fails if the deed costs
+/// the innocent its connection, or the cluster its leader.
 pub fn measure_beside(deed: Deed, label: &str, spec: &Spec, target: &Target) -> Result<Round> {
     progress::status(&format!("{label}: preparing"));
-    let mut ready = Some(deed.prepare(spec.count, target)?);
+    let ready = deed.prepare(spec.count, target)?;
     let epoch = || target.epoch(target.address(0, 0));
     let epoch_before = epoch()?;
     let round = thread::scope(|scope| {
         let mut doer = None;
         let round = measure(label, spec, target, |load| {
-            load.finish_with(|_, elapsed| {
-                if let Some(ready) = ready.take() {
-                    let opened_at = Instant::now() - elapsed;
-                    doer = Some(scope.spawn(move || ready().map(|()| opened_at.elapsed())));
+            let mut due = Some((ready, load.hold_open()));
+            load.finish_with(|_, _| {
+                if let Some((ready, overtime)) = due.take() {
+                    doer = Some(scope.spawn(move || {
+                        let done = ready();
+                        thread::sleep(AFTERMATH);
+                        drop(overtime);
+                        done
+                    }));
                 }
                 Ok(())
             })
         })?;
-        let took = doer.context("the round never began")?.join().expect("it does not panic")?;
-        ensure!(took + AFTERMATH < spec.duration, "the deed took {took:.1?}; raise --duration");
+        doer.context("the round never began")?.join().expect("it does not panic")?;
         anyhow::Ok(round)
     })?;
     ensure!(round.reconnects == 0, "the innocent client was disconnected");

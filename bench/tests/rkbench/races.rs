@@ -34,9 +34,14 @@ fn a_race_measures_the_server_s_cpu_memory_and_restart() {
 fn each_neighbour_does_its_deed_beside_an_innocent_client() {
     let deeds =
         ["close", "unwatch", "listers", "quota", "wchp", "depth"].map(|it| format!("beside-{it}"));
-    let cases = race(&format!("{} --count 5 --rounds 1 --cores 1 --duration 4s", deeds.join(",")));
+    let cases =
+        race(&format!("{} --count 5 --rounds 1 --cores 1 --duration 300ms", deeds.join(",")));
     assert_eq!(cases.len(), deeds.len());
-    assert!(cases.iter().all(|rounds| number(&rounds[0]["metrics"]["longest_gap_us"]) > 0.0));
+    for rounds in cases {
+        assert!(number(&rounds[0]["metrics"]["longest_gap_us"]) > 0.0);
+        // The round is held open for the deed, and for half a second after it.
+        assert!(number(&rounds[0]["seconds"]) > 0.4, "{}", rounds[0]);
+    }
 }
 
 #[test]
