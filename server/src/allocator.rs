@@ -4,11 +4,24 @@
 //! That moves a block of 96 bytes to the 112-byte class, and takes the slow path.
 
 use std::alloc::{GlobalAlloc, Layout};
+use std::ffi::c_long;
 
 use libmimalloc_sys as mi;
 
 /// Every block has this alignment, whatever its size.
 const WORD: usize = align_of::<usize>();
+/// `mi_option_purge_delay`, which the bindings do not name.
+const PURGE_DELAY: mi::mi_option_t = 15;
+/// Each [`release`] starts the delay again, so it never runs out. With purging turned off instead,
+/// a release would do nothing.
+const AN_HOUR_MS: c_long = 3_600_000;
+
+/// Makes [`release`] the only way for pages to go back to the kernel. Otherwise that work falls to
+/// whichever thread next frees a page, which is usually a core. Call it before the cores start.
+pub fn keep_free_pages() {
+    // SAFETY: it stores one word, and the allocator is sound with either value of that.
+    unsafe { mi::mi_option_set(PURGE_DELAY, AN_HOUR_MS) }
+}
 
 /// Takes back what other threads have freed of this one's blocks, so that emptied pages can go.
 pub fn collect() {

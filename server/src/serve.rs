@@ -67,6 +67,7 @@ pub fn serve(config: Config) -> Result<(), StartError> {
     let (load_time, replayed) = (clock::now() - began_at, opened.found.backlog.changes);
     std::thread::sleep(epochs::lead(opened.found.last_epoch(), clock::wall_ms()));
     host::allow_huge_pages(false)?;
+    crate::allocator::keep_free_pages();
     let (state, dir) = (&opened.found.state, config.data_dir.display());
     let (nodes, sessions) = (state.tree().totals().nodes, state.sessions().count());
     tracing::info!("Ringkeeper {}: {nodes} nodes and {sessions} sessions in {dir}", crate::VERSION);

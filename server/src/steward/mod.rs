@@ -13,8 +13,9 @@ use crate::io::{clock, host};
 use crate::report::Inspector;
 
 const INTERVAL: Duration = Duration::from_millis(250);
-/// Memory is given back at most so often, and only once the cores have this little to do.
-const ROUNDS_PER_RELEASE: u32 = 8;
+/// Free pages go back to the kernel so often, and only from this thread.
+const ROUNDS_PER_RELEASE: u32 = 4;
+/// Cores that have this little to do are first asked to give up their emptied pages.
 const QUIET: f64 = 0.2;
 
 /// Runs for ever.
@@ -48,10 +49,30 @@ pub fn run(server: &Inspector, bus: &Bus, acceptor: &Acceptor) {
                 bus.collect();
                 allocator::release();
             }
-            _ if loads.iter().sum::<f64>() > QUIET => {}
-            0 => bus.collect(),
+            0 if loads.iter().sum::<f64>() <= QUIET => bus.collect(),
             1 => allocator::release(),
             _ => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn free_pages_stay_until_they_are_released() {
+        const MIB: usize = 1 << 20;
+        allocator::keep_free_pages();
+        allocator::release();
+        let blocks = std::hint::black_box(vec![vec![1u8; MIB]; 128]);
+        let nearly_all = host::resident_bytes() - 64 * MIB;
+        drop(blocks);
+        // Left to itself, mimalloc would purge them after a second.
+        std::thread::sleep(Duration::from_millis(1200));
+        allocator::collect();
+        assert!(host::resident_bytes() > nearly_all);
+        allocator::release();
+        assert!(host::resident_bytes() < nearly_all);
     }
 }
