@@ -19,8 +19,8 @@ const BYTES_PER_TURN: usize = 1 << 20;
 /// A step of a TLS handshake can take a millisecond, and a crowd that reconnects must not keep the
 /// core from its other clients, or from Raft's heartbeats.
 const HANDSHAKE_STEPS_PER_TURN: usize = 8;
-/// Closing a socket takes the kernel some 20 µs, and a host's thousands of them can end at once.
-const ENDS_PER_TURN: usize = 32;
+/// Closing a socket takes the kernel up to 100 µs, and a host's thousands of them can end at once.
+const ENDS_PER_TURN: usize = 8;
 
 /// One client's stream, and what its shard wants of that.
 struct Client<S> {
