@@ -21,6 +21,24 @@ pub struct Index {
     parts: Box<[Arc<Table>]>,
 }
 
+/// A part, and a tag in it.
+type Place = (usize, Tag);
+
+/// Maps the path of each child of `parent` that has one of these `names`.
+fn by_path<'n, T, N: Iterator<Item = Name<'n>>, F: FnMut(&str) -> T>(
+    parent: &Node,
+    names: N,
+    mut map: F,
+) -> impl Iterator<Item = T> + use<'n, T, N, F> {
+    let mut path = [parent.path().trim_end_matches('/'), "/"].concat();
+    let stem = path.len();
+    names.map(move |Name(parts)| {
+        path.truncate(stem);
+        path.extend(parts);
+        map(&path)
+    })
+}
+
 /// The first part gets twice the share of the last. Then what one part frees as it grows is taken
 /// by the next to reach that size. With equal shares they would all grow at once.
 fn part_of(hash: u64) -> usize {
@@ -41,7 +59,7 @@ impl Index {
     }
 
     #[inline]
-    fn place_of(&self, path: &[u8]) -> (usize, Tag) {
+    fn place_of(&self, path: &[u8]) -> Place {
         let hash = self.hasher.hash_one(path);
         (part_of(hash), Tag::of(hash))
     }
@@ -55,13 +73,25 @@ impl Index {
     /// Brings the places of the first [`WARMED`] paths into the cache. A lookup in a large tree
     /// mostly waits for memory, and in a loop this short the processor waits for many at once.
     pub fn warm(&self, paths: impl Iterator<Item: AsRef<[u8]>>) {
+        self.warm_places(paths.map(|path| self.place_of(path.as_ref())));
+    }
+
+    #[inline]
+    fn warm_places(&self, all: impl Iterator<Item = Place>) -> [Option<Place>; WARMED] {
         let mut places = [None; WARMED];
-        places
-            .iter_mut()
-            .zip(paths)
-            .for_each(|(it, path)| *it = Some(self.place_of(path.as_ref())));
+        places.iter_mut().zip(all).for_each(|(it, place)| *it = Some(place));
         for &(part, tag) in places.iter().flatten() {
             black_box(self.parts[part].touch(tag));
+        }
+        places
+    }
+
+    /// The same for the children of `parent` that have these `names`, and for the nodes themselves.
+    pub fn warm_children(&self, parent: &Node, names: &[Name<'_>]) {
+        let places = by_path(parent, names.iter().copied(), |path| self.place_of(path.as_bytes()));
+        for &(part, tag) in self.warm_places(places).iter().flatten() {
+            let node = self.parts[part].likely(tag);
+            black_box(node.and_then(|node| node.data()?.last().copied()));
         }
     }
 
@@ -71,13 +101,7 @@ impl Index {
         parent: &Node,
         names: N,
     ) -> impl Iterator<Item = &'a Node> + use<'a, 'n, N> {
-        let mut path = [parent.path().trim_end_matches('/'), "/"].concat();
-        let stem = path.len();
-        names.map(move |Name(parts)| {
-            path.truncate(stem);
-            path.extend(parts);
-            self.get(&path).expect("every listed child exists")
-        })
+        by_path(parent, names, move |path| self.get(path).expect("every listed child exists"))
     }
 
     /// In no order.

@@ -73,6 +73,13 @@ impl Table {
         (self.tags.get(home).copied(), [home, home + SLOTS_IN_A_LINE].map(is_taken))
     }
 
+    /// The node that a lookup of `tag` will most likely find.
+    #[inline]
+    pub fn likely(&self, tag: Tag) -> Option<&Node> {
+        let home = self.home(tag);
+        self.nodes[home + self.tags[home..].iter().position(|other| *other >= tag)?].as_ref()
+    }
+
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().flatten()
     }

@@ -1,9 +1,9 @@
 //! Visiting a subtree a few nodes at a time, without borrowing the tree in between.
 
-use super::{Index, Name, Node};
+use super::{Index, Name, Node, WARMED};
 
 /// So many are taken for each search among the parent's names.
-const CHILDREN_AT_ONCE: usize = 32;
+const CHILDREN_AT_ONCE: usize = WARMED;
 
 /// Some siblings that are still to be visited.
 struct Level {
@@ -15,9 +15,11 @@ struct Level {
 
 impl Level {
     fn look_up<'a>(parent: &'a Node, names: impl Iterator<Item = Name<'a>>, index: &Index) -> Self {
-        let children = index.children(parent, names.take(CHILDREN_AT_ONCE));
-        let mut ahead = Vec::from_iter(children.cloned());
-        ahead.reverse();
+        let names = Vec::from_iter(names.take(CHILDREN_AT_ONCE));
+        if names.len() > 1 {
+            index.warm_children(parent, &names);
+        }
+        let ahead = Vec::from_iter(index.children(parent, names.into_iter().rev()).cloned());
         Level { parent: (ahead.len() == CHILDREN_AT_ONCE).then(|| parent.clone()), ahead }
     }
 }
