@@ -3,6 +3,7 @@
 //! They bypass the page cache, so they push nothing out of it, and the log's flush never waits for
 //! a burst of their dirty pages. Each thread that uses a [`DirectDisk`] gets an executor of its own.
 
+use std::cell::Cell;
 use std::io::{self, Read};
 use std::path::Path;
 use std::rc::Rc;
@@ -61,13 +62,14 @@ struct Direct {
     executor: Rc<LocalExecutor>,
     /// `None` only while it is dropped.
     file: Option<DmaFile>,
+    rests_until: Cell<Instant>,
 }
 
 impl Direct {
     fn open(path: &Path, options: &OpenOptions) -> Option<Self> {
         let executor = EXECUTOR.with(Clone::clone).ok()?;
         let file = executor.run(options.dma_open(path)).ok()?;
-        Some(Direct { executor, file: Some(file) })
+        Some(Direct { executor, file: Some(file), rests_until: Instant::now().into() })
             .filter(|it| it.file().alignment() <= BLOCK as u64)
     }
 
@@ -75,10 +77,14 @@ impl Direct {
         self.file.as_ref().expect("it is open")
     }
 
-    /// Then rests for as long as the request took, which leaves the disk to the log half the time.
+    /// The disk then rests for as long as the request took, which leaves it to the log half the
+    /// time. The caller's own work counts as rest.
     fn paced<T>(&self, request: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        std::thread::sleep(self.rests_until.get().saturating_duration_since(Instant::now()));
         let began = Instant::now();
-        self.executor.run(request).inspect(|_| std::thread::sleep(began.elapsed()))
+        self.executor
+            .run(request)
+            .inspect(|_| self.rests_until.set(Instant::now() + began.elapsed()))
     }
 }
 
