@@ -11,7 +11,9 @@ const NUMBER_AND_SALT: [u8; 16] = 1u128.to_le_bytes();
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (parts, files) = (parts(input), empty_directory());
-    let mut file = [b"RKEEPLOG", &FORMAT_VERSION.to_le_bytes()[..], &NUMBER_AND_SALT].concat();
+    // With this salt, a reused segment numbers its groups as a new one does.
+    let magic = [b"RKEEPLOG", b"RKEEPLGR"][input.len() % 2];
+    let mut file = [magic, &FORMAT_VERSION.to_le_bytes()[..], &NUMBER_AND_SALT].concat();
     file.extend(crc32c::crc32c(&file).to_le_bytes());
     for (number, payload) in (0u64..).zip(&parts[1..]) {
         let covered =

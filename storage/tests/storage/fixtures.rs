@@ -12,7 +12,7 @@ use ringkeeper_protocol::{Acl, Create, OpCode, Request, SessionId, Stat, Write, 
 use ringkeeper_storage::access::Credential;
 use ringkeeper_storage::changes::Change;
 use ringkeeper_storage::command::{Directive, Entry, Handshake, LoneVoter, Reap, Switches};
-use ringkeeper_storage::disk::OsDisk;
+use ringkeeper_storage::disk::{BLOCK, OsDisk};
 use ringkeeper_storage::files::{FORMAT_VERSION, Files};
 use ringkeeper_storage::log::{Record, Vote};
 use ringkeeper_storage::membership::{DiskId, Endpoint, Enrolment, MemberId, Membership};
@@ -306,6 +306,9 @@ fn write_the_current_format() {
     log.append(logged(&Entry { index: 10, term: 2, ..Entry::default() }));
     log.flush_now(&files).unwrap();
 
+    // The second segment is a reused one, which still ends in its earlier groups.
+    let earlier = fs::read(files.segment(1)).unwrap();
+    fs::write(dir.join("log.purged.tmp"), [&earlier[..], &earlier[BLOCK..]].concat()).unwrap();
     let spare = log.spare_request().unwrap().prepare(&files).unwrap();
     log.spare_ready(spare);
     log.append(Record::Vote(Vote { term: 3, voted_for: Some(MemberId(2)) }));
