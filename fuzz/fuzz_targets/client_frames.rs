@@ -8,7 +8,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use ringkeeper::config::{Config, Properties};
 use ringkeeper::messages::{Feed, ToSequencer};
-use ringkeeper::shard::{Shard, Start};
+use ringkeeper::shard::{Lane, Shard, Start};
 use ringkeeper::time::Moment;
 use ringkeeper_storage::State;
 use ringkeeper_storage::command::{Directive, Entry, RULES_VERSION, ShardId, Stamp};
@@ -43,13 +43,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             );
             while !shard.handle_feed(&feed, NOW) {}
         }
-        while let due @ 1.. = shard.begin_writes() {
-            for left in (0..due).rev() {
-                let Some(id) = shard.next_due(left) else { continue };
-                let count = shard.output(id).len();
-                if count != 0 {
-                    shard.sent(id, count, NOW);
-                }
+        while let Some(id) = shard.next_due(Lane::Short).or_else(|| shard.next_due(Lane::Bulk)) {
+            let count = shard.output(id).len();
+            if count != 0 {
+                shard.sent(id, count, NOW);
             }
         }
     }

@@ -6,7 +6,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use ringkeeper::config::{Config, Properties};
 use ringkeeper::messages::{Feed, ToSequencer};
-use ringkeeper::shard::{Shard, Start};
+use ringkeeper::shard::{Lane, Shard, Start};
 use ringkeeper::time::Moment;
 use ringkeeper_protocol::wire::split_frame;
 use ringkeeper_protocol::{ConnectRequest, Put, Reader, ReplyHeader, Request};
@@ -110,8 +110,9 @@ impl Rig {
     }
 
     fn take_output(&mut self, mut sink: impl FnMut(&[u8])) {
-        for left in (0..self.shard.begin_writes()).rev() {
-            let Some(id) = self.shard.next_due(left) else { continue };
+        while let Some(id) =
+            self.shard.next_due(Lane::Short).or_else(|| self.shard.next_due(Lane::Bulk))
+        {
             while let bytes @ [_, ..] = self.shard.output(id) {
                 let length = bytes.len();
                 sink(bytes);

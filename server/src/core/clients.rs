@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use ringkeeper_storage::command::ConnectionId;
 
 use super::stream::{End, ReadBuffer, Stream};
 use crate::io::{Io, Readiness, Socket};
 use crate::report::shards::Arrival;
-use crate::shard::{Interest, Shard, slot_of};
+use crate::shard::{Interest, Lane, Shard, slot_of};
 use crate::time::Moment;
 
 /// The most that one connection gets read in a turn.
@@ -21,6 +22,11 @@ const BYTES_PER_TURN: usize = 1 << 20;
 const HANDSHAKE_STEPS_PER_TURN: usize = 8;
 /// Closing a socket takes the kernel up to 100 µs, and a host's thousands of them can end at once.
 const ENDS_PER_TURN: usize = 8;
+/// Of the connections that have much to send, at most so many get a write in one turn.
+const BULK_WRITES_PER_TURN: usize = 8;
+/// And none begins after this long. A write that is the first to touch its pages is far slower
+/// than the rest, above all on a virtual machine, and a request in a cluster takes several turns.
+const BULK_SLICE: Duration = Duration::from_micros(200);
 
 /// One client's stream, and what its shard wants of that.
 struct Client<S> {
@@ -236,14 +242,22 @@ impl<S: Socket> Clients<S> {
     }
 
     /// Writes once to each socket that has a little output, and to some of those that have much.
-    pub fn write(&mut self, shard: &mut Shard, now: Moment) {
+    pub fn write(&mut self, shard: &mut Shard, io: &impl Io, now: Moment) {
         self.unblocked.drain(..).for_each(|id| shard.unblock(id));
-        for left in (0..shard.begin_writes()).rev() {
-            shard.next_due(left).into_iter().for_each(|id| self.send(id, shard, now));
+        let bulk_writes = shard.due_count(Lane::Bulk).min(BULK_WRITES_PER_TURN);
+        (0..shard.due_count(Lane::Short)).for_each(|_| self.send(Lane::Short, shard, now));
+        let mut end = None;
+        for _ in 0..bulk_writes {
+            let time = io.now();
+            if time >= *end.get_or_insert(time + BULK_SLICE) {
+                break;
+            }
+            self.send(Lane::Bulk, shard, now);
         }
     }
 
-    fn send(&mut self, id: ConnectionId, shard: &mut Shard, now: Moment) {
+    fn send(&mut self, lane: Lane, shard: &mut Shard, now: Moment) {
+        let Some(id) = shard.next_due(lane) else { return };
         let Some(client) = find(&mut self.slots, id) else { return };
         match client.send(shard, now) {
             Ok(true) => client.queue_if_readable(&mut self.readable),

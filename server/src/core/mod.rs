@@ -152,7 +152,7 @@ impl<I: Io> Core<I> {
         self.pass_messages()?;
         // A grant leaves ahead of the log's write, which it does not wait for.
         if self.grant(began_at) {
-            self.clients.write(&mut self.shard, began_at);
+            self.clients.write(&mut self.shard, &self.io, began_at);
         }
         if let Some(first) = &mut self.first {
             first.turn(&self.bus, &mut self.io)?;
@@ -303,7 +303,7 @@ impl<I: Io> Core<I> {
         self.catch_up(now);
         self.grant(now);
         self.shard.time_reads(took);
-        self.clients.write(&mut self.shard, now);
+        self.clients.write(&mut self.shard, &self.io, now);
         while let Some((connection, question)) = self.shard.next_question() {
             if !self.bus.ask((self.index, connection, question)) {
                 let text = "Too many four-letter words are waiting; ask again.\n";

@@ -43,6 +43,7 @@ use ringkeeper_storage::{State, Tree};
 
 pub use connection::slot_of;
 pub use moves::Convoy;
+pub use scheduler::Lane;
 
 use crate::config::{Config, Memory};
 use crate::load::Sampler;
@@ -367,14 +368,14 @@ impl Shard {
         self.change(id, |_, _| ());
     }
 
-    /// Returns how many connections get a write now.
-    pub fn begin_writes(&mut self) -> usize {
-        self.dispatcher.scheduler.begin_writes()
+    /// How many connections in `lane` have new output or a new interest.
+    pub fn due_count(&self, lane: Lane) -> usize {
+        self.dispatcher.scheduler.due_count(lane)
     }
 
-    /// One of those, which has new output or a new interest. `left` says how many follow it.
-    pub fn next_due(&mut self, left: usize) -> Option<ConnectionId> {
-        self.dispatcher.scheduler.next_due(left, &mut self.connections)
+    /// The first of those. It joins the end of a lane again if its write leaves some output.
+    pub fn next_due(&mut self, lane: Lane) -> Option<ConnectionId> {
+        self.dispatcher.scheduler.next_due(lane, &mut self.connections)
     }
 
     pub fn output(&mut self, id: ConnectionId) -> &[u8] {

@@ -9,16 +9,19 @@ use super::connection::{Connection, Connections};
 use super::events::SharedEvents;
 use crate::time::Moment;
 
-/// Of the connections that have much to send, so many get a write in one turn.
-const BULK_WRITES_PER_TURN: usize = 8;
+/// The two lines in which connections wait for a write.
+#[derive(Clone, Copy)]
+pub enum Lane {
+    Short,
+    /// Those with a backlog take turns, so that a short reply never waits for them all.
+    Bulk,
+}
 
 /// The shard's lists of connections. A connection is on each at most once.
 #[derive(Default)]
 pub(super) struct Scheduler {
     due_for_io: VecDeque<ConnectionId>,
-    /// Those with a backlog take turns, so that a short reply never waits for them all.
     due_in_bulk: VecDeque<ConnectionId>,
-    bulk_writes_left: usize,
     awaiting_admission: VecDeque<ConnectionId>,
     /// Heard from since the sequencer was last told.
     active: Vec<ConnectionId>,
@@ -68,15 +71,16 @@ impl Scheduler {
         !self.due_for_io.is_empty() || !self.due_in_bulk.is_empty()
     }
 
-    /// Returns how many [`Self::next_due`] is to give now.
-    pub fn begin_writes(&mut self) -> usize {
-        self.bulk_writes_left = self.due_in_bulk.len().min(BULK_WRITES_PER_TURN);
-        self.due_for_io.len() + self.bulk_writes_left
+    pub fn due_count(&self, lane: Lane) -> usize {
+        match lane {
+            Lane::Short => self.due_for_io.len(),
+            Lane::Bulk => self.due_in_bulk.len(),
+        }
     }
 
-    /// `left` counts down from what [`Self::begin_writes`] returned.
-    pub fn next_due(&mut self, left: usize, connections: &mut Connections) -> Option<ConnectionId> {
-        let is_bulk = left < self.bulk_writes_left;
+    #[inline]
+    pub fn next_due(&mut self, lane: Lane, connections: &mut Connections) -> Option<ConnectionId> {
+        let is_bulk = matches!(lane, Lane::Bulk);
         let id = if is_bulk { &mut self.due_in_bulk } else { &mut self.due_for_io }.pop_front()?;
         if let Some(Connection { queued, .. }) = connections.get(id) {
             *if is_bulk { &mut queued.in_bulk } else { &mut queued.for_io } = false;
