@@ -179,8 +179,12 @@ impl Server {
                     Refusal::Store(StoreError::Io { .. }) | Refusal::CannotStop(_),
                 ),
             ) => return outside.after(300 * MS, Event::Start(self.index)),
-            // It is too late to go back to standalone.
-            Err(StartError::WrongServer { .. }) if self.list.len() == 1 => {
+            // It is too late to go back to standalone, or only peers can make up for its loss.
+            Err(error @ (StartError::WrongServer { .. } | StartError::Damaged(_)))
+                if self.list.len() == 1 =>
+            {
+                let is_damaged = matches!(error, StartError::Damaged(_));
+                assert!(!(is_damaged && self.is_recovered), "server {}: {error}", self.index);
                 self.edit_file((0..SERVERS).collect());
                 return self.start(outside);
             }
