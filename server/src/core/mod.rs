@@ -38,6 +38,8 @@ use stream::Stream;
 
 /// Of each kind that other threads send.
 const EVENTS_PER_TURN: usize = 256;
+/// A crowd of new connections must not keep a slow core from those that it has.
+const EVENT_SLICE: Duration = millis(20);
 /// A full queue has nobody to say when it has room again, so its producer looks this often.
 const RETRY_INTERVAL: Duration = millis(1);
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
@@ -146,7 +148,7 @@ impl<I: Io> Core<I> {
         let began_at = self.io.now();
         self.coverage.polled(is_full, self.clients.slot_count(), began_at);
         self.backlog.begin_turn();
-        let has_more_events = self.take_events();
+        let has_more_events = self.take_events(began_at + EVENT_SLICE);
         self.take_controls(began_at);
         self.read_requests(began_at);
         self.pass_messages()?;
@@ -168,7 +170,7 @@ impl<I: Io> Core<I> {
     }
 
     /// Returns whether it may have left some.
-    fn take_events(&mut self) -> bool {
+    fn take_events(&mut self, until: Moment) -> bool {
         for _ in 0..EVENTS_PER_TURN {
             match (self.io.next_event(), &mut self.first) {
                 (None, _) => return false,
@@ -181,6 +183,9 @@ impl<I: Io> Core<I> {
                 }
                 (Some(event), Some(first)) => first.handle_event(event, &mut self.io),
                 (Some(_), None) => unreachable!("only the first core is sent anything else"),
+            }
+            if self.io.now() >= until {
+                break;
             }
         }
         true
